@@ -1,0 +1,1 @@
+"""Grams that live elsewhere: on a GPU, or on a Dask cluster."""

@@ -1,0 +1,41 @@
+"""Rows in the two forms that the engine reads: a 2-D array of any real type, or canonical CSR."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[Any]
+Index: TypeAlias = NDArray[np.intp]
+Rows: TypeAlias = Any  # A Matrix or a csr_array; for a callable kernel, any array of objects.
+
+CHUNK = 1 << 20  # Entries converted at a time, so that no input is ever copied to float64 whole.
+
+
+def canonical(X: Any) -> sp.csr_array:
+    """Any sparse matrix as float64 CSR with sorted, unique, valid indices. The caller's arrays are never changed."""
+    X = sp.csr_array(X.tocsr(), dtype=np.float64)
+    X.check_format(full_check=True)  # Leaves do not check indices.
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def narrow(X: sp.csr_array) -> tuple[sp.csr_array, Index]:
+    """Drop the empty columns, so that width costs nothing by itself. Also return the columns that stay."""
+    if X.shape[1] > 4 * X.nnz:
+        columns, indices = np.unique(X.indices, return_inverse=True)
+    else:
+        used = np.zeros(X.shape[1], bool)
+        used[X.indices] = True
+        columns, indices = np.flatnonzero(used), (np.cumsum(used, dtype=X.indices.dtype) - 1)[X.indices]
+    return sp.csr_array((X.data, indices, X.indptr), shape=(X.shape[0], len(columns))), columns
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Cut `range(count)` into slices of `size`."""
+    size = max(1, size)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

@@ -1,0 +1,1 @@
+"""The scikit-learn surface: validate, delegate, expose attributes."""

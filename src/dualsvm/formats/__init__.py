@@ -1,0 +1,1 @@
+"""Files: our model file, and those of LIBSVM."""

@@ -1,0 +1,39 @@
+"""The five formulations, each as the same quadratic programme in signed multipliers `a = y * alpha`:
+
+    maximise  p.a - a.K.a / 2    subject to  low <= a <= high,  and a fixed sum of `a` in each group.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualsvm.data import Index, Vector
+
+
+class DualProblem(NamedTuple):
+    p: Vector
+    low: Vector
+    high: Vector
+    start: Vector  # A feasible point. It fixes each group's sum.
+    split: int = 0  # Variables before this index form a group of their own.
+    rows: Index | None = None  # The training row of each variable, where the two differ.
+
+
+class Optimality(NamedTuple):
+    """How close a fit is to the optimum; the worst over its machines."""
+
+    kkt_violation: float
+    duality_gap: float  # Relative to the objective.
+    converged: bool
+
+
+def c_svc(y: Vector, C: Vector) -> DualProblem:
+    """Soft margin: maximise y.a - a.K.a / 2 over 0 <= y * a <= C, with sum(a) = 0."""
+    return DualProblem(y, np.minimum(0.0, y * C), np.maximum(0.0, y * C), np.zeros(len(y)))
+
+
+def epsilon_svr(y: Vector, C: Vector, epsilon: float) -> DualProblem:
+    """A tube of half-width epsilon. Each row has one variable that pulls up and one that pulls down."""
+    zero, rows = np.zeros(len(y)), np.tile(np.arange(len(y)), 2)
+    p = np.concatenate([y - epsilon, y + epsilon])
+    return DualProblem(p, np.concatenate([zero, -C]), np.concatenate([C, zero]), np.zeros(len(p)), rows=rows)

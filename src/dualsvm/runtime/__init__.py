@@ -1,0 +1,1 @@
+"""What all layers stand on: compiled leaves, explicit vectors, threads and progress."""
