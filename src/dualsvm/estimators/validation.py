@@ -1,0 +1,164 @@
+"""What every estimator checks at its edge.
+
+scikit-learn's validation costs more than a small fit. So input that is plainly valid takes a short way, and all
+the rest goes to scikit-learn, which converts it or words the error.
+"""
+
+import contextlib
+import copy
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils._param_validation import validate_parameter_constraints
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from dualsvm.data import Index, Matrix, Rows, Vector, canonical
+
+REAL_TYPES = [np.dtype(code) for code in "dfe?bBhHiIlLqQ"]  # Any other type is converted to the first.
+_SIMPLE = frozenset({type(None), bool, int, float, str, np.float64, np.int64})
+_valid: set[tuple[type, str, type, Any]] = set()  # Parameter values that have passed before.
+
+
+def _plain(values: Any, ndim: int) -> bool:
+    """Whether `values` is a non-empty array of finite numbers. A sum that overflows only costs the long way."""
+    if type(values) is not np.ndarray or values.ndim != ndim or not values.size or values.dtype not in REAL_TYPES:
+        return False
+    if values.dtype.kind != "f":
+        return True
+    with np.errstate(all="ignore"):
+        return math.isfinite(values.sum())
+
+
+def check_indices(X: Any) -> None:
+    """Refuse a sparse matrix with an index out of range, which would crash SciPy's own conversions."""
+    if X.format in ("csr", "csc", "bsr"):
+        copy.copy(X).check_format(full_check=True)  # On a shallow copy, since the check rebinds the arrays.
+        if not X.nnz and X.indptr.any():
+            raise ValueError("indptr must be a non-decreasing sequence")
+    elif X.format == "coo":
+        sp.coo_array((X.data, X.coords), shape=X.shape)  # The constructor checks.
+
+
+def check_rows(estimator: Any, X: Any, *, reset: bool) -> Rows:
+    """Return `X` as a finite 2-D array of any real type, never copied if it is one, or as canonical CSR.
+
+    With `reset`, record its width and its column names on the estimator. Otherwise check them.
+    """
+    sparse = sp.issparse(X)
+    if sparse:
+        check_indices(X)
+    plain = X.format == "csr" and X.ndim == 2 and _plain(X.data, 1) if sparse else _plain(X, 2)
+    known = vars(estimator)
+    if plain and "feature_names_in_" not in known and (reset or X.shape[1] == known.get("n_features_in_")):
+        known["n_features_in_"] = X.shape[1]
+    else:
+        X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=REAL_TYPES)
+    return canonical(X) if sp.issparse(X) else X  # A frame of sparse columns has become sparse.
+
+
+def _column(y: Any, n: int, dtype: Any) -> Matrix:
+    if not _plain(y, 1):
+        if y is None:
+            raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=dtype, input_name="y")
+    if len(y) != n:
+        raise ValueError(f"Found input variables with inconsistent numbers of samples: [{n}, {len(y)}]")
+    return y
+
+
+def check_labels(y: Any, n: int) -> tuple[Matrix, Index]:
+    """Return the sorted classes, and each row's position among them. One class is left for the caller to refuse.
+
+    >>> check_labels(["spam", "ham", "spam"], 3)
+    (array(['ham', 'spam'], dtype='<U4'), array([1, 0, 1]))
+    """
+    y = _column(y, n, None)
+    if y.dtype.kind not in "biufU":
+        check_classification_targets(y)
+        return np.unique(y, return_inverse=True)
+    ordered = np.sort(y)
+    classes = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    if 2 * len(classes) > n > 20 or (y.dtype.kind == "f" and (classes % 1).any()):
+        check_classification_targets(y)  # It looks like a regression target.
+    return classes, classes.searchsorted(y)
+
+
+def check_targets(y: Any, n: int) -> Vector:
+    """Return a regression target as contiguous, finite float64. It may be the caller's own array."""
+    return np.ascontiguousarray(_column(y, n, np.float64), dtype=np.float64)
+
+
+def check_weights(sample_weight: Any, n: int) -> Vector:
+    """Return a new array of `n` weights, none negative and some positive.
+
+    >>> check_weights(None, 2), check_weights([2, 0], 2)
+    (array([1., 1.]), array([2., 0.]))
+    """
+    if sample_weight is None:
+        return np.ones(n)
+    weight = np.full(n, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    if not _plain(weight, 1):
+        weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weight.ndim != 1:
+        raise ValueError(f"Sample weights must be 1D array or scalar, got {weight.ndim}D array.")
+    if len(weight) != n:
+        raise ValueError(f"sample_weight.shape == {weight.shape}, expected {(n,)}!")
+    if weight.max() <= 0:
+        raise ValueError("Invalid input - all samples have zero or negative weights.")
+    if weight.min() < 0:
+        warnings.warn("Negative sample weights count as 0: those rows are left out.", stacklevel=3)
+    return np.maximum(weight, 0.0, dtype=np.float64)
+
+
+def class_weights(class_weight: dict[Any, float] | str | None, classes: Matrix, codes: Index, weight: Vector) -> Vector:
+    """Return one factor for each class. "balanced" gives the same total to each class that has any weight.
+
+    >>> class_weights("balanced", np.array(["a", "b"]), np.array([0, 1, 1]), np.array([1.0, 1.0, 2.0]))
+    array([2.        , 0.66666667])
+    """
+    if not class_weight:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):
+        totals = np.bincount(codes, weight, len(classes))
+        return np.divide(totals.sum() / np.count_nonzero(totals), totals, out=np.ones(len(classes)), where=totals > 0)
+    labels = classes.tolist()
+    missing = [label for label in labels if label not in class_weight]
+    if missing and len(labels) - len(missing) != len(class_weight):  # Some key is unused, so likely misspelt.
+        raise ValueError(f"The classes, {missing}, are not in class_weight")
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must hold finite numbers that are not negative. Got {class_weight!r}.")
+    return factors
+
+
+def check_parameters(estimator: Any) -> None:
+    """Raise scikit-learn's `InvalidParameterError` for a value that `_parameter_constraints` does not allow."""
+    kind = type(estimator)
+    constraints = kind._parameter_constraints
+    for name, value in vars(estimator).items():
+        if name not in constraints:
+            continue
+        simple = type(value) in _SIMPLE
+        if simple and (kind, name, type(value), value) in _valid:
+            continue
+        validate_parameter_constraints(constraints, {name: value}, kind.__name__)
+        if len(_valid) > 10_000:  # A random search never repeats a value.
+            _valid.clear()
+        if simple:
+            _valid.add((kind, name, type(value), value))
+
+
+@contextlib.contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """Put the estimator's attributes back if the block fails, so that no model is left half fitted."""
+    before = vars(estimator).copy()
+    try:
+        yield
+    except Exception:
+        estimator.__dict__ = before
+        raise
