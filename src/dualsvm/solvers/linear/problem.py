@@ -1,0 +1,73 @@
+"""The problem that the linear solvers share, and the proof that a point solves it.
+
+With the residuals `r = p - X w`, these two have the same value, and `w = origin + X'a` at the optimum:
+
+    minimise  |w - origin|^2 / 2 + sum(loss(r))
+    maximise  (p - X origin).a - |X'a|^2 / 2 - softness * sum(a^2 / C) / 2    over  low <= a <= high
+
+Each loss is the largest `a r - softness a^2 / (2 C)` within the bounds. Bounds of 0 and C with no softness
+give the hinge. Bounds of 0 and infinity with a softness of 1/2 give its square.
+"""
+
+import math
+from typing import NamedTuple
+
+from dualsvm.data import Vector
+from dualsvm.runtime.leaf import leaf
+from dualsvm.solvers.linear.table import Table
+
+
+class LinearProblem(NamedTuple):
+    X: Table  # One row for each multiplier.
+    p: Vector
+    low: Vector
+    high: Vector
+    C: Vector  # Positive and finite.
+    softness: float
+    origin: Vector
+    unit: float  # The size of a typical residual at the start: 1 for classes.
+
+
+class Certificate(NamedTuple):
+    violation: float  # How far the worst residual is from one that would justify its multiplier.
+    gap: float  # (primal - dual) / primal.
+
+
+@leaf
+def clip(value: float, low: float, high: float) -> float:
+    value = value if value > low else low
+    return value if value < high else high
+
+
+@leaf
+def judge_rows(
+    r: Vector, a: Vector, low: Vector, high: Vector, C: Vector, softness: float
+) -> tuple[float, float, float]:
+    """Return the total loss, the rows' share of the duality gap, and the largest violation."""
+    loss = gap = violation = 0.0
+    for i in range(len(r)):
+        give, lowest, highest = softness / C[i], low[i], high[i]
+        best = clip(r[i] / give, lowest, highest) if softness else highest if r[i] > 0 else lowest
+        loss += best * (r[i] - give * best / 2)
+        gap += (best - a[i]) * (r[i] - give * (best + a[i]) / 2)  # Never negative, so the sum cannot cancel.
+        slope = abs(r[i] - give * a[i]) if best != a[i] else 0.0
+        violation = slope if slope > violation else violation
+    return loss, gap, violation
+
+
+def relative(gap: float, primal: float) -> float:
+    if not math.isfinite(gap + primal):
+        return math.inf
+    return max(gap, 0.0) / primal if primal else float(gap > 0)
+
+
+def certify(problem: LinearProblem, w: Vector, a: Vector) -> tuple[Certificate, Vector, Vector]:
+    """Judge `w` and a feasible `a` against every row, trusting nothing that a solver has kept.
+
+    Also return the residuals, and `origin + X'a - w`.
+    """
+    X, p, low, high, C, softness, origin, unit = problem
+    r, shift = p - X.times(w), w - origin
+    loss, gap, violation = judge_rows(r, a, low, high, C, softness)
+    error = X.combine(a) - shift
+    return Certificate(violation / unit, relative(gap + error.dot(error) / 2, loss + shift.dot(shift) / 2)), r, error
