@@ -37,3 +37,27 @@ def epsilon_svr(y: Vector, C: Vector, epsilon: float) -> DualProblem:
     zero, rows = np.zeros(len(y)), np.tile(np.arange(len(y)), 2)
     p = np.concatenate([y - epsilon, y + epsilon])
     return DualProblem(p, np.concatenate([zero, -C]), np.concatenate([C, zero]), np.zeros(len(p)), rows=rows)
+
+
+def nu_svc(y: Vector, weight: Vector, nu: float) -> DualProblem:
+    """Minimise a.K.a over 0 <= y * a <= weight. Each class, and they come one after the other, holds nu / 2 of the weight."""
+    split, share = int(np.count_nonzero(y == y[0])), nu * weight.sum() / 2
+    start = y * np.concatenate([_pour(share, weight[:split]), _pour(share, weight[split:])])
+    return c_svc(y, weight)._replace(p=np.zeros(len(y)), start=start, split=split)
+
+
+def nu_svr(y: Vector, C: Vector, nu: float) -> DualProblem:
+    """The tube finds its own width: the variables that pull up, and those that pull down, each hold nu / 2 of C."""
+    up = _pour(nu * C.sum() / 2, C)
+    return epsilon_svr(y, C, 0.0)._replace(start=np.concatenate([up, -up]), split=len(y))
+
+
+def one_class(weight: Vector, nu: float) -> DualProblem:
+    """Minimise a.K.a over 0 <= a <= weight, where the multipliers hold nu of the weight."""
+    return DualProblem(np.zeros(len(weight)), np.zeros(len(weight)), weight, _pour(nu * weight.sum(), weight))
+
+
+def _pour(total: float, room: Vector) -> Vector:
+    """Fill one variable after another until they hold `total`."""
+    left = total - (np.cumsum(room) - room)
+    return np.where(left > 1e-13 * total, np.minimum(left, room), 0.0)

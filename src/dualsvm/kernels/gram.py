@@ -1,0 +1,92 @@
+"""The kernel matrix as an operator. Solvers and models know nothing else about kernels, storage or devices."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, spans
+from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.pool import Pool
+
+
+class Coefficients(NamedTuple):
+    """A CSR matrix with one row for each training row and one column for each machine."""
+
+    values: Vector
+    machines: Index
+    starts: Index
+    count: int
+
+    def part(self, rows: slice) -> "Coefficients":
+        return self._replace(starts=self.starts[rows.start : rows.stop + 1])
+
+
+class Gram:
+    """K[i, j] = k(x_i, x_j) over the training rows. It is never stored whole.
+
+    A subclass gives `size`, `values` and `against`. The products follow from those, unless it has faster ones.
+    """
+
+    size: int
+    dtype: Any = np.float64
+    cost: float = 0.0  # Of computing one value, in multiply-adds. It decides whether a cache pays.
+    threadsafe: bool = True
+
+    def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
+        """K[rows][:, at], in C order and in `dtype`."""
+        raise NotImplementedError
+
+    def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
+        """Like `values`, with the new rows `X` in place of `at`."""
+        raise NotImplementedError
+
+    def exact(self, pool: Pool) -> "Gram":
+        """The same matrix in float64."""
+        return self
+
+    def roughness(self, rows: Index) -> Vector:
+        """How the rounding errors of these rows compare in size. Only a float32 Gram is asked."""
+        return np.ones(len(rows))
+
+    def diagonal(self, pool: Pool) -> Vector:
+        blocks = np.array_split(np.arange(self.size), self.size // 64 + 1)
+        return np.concatenate([self.values(rows, rows, pool).diagonal() for rows in blocks], dtype=np.float64)
+
+    def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
+        """K[at][:, rows] @ coef, in float64. `rows` may repeat; `at` does not."""
+        out = np.zeros(len(at))
+        for there in spans(len(at), 4096):
+            for part in spans(len(rows), CHUNK // 4096):
+                pool.check()
+                add_rows(self.values(rows[part], at[there], pool), np.arange(len(rows[part])), coef[part], out[there])
+        return out
+
+    def predict(self, coef: Coefficients, X: Rows, pool: Pool) -> Matrix:
+        """k(X, training rows) @ coef, in float64. Each kernel value is computed once for all the machines."""
+        out = np.zeros((coef.count, X.shape[0]))
+        for part in spans(self.size, CHUNK // max(1, X.shape[0])):
+            add_to_machines(self.against(np.arange(part.start, part.stop), X, pool), coef.part(part), out)
+        return out.T
+
+
+@leaf
+def add_rows(K: Matrix, rows: Index, coef: Vector, out: Vector) -> None:
+    """out += coef @ K[rows]"""
+    for t in range(0, len(rows) - 1, 2):
+        first, second, c, d = K[rows[t]], K[rows[t + 1]], coef[t], coef[t + 1]
+        for j in range(len(out)):
+            out[j] += c * first[j] + d * second[j]
+    if len(rows) % 2:
+        last, c = K[rows[-1]], coef[-1]
+        for j in range(len(out)):
+            out[j] += c * last[j]
+
+
+@leaf
+def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
+    """out += coef.T @ K"""
+    for t in range(len(K)):
+        for entry in range(coef.starts[t], coef.starts[t + 1]):
+            machine, value = np.uintp(coef.machines[entry]), out.dtype.type(coef.values[entry])
+            for j in range(K.shape[1]):
+                out[machine, j] += value * K[t, j]

@@ -1,0 +1,173 @@
+"""How rows are laid out for the tile: precision, centre, dense or sparse, and whether distances are expanded."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, narrow, spans
+from dualsvm.kernels.formulas import EuclideanKernel, Kernel, fall
+from dualsvm.kernels.tile import Points, Recipe, compiled
+from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.pool import Pool
+
+SPARSE_BELOW = 0.3  # The share of non-zero entries at which the two tiles are equally fast.
+FEW = 1 << 15  # So few entries are always laid out plainly, whatever their storage.
+_NO_INDICES, _NO_STARTS = np.empty(0, np.int32), np.empty(0, np.intp)
+
+
+@dataclass
+class Layout:
+    kernel: Kernel
+    dtype: Any
+    width: int  # The number of features, or of `columns`.
+    columns: Index | None = None  # The features that sparse training rows use.
+    centre: Vector | None = None
+    sparse: bool = False
+    expand: bool = False
+    entries: float = 0.0  # Stored for each row.
+    error: float = 0.0  # What rounding can do to a stationary kernel's value, as a share of its peak.
+
+    @functools.cached_property
+    def leaves(self) -> tuple[Any, Any, Matrix]:
+        """The tile's `fill` and `accumulate`, and the first argument of both."""
+        parameters = vars(self.kernel)
+        integers = tuple((name, value) for name, value in parameters.items() if isinstance(value, int))
+        floats = np.array([value for value in parameters.values() if not isinstance(value, int)], self.dtype)
+        return *compiled(Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand)), floats
+
+    def points(self, X: Rows, pool: Pool) -> tuple[Points, Vector]:
+        """`X` in this layout, and the squared distance of each row from the centre."""
+        own = np.zeros(X.shape[0])
+        if self.columns is not None:
+            X, own = self._select_columns(sp.csr_array(X, dtype=np.float64))
+        if self.sparse and self.centre is None and not isinstance(X, np.ndarray):
+            values, indices, starts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.intp)
+            with np.errstate(over="ignore"):
+                norms, values = _row_sums(values * values, starts), values.astype(self.dtype)
+        else:
+            values, indices, starts, norms = self._convert(X, pool)
+        if self.expand:
+            own = (own + norms) / 2
+        elif self.sparse and self.kernel.stationary:
+            own += self._against_zero(values.astype(np.float64), starts, self.width)
+        with np.errstate(over="ignore"):
+            return Points(values, indices, starts, self.width, own.astype(self.dtype, copy=False)), norms
+
+    def _against_zero(self, values: Vector, starts: Index, features: int) -> Vector:
+        """The sum s between each CSR row and a row of zeros."""
+        term = self.kernel.term
+        return _row_sums(term(values, 0.0, np), starts) + (features - np.diff(starts)) * term(0.0, 0.0, np)
+
+    def _select_columns(self, X: sp.csr_array) -> tuple[sp.csr_array, Vector]:
+        """Training rows are zero in the other columns, so those add a constant to each row's s."""
+        assert self.columns is not None
+        if X.shape[1] > 16 * X.nnz:
+            indices = np.minimum(np.searchsorted(self.columns, X.indices), self.width - 1)
+        else:
+            lookup = np.zeros(X.shape[1], np.int32)
+            lookup[self.columns] = np.arange(self.width)
+            indices = lookup[X.indices]
+        inside = self.columns[indices] == X.indices
+        starts = np.concatenate([[0], np.cumsum(inside)])[X.indptr]
+        selected = sp.csr_array((X.data[inside], indices[inside], starts), shape=(X.shape[0], self.width))
+        return selected, self._against_zero(X.data[~inside], X.indptr - starts, X.shape[1] - self.width)
+
+    def _convert(self, X: Rows, pool: Pool) -> tuple[Matrix, Matrix, Index, Vector]:
+        n, centre = X.shape[0], np.zeros(self.width) if self.centre is None else self.centre
+        dense, norms = np.empty((0 if self.sparse else n, self.width), self.dtype), np.empty(n)
+
+        def convert(part: slice) -> Any:
+            rows = X[part] if isinstance(X, np.ndarray) else X[part].toarray()
+            rows = np.ascontiguousarray(rows, np.float64)
+            out = np.empty(rows.shape, self.dtype) if self.sparse else dense[part]
+            _shift(rows if rows.flags.writeable else rows.copy(), centre, out, norms[part])
+            return _compress(out) if self.sparse else None
+
+        parts = pool.map(convert, spans(n, CHUNK // 4 // self.width))
+        if not self.sparse:
+            return dense.reshape(-1), _NO_INDICES, _NO_STARTS, norms
+        values, indices, counts = map(np.concatenate, zip(*parts))
+        return values, indices, np.concatenate([[0], np.cumsum(counts)]), norms
+
+
+def _row_sums(values: Vector, starts: Index) -> Vector:
+    return np.where(starts[1:] > starts[:-1], np.add.reduceat(np.append(values, 0.0), starts[:-1]), 0.0)
+
+
+@leaf
+def _shift(X: Matrix, centre: Vector, out: Matrix, norms: Vector) -> None:
+    for i in range(len(X)):
+        norm = 0.0
+        for f in range(len(centre)):
+            out[i, f] = X[i, f] - centre[f]
+            norm += np.float64(out[i, f]) * np.float64(out[i, f])
+        norms[i] = norm
+
+
+@leaf
+def _compress(X: Matrix) -> tuple[Matrix, Matrix, Index]:
+    """The values, columns and row counts of the non-zero entries."""
+    size = 1
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            size += X[i, f] != 0
+    values, indices, counts = np.empty(size, X.dtype), np.empty(size, np.int32), np.empty(len(X), np.intp)
+    end = 0
+    for i in range(len(X)):
+        start = end
+        for f in range(X.shape[1]):
+            values[np.uintp(end)], indices[np.uintp(end)] = X[i, f], f
+            end += X[i, f] != 0
+        counts[i] = end - start
+    return values[:end], indices[:end], counts
+
+
+def outline(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
+    """The fastest layout for `X`. `settle` must confirm that it is accurate."""
+    (n, width), columns = X.shape, None
+    if not isinstance(X, np.ndarray) and n * width > FEW and X.nnz < SPARSE_BELOW * n * width:
+        columns = narrow(X)[1] if X.nnz else np.zeros(1, np.intp)
+        width, columns = len(columns), columns if len(columns) < width else None
+    plain = Layout(kernel, dtype, width, columns, entries=width)
+    if n * width <= FEW and dtype == np.float64:
+        return plain
+    if columns is not None or (not isinstance(X, np.ndarray) and X.nnz < SPARSE_BELOW * n * width):
+        centre, entries = None, X.nnz / max(n, 1)
+    else:
+        sample = X[:: n // max(1, min(64, CHUNK // width)) + 1]
+        sample = np.asarray(sample if isinstance(sample, np.ndarray) else sample.toarray(), np.float64)
+        # A median ignores far rows, and turns a z-scored indicator back into a column of mostly zeros.
+        centre = np.sort(sample, axis=0)[len(sample) // 2] if kernel.stationary else None
+        entries = np.count_nonzero(sample != (0 if centre is None else centre)) / len(sample)
+    sparse = entries + 3 < SPARSE_BELOW * width
+    expand = isinstance(kernel, EuclideanKernel) and (sparse or width > 4)
+    return dataclasses.replace(plain, centre=centre, sparse=sparse, expand=expand, entries=entries if sparse else width)
+
+
+def settle(layout: Layout, reach: float) -> Layout | None:
+    """`layout`, or a slower one if rows as far as `reach` (a squared norm) would spoil it. None if float32 cannot serve."""
+    kernel, single, eps = layout.kernel, layout.dtype == np.float32, float(np.finfo(layout.dtype).eps)
+    if single:
+        with np.errstate(all="ignore"):
+            peak = kernel.formula(np.float64(layout.width * kernel.term(0.0, 0.0, np) if kernel.stationary else reach), np)
+        if not all(size == 0 or 1e-18 < abs(size) < 1e18 for size in (reach or np.inf, peak, *vars(kernel).values())):
+            return None
+    if not kernel.stationary:
+        return layout
+    if layout.expand:
+        # The expansion cancels, as if equal rows lay this far apart.
+        error = fall(kernel, np.sqrt(eps * reach))
+        if error < (3e-5 if single else 1e-7 if layout.sparse else 1e-13):
+            return dataclasses.replace(layout, error=error)
+        if single and layout.sparse and layout.width > 256:
+            return None
+        layout = dataclasses.replace(layout, sparse=False, expand=False, entries=layout.width)
+    if not single:
+        return layout if layout.sparse else dataclasses.replace(layout, centre=None)
+    steps = np.logspace(0, 8, 17)  # Rounding moves a row a little; find the kernel's steepest slope.
+    error = np.max(fall(kernel, eps * np.sqrt(reach) * steps) / steps)
+    return dataclasses.replace(layout, error=error) if error < 3e-5 else None

@@ -1,0 +1,151 @@
+"""The Gram of a built-in kernel on the CPU, for dense and sparse rows alike."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dualsvm.data import Index, Matrix, Rows, Vector, canonical, spans
+from dualsvm.kernels.formulas import Kernel
+from dualsvm.kernels.gram import Coefficients, Gram, add_to_machines
+from dualsvm.kernels.layout import Layout, outline, settle
+from dualsvm.kernels.tile import Points
+from dualsvm.runtime.pool import Pool
+
+RESIDENT = 1 << 23  # Entries of float64 kept laid out. Beyond that, rows are laid out as they are needed.
+STREAM = 1 << 19  # Entries that stream past a panel: they stay in the CPU's cache.
+SHARED = 4e6  # The least work, in multiply-adds, that is worth a second thread.
+LONGEST = 1e9  # The most work between two looks at the stop flag.
+
+
+class TiledGram(Gram):
+    """Asked for float32, it is float64 all the same if the rows would not survive that."""
+
+    def __init__(self, kernel: Kernel, X: Rows, dtype: Any, pool: Pool) -> None:
+        self.kernel, self.X, self.size = kernel, X, X.shape[0]
+        self._exact: TiledGram | None = None
+        self._lock = threading.Lock()
+        self.layout = self._lay_out(dtype, pool) or self._lay_out(np.float64, pool)
+        self.dtype = self.layout.dtype
+        self.cost = (self.layout.entries * (2 if self.layout.sparse else 1) + 12) * np.dtype(self.dtype).itemsize / 4
+
+    def _lay_out(self, dtype: Any, pool: Pool) -> Any:
+        first = outline(self.kernel, self.X, dtype)
+        self._hold(first, pool)
+        if dtype == np.float64 and not first.expand:
+            return first
+        if self._points is None:
+            parts = spans(self.size, int(STREAM // (first.entries + 1)))
+            self._norms = np.concatenate(pool.map(lambda part: first.points(self.X[part], pool)[1], parts))
+        layout = settle(first, float(self._norms.max(initial=0)))
+        if layout and first.expand and not layout.expand:
+            self._hold(layout, pool)
+        return layout
+
+    def _hold(self, layout: Layout, pool: Pool) -> None:
+        self._points: Points | None = None
+        as_sparse = not isinstance(self.X, np.ndarray) and self.size * layout.entries <= 4 * self.X.nnz
+        as_dense = isinstance(self.X, np.ndarray) and layout.dtype == np.float32
+        if as_sparse or as_dense or self.size * layout.entries <= RESIDENT:
+            self._points, self._norms = layout.points(self.X, pool)
+
+    def _get(self, rows: Index, pool: Pool) -> tuple[Points, Index]:
+        if self._points is not None:
+            return self._points, rows
+        return self.layout.points(self.X[rows], pool)[0], np.arange(len(rows))
+
+    def _new(self, X: Rows, pool: Pool) -> tuple[Points, Index]:
+        return self.layout.points(X, pool)[0], np.arange(X.shape[0])
+
+    def _sweep(self, rows: Index, count: int, get: Callable[[slice], tuple[Points, Index]], use: Callable[..., None], pool: Pool) -> None:
+        """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each."""
+        work, entries = len(rows) * self.cost, self.layout.entries + 1
+        parts = spans(len(rows), max(96, int(STREAM // entries)))
+        shares = 1 if work * count < SHARED else pool.threads * (1 if work * count < 8 * SHARED else 4)
+        size = min(count / shares, LONGEST / self.cost / max(1, min(len(rows), STREAM / entries)), 4 * STREAM / entries)
+
+        def task(there: slice) -> None:
+            panels = get(there)
+            for part in parts:
+                pool.check()
+                use(panels, self._get(rows[part], pool), part, there)
+
+        pool.map(task, spans(count, -int(-size // 64) * 64))
+
+    def _fill(self, rows: Index, count: int, get: Callable[[slice], tuple[Points, Index]], pool: Pool) -> Matrix:
+        (fill, _, floats), K = self.layout.leaves, np.empty((len(rows), count), self.dtype)
+        self._sweep(rows, count, get, lambda A, B, part, there: fill(floats, *A, *B, K[part], there.start), pool)
+        return K
+
+    def _product(self, rows: Index, coef: Vector, count: int, get: Callable[[slice], tuple[Points, Index]], pool: Pool) -> Vector:
+        (_, accumulate, floats), out = self.layout.leaves, np.zeros(count)
+        self._sweep(rows, count, get, lambda A, B, part, there: accumulate(floats, *A, *B, coef[part], out[there]), pool)
+        return out
+
+    def _is_slight(self, rows: Index, at: Index) -> bool:
+        """Small fits are mostly overhead, so slight work goes straight to the leaf."""
+        return self._points is not None and len(rows) * len(at) * self.cost < SHARED
+
+    def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
+        if not self._is_slight(rows, at):
+            return self._fill(rows, len(at), lambda there: self._get(at[there], pool), pool)
+        (fill, _, floats), K = self.layout.leaves, np.empty((len(rows), len(at)), self.dtype)
+        fill(floats, self._points, at, self._points, rows, K, 0)
+        return K
+
+    def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
+        if not self._is_slight(rows, at):
+            return self._product(rows, coef, len(at), lambda there: self._get(at[there], pool), pool)
+        (_, accumulate, floats), out = self.layout.leaves, np.zeros(len(at))
+        accumulate(floats, self._points, at, self._points, rows, coef, out)
+        return out
+
+    def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
+        return self._fill(rows, X.shape[0], lambda there: self._new(X[there], pool), pool)
+
+    def predict(self, coef: Coefficients, X: Rows, pool: Pool) -> Matrix:
+        rows = np.arange(self.size)
+        if coef.count == 1:
+            return self._product(rows, coef.values, X.shape[0], lambda there: self._new(X[there], pool), pool)[:, None]
+        (fill, _, floats), out = self.layout.leaves, np.zeros((X.shape[0], coef.count))
+        parts = spans(self.size, max(512, min(4096, STREAM // 4 // X.shape[0])))
+
+        def task(there: slice) -> None:
+            A = self._new(X[there], pool)
+            sums = np.zeros((coef.count, len(A[1])), self.dtype)
+            for part in parts:
+                pool.check()
+                K = np.empty((part.stop - part.start, len(A[1])), self.dtype)
+                fill(floats, *A, *self._get(rows[part], pool), K, 0)
+                add_to_machines(K, coef.part(part), sums)
+            out[there] = sums.T
+
+        pool.map(task, spans(X.shape[0], 192))
+        return out
+
+    def exact(self, pool: Pool) -> Gram:
+        if self.dtype == np.float64:
+            return self
+        with self._lock:
+            self._exact = self._exact or TiledGram(self.kernel, self.X, np.float64, pool)
+        return self._exact
+
+    def roughness(self, rows: Index) -> Vector:
+        norms = self._norms[rows]
+        if self.kernel.stationary:
+            return 1 + norms * (self.layout.error / np.finfo(np.float32).eps / self._norms.max())
+        typical = norms.mean() or 1.0
+        return np.sqrt(np.abs(self.kernel.formula(norms, np)) / (abs(self.kernel.formula(typical, np)) or 1) + norms / typical + 1)
+
+
+def kernel_matrix(kernel: Kernel, X: Any, Z: Any) -> Matrix:
+    """k(X, Z) for rows as a user gives them."""
+    X, Z = (canonical(rows) if sp.issparse(rows) else np.asarray(rows, np.float64) for rows in (X, Z))
+    if X.ndim != 2 or Z.ndim != 2 or X.shape[1] != Z.shape[1] or not X.shape[1]:
+        raise ValueError(f"A kernel takes two 2-D arrays of the same width, not shapes {X.shape} and {Z.shape}.")
+    if not all(np.isfinite(rows if isinstance(rows, np.ndarray) else rows.data).all() for rows in (X, Z)):
+        raise ValueError("The rows contain NaN or infinity.")
+    pool = Pool()
+    return TiledGram(kernel, X, np.float64, pool).against(np.arange(X.shape[0]), Z, pool)

@@ -1,0 +1,188 @@
+"""Explicit vectors for Numba. Python arithmetic on a `Value` writes LLVM instructions.
+
+LLVM splits each vector into the registers that the CPU has, so nothing here is tied to x86.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config
+from numba.core import cgutils, codegen
+
+_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
+REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Value:
+    """An integer, or a vector of floats, in the code being written."""
+
+    def __init__(self, code: "Code", value: Any) -> None:
+        self.code, self.value = code, value
+
+    def like(self, other: Any) -> Any:
+        """`other` as an operand of this value's type."""
+        if isinstance(other, Value):
+            return other.value
+        kind = self.value.type
+        return kind([float(other)] * kind.count) if isinstance(kind, ir.VectorType) else kind(other)
+
+    def _apply(self, name: str, left: Any, right: Any) -> "Value":
+        operands = self.like(left), self.like(right)
+        if isinstance(self.value.type, ir.IntType):
+            return Value(self.code, getattr(self.code.builder, name)(*operands))
+        # Constant factors may be gathered, but sums keep their order: `exp` rounds by adding.
+        flags = ["contract", "reassoc", "nsz"] if name == "mul" else ["contract"]
+        return Value(self.code, getattr(self.code.builder, "f" + name)(*operands, flags=flags))
+
+    def __add__(self, other: Any) -> "Value":
+        return self._apply("add", self, other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self._apply("sub", self, other)
+
+    def __rsub__(self, other: Any) -> "Value":
+        return self._apply("sub", other, self)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self._apply("mul", self, other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self._apply("div", self, other)
+
+    def __rtruediv__(self, other: Any) -> "Value":
+        return self._apply("div", other, self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "Value":
+        return Value(self.code, self.code.builder.fneg(self.value))
+
+    def __abs__(self) -> "Value":
+        return self.code.call("fabs", self)
+
+    def __lt__(self, other: Any) -> Any:
+        builder = self.code.builder
+        compare = builder.icmp_signed if isinstance(self.value.type, ir.IntType) else builder.fcmp_ordered
+        return compare("<", self.value, self.like(other))
+
+    def __pow__(self, exponent: int) -> "Value":
+        if exponent < 2:
+            return self if exponent else Value(self.code, self.like(1))
+        root = self ** (exponent // 2)
+        return root * root * self if exponent % 2 else root * root
+
+
+class Variable:
+    """A value that a loop changes. LLVM keeps it in registers."""
+
+    def __init__(self, first: Value) -> None:
+        self.code = first.code
+        self.cell = cgutils.alloca_once_value(self.code.builder, first.value)
+
+    def get(self) -> Value:
+        return Value(self.code, self.code.builder.load(self.cell))
+
+    def add(self, term: Value) -> None:
+        self.code.builder.store((self.get() + term).value, self.cell)
+
+
+class Memory:
+    """The entries of a contiguous array."""
+
+    def __init__(self, code: "Code", pointer: Any) -> None:
+        self.code, self.pointer = code, pointer
+
+    def __add__(self, offset: Value | int) -> "Memory":
+        step = offset.value if isinstance(offset, Value) else _I64(offset)
+        return Memory(self.code, self.code.builder.gep(self.pointer, [step], inbounds=True))
+
+    def __getitem__(self, offset: Value | int) -> Value:
+        """One entry: an integer, or a float repeated in every lane."""
+        builder = self.code.builder
+        entry = builder.load((self + offset).pointer)
+        if isinstance(entry.type, ir.IntType):
+            return Value(self.code, builder.sext(entry, _I64))
+        first = builder.insert_element(ir.VectorType(entry.type, self.code.lanes)(None), entry, _I32(0))
+        return Value(self.code, builder.shuffle_vector(first, first, ir.VectorType(_I32, self.code.lanes)(None)))
+
+    def _vector(self) -> Any:
+        return self.code.builder.bitcast(self.pointer, ir.VectorType(self.pointer.type.pointee, self.code.lanes).as_pointer())
+
+    def load(self) -> Value:
+        return Value(self.code, self.code.builder.load(self._vector(), align=4))
+
+    def store(self, vector: Value) -> None:
+        self.code.builder.store(vector.value, self._vector(), align=4)
+
+
+@functools.cache
+def _exp2_series(single: bool) -> list[float]:
+    """Coefficients of (2^f - 1) / f on [-1/2, 1/2], good to the last bit or two, highest power first."""
+    ratio = np.polynomial.Polynomial([math.log(2) ** (k + 1) / math.factorial(k + 1) for k in range(18)])
+    economised = ratio.convert(domain=[-0.5, 0.5], kind=np.polynomial.Chebyshev).cutdeg(4 if single else 10)
+    return list(economised.convert(kind=np.polynomial.Polynomial).coef[::-1])
+
+
+class Code:
+    """Writes code on vectors of `lanes` floats. To a kernel's formula it stands in for the `numpy` module."""
+
+    def __init__(self, builder: Any, dtype: Any, lanes: int) -> None:
+        self.builder, self.lanes, self.single = builder, lanes, dtype == np.float32
+        self.zero = Value(self, ir.VectorType(ir.FloatType() if self.single else ir.DoubleType(), lanes)(None))
+
+    @contextlib.contextmanager
+    def range(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
+        with cgutils.for_range_slice(self.builder, stop.like(start), stop.value, stop.like(step)) as (index, _):
+            yield Value(self, index)
+
+    def call(self, name: str, *operands: Value) -> Value:
+        kind = operands[0].value.type
+        name = f"llvm.{name}.v{self.lanes}f{32 if self.single else 64}"
+        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind] * len(operands)), name)
+        return Value(self, self.builder.call(function, [operand.value for operand in operands]))
+
+    def where(self, condition: Any, yes: Any, no: Value) -> Value:
+        return Value(self, self.builder.select(condition, no.like(yes), no.value))
+
+    def widen(self, x: Value) -> Value:
+        return Value(self, self.builder.fpext(x.value, ir.VectorType(ir.DoubleType(), self.lanes)))
+
+    def maximum(self, x: Value, floor: float) -> Value:
+        return self.where(x < floor, floor, x)  # NaN stays NaN.
+
+    def minimum(self, x: Value, ceiling: Any) -> Value:
+        return self.where(Value(self, x.like(ceiling)) < x, ceiling, x)
+
+    def sqrt(self, x: Value) -> Value:
+        return self.call("sqrt", self.maximum(x, 0))  # An expanded distance can round to below 0.
+
+    def exp(self, x: Value) -> Value:
+        power, fraction, series = self._exp_parts(x)
+        return power * (series * fraction + 1)
+
+    def tanh(self, x: Value) -> Value:
+        power, fraction, series = self._exp_parts(-2 * abs(x))
+        expm1 = power * fraction * series + (power - 1)  # Keeps the digits of a small x.
+        return self.call("copysign", expm1 / (expm1 + 2), x)
+
+    def _exp_parts(self, x: Value) -> tuple[Value, Value, Value]:
+        """exp(x) = power * (1 + fraction * series), with `power` a power of two. Numba's own exp is scalar."""
+        bits, bias, integer = (23, 127, _I32) if self.single else (52, 1023, _I64)
+        t = x * math.log2(math.e)
+        # The float32 floor keeps later products clear of slow subnormals; float64 reaches 0 and infinity.
+        t = self.maximum(t, -60) if self.single else self.minimum(self.maximum(t, -bias), bias + 1)
+        magic = 1.5 * 2.0**bits + bias  # Adding it leaves the exponent of 2^round(t) in the low bits.
+        shifted = t + magic
+        fraction = t - (shifted - magic)
+        first, *rest = _exp2_series(self.single)
+        series = functools.reduce(lambda total, c: total * fraction + c, rest, Value(self, x.like(first)))
+        integers = ir.VectorType(integer, self.lanes)
+        exponent = self.builder.shl(self.builder.bitcast(shifted.value, integers), integers([bits] * self.lanes))
+        return Value(self, self.builder.bitcast(exponent, x.value.type)), fraction, series

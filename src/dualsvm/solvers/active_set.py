@@ -1,0 +1,154 @@
+"""Newton steps on the free variables of one block, for when SMO crawls.
+
+The free variables of a *basis* move together so that their gradients stay equal. One at a time, the worst
+violator joins them, or one reaches a bound and leaves. A Cholesky factor is updated at each change, so the
+work does not depend on the conditioning (Scheinberg, JMLR 7, 2006). Each group's sum is kept by
+moving one variable, its *anchor*, against the others.
+"""
+
+import numpy as np
+
+from dualsvm.data import Index, Matrix, Vector
+from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.working_set import extremes
+
+SLICE = 2e8  # Multiply-adds between two looks at the stop flag.
+DONE, PAUSED, ANCHOR_LOST = range(3)
+
+
+def active_set(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int, pool: Pool) -> int:
+    """Improve `a` and `g` until the violation is under `stop`, or for `limit` steps. Return the steps taken."""
+    noise = float(np.finfo(K.dtype).eps)
+    K, R, basis = K.astype(np.float64, copy=False), np.empty(K.shape), np.empty(len(a), np.intp)
+    steps, status, size, anchors = 0, ANCHOR_LOST, 0, np.empty(2, np.intp)
+    while steps < limit and status != DONE and not pool.should_stop():
+        if status == ANCHOR_LOST:
+            size = _factorise(K, a, low, high, split, noise, R, basis, anchors)
+        count = min(limit - steps, int(SLICE / (len(a) * (size + 50))) + 1)
+        status, size, taken = _pivot(K, g, a, low, high, split, stop, noise, R, basis, size, anchors, count)
+        steps += taken
+    return steps
+
+
+def _factorise(K: Matrix, a: Vector, low: Vector, high: Vector, split: int, noise: float, R: Matrix, basis: Index, anchors: Index) -> int:
+    """Choose the anchors, and a basis among the free variables whose Hessian R.T @ R is not singular."""
+    from scipy.linalg.lapack import dpstrf  # Slow to import, and most fits never come here.
+
+    from dualsvm.runtime.blas import one_blas_thread
+
+    free, diagonal = np.flatnonzero((low < a) & (a < high)), np.abs(K.diagonal())
+    for group, members in enumerate((free[free < split], free[free >= split])):
+        room = np.minimum(high[members] - a[members], a[members] - low[members])
+        # The anchor's rounding error is in every entry of the Hessian, and losing it means starting again.
+        anchors[group] = members[np.argmax(np.minimum(room, 1e100) / (diagonal[members] + 1e-100))] if len(members) else -1
+    free = free[~np.isin(free, anchors)]
+    if not len(free):
+        return 0
+    anchor = anchors[(free >= split).astype(np.intp)]
+    rows = K[free] - K[anchor]
+    scale = np.sqrt(diagonal[free] + diagonal[anchor]) + 1e-150
+    with one_blas_thread():
+        factor, order, size, _ = dpstrf((rows[:, free] - rows[:, anchor]) / np.outer(scale, scale), tol=30 * noise)
+    order = order[:size] - 1
+    basis[:size], R[:size, :size] = free[order], factor[:size, :size] * scale[order]
+    return int(size)
+
+
+@leaf
+def _forward(R: Matrix, x: Vector, size: int) -> None:
+    """Solve R.T y = x in place."""
+    for k in range(size):
+        x[k] = value = x[k] / R[k, k]
+        for t in range(np.uintp(k + 1), np.uintp(size)):
+            x[t] -= value * R[k, t]
+
+
+@leaf
+def _backward(R: Matrix, x: Vector, size: int) -> None:
+    """Solve R y = x in place."""
+    for k in range(size - 1, -1, -1):
+        total = 0.0
+        for t in range(np.uintp(k + 1), np.uintp(size)):
+            total += R[k, t] * x[t]
+        x[k] = (x[k] - total) / R[k, k]
+
+
+@leaf
+def _remove(R: Matrix, basis: Index, size: int, gone: int) -> None:
+    """Take a column out of R, and rotate pairs of rows until it is triangular again."""
+    for k in range(size):
+        for t in range(np.uintp(max(gone, k - 1)), np.uintp(size - 1)):
+            R[k, t] = R[k, t + np.uintp(1)]
+    for k in range(gone, size - 1):
+        basis[k], norm = basis[k + 1], np.hypot(R[k, k], R[k + 1, k])
+        cos, sin, upper, lower = R[k, k] / norm, R[k + 1, k] / norm, R[k], R[k + 1]
+        for t in range(np.uintp(k), np.uintp(size - 1)):
+            upper[t], lower[t] = cos * upper[t] + sin * lower[t], cos * lower[t] - sin * upper[t]
+
+
+@leaf
+def _pivot(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, noise: float, R: Matrix, basis: Index, size: int, anchors: Index, count: int) -> tuple[int, int, int]:
+    """Take up to `count` steps. Return a status, the size of the basis and the steps taken."""
+    n, settled = len(a), size == 0
+    x, direction, change = np.empty(n), np.empty(n), np.empty(n)
+    for step in range(count):
+        violation, ends = extremes(g, a, low, high, split)
+        if not violation >= stop:
+            return DONE, size, step
+        if settled:
+            new, worst = -1, 0.0
+            for t in range(n):
+                group = np.intp(t >= split)
+                if anchors[group] < 0 and a[t] < high[t] and g[t] == ends[group, 0]:
+                    anchors[group] = t
+            for t in range(n):
+                anchor = anchors[np.intp(t >= split)]
+                if anchor >= 0 and abs(g[t] - g[anchor]) > worst and (a[t] < high[t] if g[t] > g[anchor] else a[t] > low[t]):
+                    new, worst = t, abs(g[t] - g[anchor])
+            for k in range(size):
+                new = -1 if basis[k] == new else new
+            if new >= 0:
+                basis[size], anchor = new, anchors[np.intp(new >= split)]
+                for k in range(size + 1):
+                    t, other = basis[k], anchors[np.intp(basis[k] >= split)]
+                    x[k] = (K[new, t] - K[anchor, t]) - (K[new, other] - K[anchor, other])
+                _forward(R, x, size)
+                for k in range(size):
+                    R[k, size], x[size] = x[k], x[size] - x[k] * x[k]
+                # With no curvature left the direction is all but unbounded, so some bound ends it.
+                R[size, size] = np.sqrt(max(x[size], noise * (abs(K[new, new]) + abs(K[anchor, anchor])), 1e-100))
+                size += 1
+
+        for k in range(size):
+            x[k] = g[basis[k]] - g[anchors[np.intp(basis[k] >= split)]]
+        _forward(R, x, size)
+        _backward(R, x, size)
+        for t in range(n):
+            direction[t] = change[t] = 0
+        slope = curvature = 0.0
+        for k in range(size):
+            t, anchor, move = basis[k], anchors[np.intp(basis[k] >= split)], x[k]
+            direction[t], direction[anchor], slope = move, direction[anchor] - move, slope + move * (g[t] - g[anchor])
+            for u in range(n):
+                change[u] += move * (K[t, u] - K[anchor, u])
+        for t in range(n):
+            curvature += direction[t] * change[t]
+
+        length, blocker = slope / curvature if curvature > 0 else 1e3, -1
+        for t in range(n):
+            if direction[t] != 0 and (room := ((high[t] if direction[t] > 0 else low[t]) - a[t]) / direction[t]) <= length:
+                length, blocker = room, t
+        for t in range(n):
+            a[t], g[t] = min(max(a[t] + length * direction[t], low[t]), high[t]), g[t] - length * change[t]
+        settled = blocker < 0
+        if not settled:
+            a[blocker] = high[blocker] if direction[blocker] > 0 else low[blocker]
+            if blocker == anchors[0] or blocker == anchors[1]:
+                return ANCHOR_LOST, size, step + 1
+            for k in range(size):
+                if basis[k] == blocker:
+                    _remove(R, basis, size, k)
+                    break
+            size -= 1
+    return PAUSED, size, count
