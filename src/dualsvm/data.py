@@ -35,6 +35,34 @@ def narrow(X: sp.csr_array) -> tuple[sp.csr_array, Index]:
     return sp.csr_array((X.data, indices, X.indptr), shape=(X.shape[0], len(columns))), columns
 
 
+def select_columns(X: sp.csr_array, columns: Index) -> tuple[sp.csr_array, Matrix]:
+    """`X[:, columns]` for ascending columns, at a cost that ignores the width; and which entries of `X` it holds."""
+    if X.shape[1] > 16 * X.nnz:
+        indices = np.minimum(columns.searchsorted(X.indices), len(columns) - 1)
+    else:
+        lookup = np.zeros(X.shape[1], np.int32)
+        lookup[columns] = np.arange(len(columns))
+        indices = lookup[X.indices]
+    inside = columns[indices] == X.indices if len(columns) else np.zeros(X.nnz, bool)
+    starts = np.concatenate([[0], np.cumsum(inside)])[X.indptr]
+    return sp.csr_array((X.data[inside], indices[inside], starts), shape=(X.shape[0], len(columns))), inside
+
+
+def float_rows(X: Rows) -> Matrix:
+    """A few rows as the one type of array that leaves are compiled for. No copy if they are that already."""
+    rows = np.ascontiguousarray(X if isinstance(X, np.ndarray) else X.toarray(), np.float64)
+    return rows if rows.flags.writeable and rows.flags.aligned else rows.copy()
+
+
+def row_count(X: Rows) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)
+
+
+def take(X: Rows, rows: Index) -> Rows:
+    """Some rows of an array, a frame or a list, in the same kind of container."""
+    return [X[row] for row in rows] if isinstance(X, list) else getattr(X, "iloc", X)[rows]
+
+
 def spans(count: int, size: int) -> list[slice]:
     """Cut `range(count)` into slices of `size`."""
     size = max(1, size)

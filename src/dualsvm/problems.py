@@ -1,6 +1,6 @@
 """The five formulations, each as the same quadratic programme in signed multipliers `a = y * alpha`:
 
-    maximise  p.a - a.K.a / 2    subject to  low <= a <= high,  and a fixed sum of `a` in each group.
+maximise  p.a - a.K.a / 2    subject to  low <= a <= high,  and a fixed sum of `a` in each group.
 """
 
 from typing import NamedTuple
@@ -55,6 +55,21 @@ def nu_svr(y: Vector, C: Vector, nu: float) -> DualProblem:
 def one_class(weight: Vector, nu: float) -> DualProblem:
     """Minimise a.K.a over 0 <= a <= weight, where the multipliers hold nu of the weight."""
     return DualProblem(np.zeros(len(weight)), np.zeros(len(weight)), weight, _pour(nu * weight.sum(), weight))
+
+
+def feasible(problem: DualProblem, guess: Vector) -> Vector:
+    """A feasible point near `guess`. Each group's sum is mended by its free variables first, and its zeros last."""
+    low, high = problem.low, problem.high
+    a = np.where(guess >= high * (1 - 1e-12), high, np.where(guess <= low * (1 - 1e-12), low, guess))
+    for group in (slice(problem.split), slice(problem.split, None)):
+        part, excess = a[group], a[group].sum() - problem.start[group].sum()
+        if abs(excess) > 1e-14 * np.abs(part).sum():
+            bound = low[group] if excess > 0 else high[group]
+            order = np.argsort((part == 0) * 1 + (part == low[group]) + (part == high[group]), kind="stable")
+            room = np.abs(part - bound)[order]
+            taken = _pour(abs(excess), np.minimum(room, abs(excess)))
+            part[order] = np.where(taken == room, bound[order], part[order] - np.sign(excess) * taken)
+    return a
 
 
 def _pour(total: float, room: Vector) -> Vector:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, spans
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 
@@ -63,10 +63,21 @@ class Gram:
 
     def predict(self, coef: Coefficients, X: Rows, pool: Pool) -> Matrix:
         """k(X, training rows) @ coef, in float64. Each kernel value is computed once for all the machines."""
-        out = np.zeros((coef.count, X.shape[0]))
-        for part in spans(self.size, CHUNK // max(1, X.shape[0])):
+        out = np.zeros((coef.count, row_count(X)))
+        for part in spans(self.size, 4 * CHUNK // row_count(X)):
             add_to_machines(self.against(np.arange(part.start, part.stop), X, pool), coef.part(part), out)
         return out.T
+
+
+@leaf
+def gather(K: Matrix, rows: Index, columns: Index) -> Matrix:
+    """K[rows][:, columns]"""
+    out = np.empty((len(rows), len(columns)), K.dtype)
+    for i in range(len(rows)):
+        row = K[rows[i]]
+        for j in range(len(columns)):
+            out[i, j] = row[np.uintp(columns[j])]
+    return out
 
 
 @leaf

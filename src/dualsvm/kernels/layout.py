@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, narrow, spans
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, float_rows, narrow, select_columns, spans
 from dualsvm.kernels.formulas import EuclideanKernel, Kernel, fall
 from dualsvm.kernels.tile import Points, Recipe, compiled
 from dualsvm.runtime.leaf import leaf
@@ -43,7 +43,10 @@ class Layout:
         """`X` in this layout, and the squared distance of each row from the centre."""
         own = np.zeros(X.shape[0])
         if self.columns is not None:
-            X, own = self._select_columns(sp.csr_array(X, dtype=np.float64))
+            # Training rows are zero in the other columns, so those add a constant to each row's s.
+            whole = sp.csr_array(X, dtype=np.float64)
+            X, inside = select_columns(whole, self.columns)
+            own = self._against_zero(whole.data[~inside], whole.indptr - X.indptr, whole.shape[1] - self.width)
         if self.sparse and self.centre is None and not isinstance(X, np.ndarray):
             values, indices, starts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.intp)
             with np.errstate(over="ignore"):
@@ -62,29 +65,14 @@ class Layout:
         term = self.kernel.term
         return _row_sums(term(values, 0.0, np), starts) + (features - np.diff(starts)) * term(0.0, 0.0, np)
 
-    def _select_columns(self, X: sp.csr_array) -> tuple[sp.csr_array, Vector]:
-        """Training rows are zero in the other columns, so those add a constant to each row's s."""
-        assert self.columns is not None
-        if X.shape[1] > 16 * X.nnz:
-            indices = np.minimum(np.searchsorted(self.columns, X.indices), self.width - 1)
-        else:
-            lookup = np.zeros(X.shape[1], np.int32)
-            lookup[self.columns] = np.arange(self.width)
-            indices = lookup[X.indices]
-        inside = self.columns[indices] == X.indices
-        starts = np.concatenate([[0], np.cumsum(inside)])[X.indptr]
-        selected = sp.csr_array((X.data[inside], indices[inside], starts), shape=(X.shape[0], self.width))
-        return selected, self._against_zero(X.data[~inside], X.indptr - starts, X.shape[1] - self.width)
-
     def _convert(self, X: Rows, pool: Pool) -> tuple[Matrix, Matrix, Index, Vector]:
         n, centre = X.shape[0], np.zeros(self.width) if self.centre is None else self.centre
         dense, norms = np.empty((0 if self.sparse else n, self.width), self.dtype), np.empty(n)
 
         def convert(part: slice) -> Any:
-            rows = X[part] if isinstance(X, np.ndarray) else X[part].toarray()
-            rows = np.ascontiguousarray(rows, np.float64)
+            rows = float_rows(X[part])
             out = np.empty(rows.shape, self.dtype) if self.sparse else dense[part]
-            _shift(rows if rows.flags.writeable else rows.copy(), centre, out, norms[part])
+            _shift(rows, centre, out, norms[part])
             return _compress(out) if self.sparse else None
 
         parts = pool.map(convert, spans(n, CHUNK // 4 // self.width))
@@ -138,8 +126,7 @@ def outline(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
     if columns is not None or (not isinstance(X, np.ndarray) and X.nnz < SPARSE_BELOW * n * width):
         centre, entries = None, X.nnz / max(n, 1)
     else:
-        sample = X[:: n // max(1, min(64, CHUNK // width)) + 1]
-        sample = np.asarray(sample if isinstance(sample, np.ndarray) else sample.toarray(), np.float64)
+        sample = float_rows(X[:: n // max(1, min(64, CHUNK // width)) + 1])
         # A median ignores far rows, and turns a z-scored indicator back into a column of mostly zeros.
         centre = np.sort(sample, axis=0)[len(sample) // 2] if kernel.stationary else None
         entries = np.count_nonzero(sample != (0 if centre is None else centre)) / len(sample)
@@ -153,7 +140,9 @@ def settle(layout: Layout, reach: float) -> Layout | None:
     kernel, single, eps = layout.kernel, layout.dtype == np.float32, float(np.finfo(layout.dtype).eps)
     if single:
         with np.errstate(all="ignore"):
-            peak = kernel.formula(np.float64(layout.width * kernel.term(0.0, 0.0, np) if kernel.stationary else reach), np)
+            peak = kernel.formula(
+                np.float64(layout.width * kernel.term(0.0, 0.0, np) if kernel.stationary else reach), np
+            )
         if not all(size == 0 or 1e-18 < abs(size) < 1e18 for size in (reach or np.inf, peak, *vars(kernel).values())):
             return None
     if not kernel.stationary:

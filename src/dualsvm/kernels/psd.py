@@ -46,5 +46,7 @@ def check_psd(K: Any, jitter: float | None = None) -> PSDCheck:
             " has these dot products and the dual is not concave, so a fit still ends, but perhaps not at the best point."
         )
         return PSDCheck(False, jitter, message)
-    message = f"Positive semi-definite: Cholesky succeeds with {jitter:.1g} added to the diagonal, so the dual is concave."
+    message = (
+        f"Positive semi-definite: Cholesky succeeds with {jitter:.1g} added to the diagonal, so the dual is concave."
+    )
     return PSDCheck(True, jitter, message)

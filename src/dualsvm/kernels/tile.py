@@ -64,7 +64,9 @@ class _Writer:
                 return Memory(code, context.make_array(kind)(context, builder, value).data)
             return Value(code, value)
 
-        _, floats, self.panel, self.slots, points, self.rows, self.count, *self.more = map(wrap, signature.args, arguments)
+        _, floats, self.panel, self.slots, points, self.rows, self.count, *self.more = map(
+            wrap, signature.args, arguments
+        )
         self.values, self.indices, self.starts, self.width, self.own = points
         names = [field.name for field in dataclasses.fields(recipe.kind) if field.type is not int]
         self.kernel = object.__new__(recipe.kind)  # The same kernel, with vectors for its parameters.
@@ -104,7 +106,19 @@ class _Writer:
 
 
 @intrinsic(prefer_literal=True)
-def _store_rows(_: Any, key: Any, floats: Any, panel: Any, slots: Any, B: Any, rows: Any, count: Any, K: Any, column: Any, stride: Any) -> Any:
+def _store_rows(
+    _: Any,
+    key: Any,
+    floats: Any,
+    panel: Any,
+    slots: Any,
+    B: Any,
+    rows: Any,
+    count: Any,
+    K: Any,
+    column: Any,
+    stride: Any,
+) -> Any:
     def write(*llvm: Any) -> None:
         writer = _Writer(*llvm)
         K, column, stride = writer.more
@@ -114,7 +128,9 @@ def _store_rows(_: Any, key: Any, floats: Any, panel: Any, slots: Any, B: Any, r
 
 
 @intrinsic(prefer_literal=True)
-def _add_rows(_: Any, key: Any, floats: Any, panel: Any, slots: Any, B: Any, rows: Any, count: Any, coef: Any, out: Any) -> Any:
+def _add_rows(
+    _: Any, key: Any, floats: Any, panel: Any, slots: Any, B: Any, rows: Any, count: Any, coef: Any, out: Any
+) -> Any:
     def write(*llvm: Any) -> None:
         writer = _Writer(*llvm)
         code, (coef, out) = writer.code, writer.more
@@ -191,7 +207,9 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
         """K[:, column : column + len(at)] = k(B[rows], A[at])"""
         panel, slots = _sparse_panel(A, at, lanes) if sparse else _dense_panel(A, at, lanes)
         for first in range(0, len(at), lanes):
-            _pack_sparse(A, at, first, lanes, panel, slots) if sparse else _pack_dense(A, at, first, lanes, panel, slots)
+            _pack_sparse(A, at, first, lanes, panel, slots) if sparse else _pack_dense(
+                A, at, first, lanes, panel, slots
+            )
             whole = first + lanes <= len(at)
             into = K if whole else np.empty((len(rows), lanes), K.dtype)
             _store_rows(key, floats, panel, slots, B, rows, len(rows), into, (column + first) * whole, into.shape[1])
@@ -206,7 +224,9 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
         for t in range(len(padded)):
             padded[t] = coef[t] if t < len(rows) else 0
         for first in range(0, len(at), lanes):
-            _pack_sparse(A, at, first, lanes, panel, slots) if sparse else _pack_dense(A, at, first, lanes, panel, slots)
+            _pack_sparse(A, at, first, lanes, panel, slots) if sparse else _pack_dense(
+                A, at, first, lanes, panel, slots
+            )
             for lane in range(lanes):
                 sums[lane] = 0
             _add_rows(key, floats, panel, slots, B, rows, len(rows), padded, sums)

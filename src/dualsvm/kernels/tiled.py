@@ -59,7 +59,14 @@ class TiledGram(Gram):
     def _new(self, X: Rows, pool: Pool) -> tuple[Points, Index]:
         return self.layout.points(X, pool)[0], np.arange(X.shape[0])
 
-    def _sweep(self, rows: Index, count: int, get: Callable[[slice], tuple[Points, Index]], use: Callable[..., None], pool: Pool) -> None:
+    def _sweep(
+        self,
+        rows: Index,
+        count: int,
+        get: Callable[[slice], tuple[Points, Index]],
+        use: Callable[..., None],
+        pool: Pool,
+    ) -> None:
         """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each."""
         work, entries = len(rows) * self.cost, self.layout.entries + 1
         parts = spans(len(rows), max(96, int(STREAM // entries)))
@@ -79,9 +86,13 @@ class TiledGram(Gram):
         self._sweep(rows, count, get, lambda A, B, part, there: fill(floats, *A, *B, K[part], there.start), pool)
         return K
 
-    def _product(self, rows: Index, coef: Vector, count: int, get: Callable[[slice], tuple[Points, Index]], pool: Pool) -> Vector:
+    def _product(
+        self, rows: Index, coef: Vector, count: int, get: Callable[[slice], tuple[Points, Index]], pool: Pool
+    ) -> Vector:
         (_, accumulate, floats), out = self.layout.leaves, np.zeros(count)
-        self._sweep(rows, count, get, lambda A, B, part, there: accumulate(floats, *A, *B, coef[part], out[there]), pool)
+        self._sweep(
+            rows, count, get, lambda A, B, part, there: accumulate(floats, *A, *B, coef[part], out[there]), pool
+        )
         return out
 
     def _is_slight(self, rows: Index, at: Index) -> bool:
@@ -137,7 +148,15 @@ class TiledGram(Gram):
         if self.kernel.stationary:
             return 1 + norms * (self.layout.error / np.finfo(np.float32).eps / self._norms.max())
         typical = norms.mean() or 1.0
-        return np.sqrt(np.abs(self.kernel.formula(norms, np)) / (abs(self.kernel.formula(typical, np)) or 1) + norms / typical + 1)
+        return np.sqrt(
+            np.abs(self.kernel.formula(norms, np)) / (abs(self.kernel.formula(typical, np)) or 1) + norms / typical + 1
+        )
+
+    def worst_error(self) -> float:
+        """A bound on float32's error in one value of a stationary kernel, at any row."""
+        layout, degree = self.layout, getattr(self.kernel, "degree", 1)
+        peak = self.kernel.formula(self.X.shape[1] * self.kernel.term(0.0, 0.0, np), np)
+        return peak * (degree + 1) * (layout.error + 1e-7) * (2 + np.sqrt(layout.entries) / 4)
 
 
 def kernel_matrix(kernel: Kernel, X: Any, Z: Any) -> Matrix:

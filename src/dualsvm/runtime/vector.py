@@ -113,7 +113,9 @@ class Memory:
         return Value(self.code, builder.shuffle_vector(first, first, ir.VectorType(_I32, self.code.lanes)(None)))
 
     def _vector(self) -> Any:
-        return self.code.builder.bitcast(self.pointer, ir.VectorType(self.pointer.type.pointee, self.code.lanes).as_pointer())
+        return self.code.builder.bitcast(
+            self.pointer, ir.VectorType(self.pointer.type.pointee, self.code.lanes).as_pointer()
+        )
 
     def load(self) -> Value:
         return Value(self.code, self.code.builder.load(self._vector(), align=4))
@@ -145,7 +147,9 @@ class Code:
     def call(self, name: str, *operands: Value) -> Value:
         kind = operands[0].value.type
         name = f"llvm.{name}.v{self.lanes}f{32 if self.single else 64}"
-        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind] * len(operands)), name)
+        function = cgutils.get_or_insert_function(
+            self.builder.module, ir.FunctionType(kind, [kind] * len(operands)), name
+        )
         return Value(self, self.builder.call(function, [operand.value for operand in operands]))
 
     def where(self, condition: Any, yes: Any, no: Value) -> Value:

@@ -17,7 +17,9 @@ SLICE = 2e8  # Multiply-adds between two looks at the stop flag.
 DONE, PAUSED, ANCHOR_LOST = range(3)
 
 
-def active_set(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int, pool: Pool) -> int:
+def active_set(
+    K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int, pool: Pool
+) -> int:
     """Improve `a` and `g` until the violation is under `stop`, or for `limit` steps. Return the steps taken."""
     noise = float(np.finfo(K.dtype).eps)
     K, R, basis = K.astype(np.float64, copy=False), np.empty(K.shape), np.empty(len(a), np.intp)
@@ -31,7 +33,9 @@ def active_set(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split
     return steps
 
 
-def _factorise(K: Matrix, a: Vector, low: Vector, high: Vector, split: int, noise: float, R: Matrix, basis: Index, anchors: Index) -> int:
+def _factorise(
+    K: Matrix, a: Vector, low: Vector, high: Vector, split: int, noise: float, R: Matrix, basis: Index, anchors: Index
+) -> int:
     """Choose the anchors, and a basis among the free variables whose Hessian R.T @ R is not singular."""
     from scipy.linalg.lapack import dpstrf  # Slow to import, and most fits never come here.
 
@@ -41,7 +45,9 @@ def _factorise(K: Matrix, a: Vector, low: Vector, high: Vector, split: int, nois
     for group, members in enumerate((free[free < split], free[free >= split])):
         room = np.minimum(high[members] - a[members], a[members] - low[members])
         # The anchor's rounding error is in every entry of the Hessian, and losing it means starting again.
-        anchors[group] = members[np.argmax(np.minimum(room, 1e100) / (diagonal[members] + 1e-100))] if len(members) else -1
+        anchors[group] = (
+            members[np.argmax(np.minimum(room, 1e100) / (diagonal[members] + 1e-100))] if len(members) else -1
+        )
     free = free[~np.isin(free, anchors)]
     if not len(free):
         return 0
@@ -88,7 +94,21 @@ def _remove(R: Matrix, basis: Index, size: int, gone: int) -> None:
 
 
 @leaf
-def _pivot(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, noise: float, R: Matrix, basis: Index, size: int, anchors: Index, count: int) -> tuple[int, int, int]:
+def _pivot(
+    K: Matrix,
+    g: Vector,
+    a: Vector,
+    low: Vector,
+    high: Vector,
+    split: int,
+    stop: float,
+    noise: float,
+    R: Matrix,
+    basis: Index,
+    size: int,
+    anchors: Index,
+    count: int,
+) -> tuple[int, int, int]:
     """Take up to `count` steps. Return a status, the size of the basis and the steps taken."""
     n, settled = len(a), size == 0
     x, direction, change = np.empty(n), np.empty(n), np.empty(n)
@@ -104,7 +124,11 @@ def _pivot(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: in
                     anchors[group] = t
             for t in range(n):
                 anchor = anchors[np.intp(t >= split)]
-                if anchor >= 0 and abs(g[t] - g[anchor]) > worst and (a[t] < high[t] if g[t] > g[anchor] else a[t] > low[t]):
+                if (
+                    anchor >= 0
+                    and abs(g[t] - g[anchor]) > worst
+                    and (a[t] < high[t] if g[t] > g[anchor] else a[t] > low[t])
+                ):
                     new, worst = t, abs(g[t] - g[anchor])
             for k in range(size):
                 new = -1 if basis[k] == new else new
@@ -137,7 +161,8 @@ def _pivot(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: in
 
         length, blocker = slope / curvature if curvature > 0 else 1e3, -1
         for t in range(n):
-            if direction[t] != 0 and (room := ((high[t] if direction[t] > 0 else low[t]) - a[t]) / direction[t]) <= length:
+            room = ((high[t] if direction[t] > 0 else low[t]) - a[t]) / direction[t]
+            if direction[t] != 0 and room <= length:
                 length, blocker = room, t
         for t in range(n):
             a[t], g[t] = min(max(a[t] + length * direction[t], low[t]), high[t]), g[t] - length * change[t]

@@ -19,6 +19,10 @@ class Certificate:
         self.error = 0.0  # The worst seen, for each unit of roughness.
         self.known, self.true, self.at = np.empty(0, np.intp), np.empty(0), np.zeros(len(p))
 
+    def doubt(self) -> Vector:
+        """How far each gradient that was not recomputed may be from the true one."""
+        return SAFETY * self.error * self.roughness
+
     def check(self, state: State, tol: float) -> float:
         """Return the violation. If it is under `tol`, then so is the true one."""
         g, a, low, high, split = state
@@ -35,14 +39,15 @@ class Certificate:
             rising, falling = np.where(a < high, g_centred, -np.inf), np.where(a > low, -g_centred, -np.inf)
             rising[self.known] = falling[self.known] = -np.inf
             if probed:
-                doubt = SAFETY * self.error * self.roughness
-                suspects = np.flatnonzero(np.maximum(rising, falling) + doubt > tol / 2)
+                suspects = np.flatnonzero(np.maximum(rising, falling) + self.doubt() > tol / 2)
                 if not len(suspects):
                     return violation
             else:
                 spread = support[:: len(support) // SPREAD + 1]
                 roughest = support[_largest(self.roughness[support] * np.abs(a[support]))]
-                suspects = np.setdiff1d(np.concatenate([_largest(rising), _largest(falling), spread, roughest]), self.known)
+                suspects = np.setdiff1d(
+                    np.concatenate([_largest(rising), _largest(falling), spread, roughest]), self.known
+                )
             true, probed = self.p[suspects] - self.exact.matvec(support, a[support], suspects), True
             self.error = max(self.error, np.max(np.abs(true - g[suspects]) / self.roughness[suspects], initial=0))
             g[suspects] = true

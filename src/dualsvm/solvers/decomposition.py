@@ -15,8 +15,23 @@ from dualsvm.solvers.smo import LARGEST_BLOCK, smo
 from dualsvm.solvers.view import View
 from dualsvm.solvers.working_set import extremes, select, violators
 
-P = dict(WHOLE=256, FMIN=96, FMAX=1024, FS=2.0, KEPT=1.0, INNER=0.1, SHR=0.6, R0=2, SUB=0.0, SLACK=0.0, PAT=8, BUD=1.0, KMAX=2048)
+P = dict(
+    WHOLE=256,
+    FMIN=96,
+    FMAX=1024,
+    FS=2.0,
+    KEPT=1.0,
+    INNER=0.1,
+    SHR=0.6,
+    R0=2,
+    SUB=0.0,
+    SLACK=0.0,
+    PAT=8,
+    BUD=1.0,
+    KMAX=2048,
+)
 STAT = {}
+
 
 class State(NamedTuple):
     """What the KKT conditions are about."""
@@ -36,7 +51,9 @@ class State(NamedTuple):
 class Search:
     """One problem's search for its multipliers, with the steps that it has taken."""
 
-    def __init__(self, max_steps: int, shrinking: bool, pool: Pool, watch: Callable[[State, float], None] | None) -> None:
+    def __init__(
+        self, max_steps: int, shrinking: bool, pool: Pool, watch: Callable[[State, float], None] | None
+    ) -> None:
         self.max_steps, self.shrinking, self.pool, self.watch = max_steps, shrinking, pool, watch
         self.steps = 0
         self.noise = 0.0  # An estimate of the rounding error that the gradient has gathered.

@@ -43,11 +43,18 @@ def _lowest(_: Any, like: Any) -> Any:
 
 
 @leaf
-def smo(K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int) -> tuple[int, bool]:
+def smo(
+    K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int
+) -> tuple[int, bool]:
     """Move pairs of `a` until the violation is under `stop`. Return the steps taken, and whether that was within `limit`."""
     n, real = len(a), K.dtype.type
     # Infinite walls keep a variable at its bound out of an arg-max, with no branch.
-    slope, rise_wall, fall_wall, diagonal = np.empty(n, K.dtype), np.empty(n, K.dtype), np.empty(n, K.dtype), np.empty(n, K.dtype)
+    slope, rise_wall, fall_wall, diagonal = (
+        np.empty(n, K.dtype),
+        np.empty(n, K.dtype),
+        np.empty(n, K.dtype),
+        np.empty(n, K.dtype),
+    )
     bounds, largest = (0, split, n), 0.0
     for group in range(2):
         top = -np.inf

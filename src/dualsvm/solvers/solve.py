@@ -35,14 +35,24 @@ class Solution(NamedTuple):
     offsets: Vector  # b in the group before `split`, and in the group from there on.
     optimality: Optimality
     steps: int
+    ceiling: float  # No variable that may rise has a true gradient above this, in the last group.
 
 
-def solve(problem: DualProblem, gram: Gram, rows: Index, limits: Limits, pool: Pool, report: Callable[[float, str], None] | None = None) -> Solution:
+def solve(
+    problem: DualProblem,
+    gram: Gram,
+    rows: Index,
+    limits: Limits,
+    pool: Pool,
+    report: Callable[[float, str], None] | None = None,
+) -> Solution:
     """Solve a problem posed on these `rows` of the Gram. Stopped early, it returns a feasible point that is not converged."""
     twins = problem.rows is not None
     rows = rows[problem.rows] if twins else rows
     state = State(problem.p.copy(), problem.start.copy(), problem.low, problem.high, problem.split)
     search = Search(sys.maxsize if limits.max_iter < 0 else limits.max_iter, limits.shrinking, pool, None)
+
+    doubt = [0.0]
 
     def view(gram: Gram, cached: bool = True) -> View:
         return View(gram, rows, twins, cached * limits.cache_size * 2**20, pool)
@@ -60,6 +70,7 @@ def solve(problem: DualProblem, gram: Gram, rows: Index, limits: Limits, pool: P
             search.descend(rough, state, HEADROOM * limits.tol)
             if search.stalled or certificate.check(state, limits.tol) < limits.tol or search.is_over():
                 STAT["chk"] = STAT.get("chk", 0) + len(certificate.known) * np.count_nonzero(state.a)
+                doubt[0] = min(certificate.doubt().max(), max(0, limits.tol - extremes(*state)[0]) / 2)
                 return not search.stalled
             search.noise = 0.0
             STAT["again"] = STAT.get("again", 0) + 1
@@ -81,4 +92,5 @@ def solve(problem: DualProblem, gram: Gram, rows: Index, limits: Limits, pool: P
         checked = False
     violation, ends = extremes(*state)
     offsets, gap = offsets_and_gap(problem.p, *state, ends)
-    return Solution(state.a, state.g, offsets, Optimality(violation, gap, checked and violation < limits.tol), search.steps)
+    optimality = Optimality(violation, gap, checked and violation < limits.tol)
+    return Solution(state.a, state.g, offsets, optimality, search.steps, ends[1, 0] + doubt[0])

@@ -3,18 +3,22 @@
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Vector
-from dualsvm.kernels.gram import Gram, add_rows
+from dualsvm.kernels.gram import Gram, add_rows, gather
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 import os
 
-CACHE_FROM = float(os.environ.get("CF", 100))  # The cost of a kernel value above which storing it beats computing it again.
+CACHE_FROM = float(
+    os.environ.get("CF", 100)
+)  # The cost of a kernel value above which storing it beats computing it again.
 
 
 class View:
     """K[i, j] = gram[rows[i], rows[j]]. With `twins`, two variables may share a row, which is computed once."""
 
-    def __init__(self, gram: Gram, rows: Index, twins: bool, cache_bytes: float, pool: Pool, cache: "RowCache | None" = None) -> None:
+    def __init__(
+        self, gram: Gram, rows: Index, twins: bool, cache_bytes: float, pool: Pool, cache: "RowCache | None" = None
+    ) -> None:
         self.gram, self.rows, self.twins, self.cache_bytes, self.pool = gram, rows, twins, cache_bytes, pool
         self.distinct, self.positions = _distinct(rows) if twins else (rows, None)
         if cache is None and gram.cost > CACHE_FROM and len(rows) > 256:
@@ -84,7 +88,7 @@ class RowCache:
 
     def block(self, rows: Index) -> Matrix:
         positions = self.position[rows]
-        return _gather(self.store, self.slots[positions], positions)
+        return gather(self.store, self.slots[positions], positions)
 
     def matvec(self, rows: Index, coef: Vector, at: Index) -> Vector:
         out = np.zeros(len(self.columns))
@@ -105,13 +109,3 @@ def _insert(store: Matrix, first: int, slots: Index, new: Index, values: Matrix,
                 store[np.uintp(first + t), column] = store[np.uintp(slots[column]), np.uintp(new[t])]
     for t in range(len(new)):
         slots[new[t]] = first + t
-
-
-@leaf
-def _gather(store: Matrix, rows: Index, columns: Index) -> Matrix:
-    K = np.empty((len(rows), len(columns)), store.dtype)
-    for i in range(len(rows)):
-        row = store[rows[i]]
-        for j in range(len(columns)):
-            K[i, j] = row[np.uintp(columns[j])]
-    return K

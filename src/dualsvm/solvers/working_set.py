@@ -20,7 +20,11 @@ def extremes(g: Vector, a: Vector, low: Vector, high: Vector, split: int) -> tup
         top, bottom = -np.inf, np.inf
         for t in range(np.uintp(bounds[group]), np.uintp(bounds[group + 1])):
             rising, falling = g[t] if a[t] < high[t] else -np.inf, g[t] if a[t] > low[t] else np.inf
-            top, bottom, poison = rising if rising > top else top, falling if falling < bottom else bottom, poison + g[t] * 0
+            top, bottom, poison = (
+                rising if rising > top else top,
+                falling if falling < bottom else bottom,
+                poison + g[t] * 0,
+            )
         ends[group, 0], ends[group, 1], violation = top, bottom, max(violation, top - bottom)
     return violation + poison, ends
 
@@ -38,7 +42,19 @@ def violators(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends:
 
 
 @leaf
-def select(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix, among: Index, last_used: Index, now: int, fresh: int, kept: int) -> Index:
+def select(
+    g: Vector,
+    a: Vector,
+    low: Vector,
+    high: Vector,
+    split: int,
+    ends: Matrix,
+    among: Index,
+    last_used: Index,
+    now: int,
+    fresh: int,
+    kept: int,
+) -> Index:
     """The next working set, in order: the `fresh` worst of the violators `among`, and `kept` recent free variables.
 
     Keeping those stops rows from cycling in and out. Histograms stand in for sorting.
@@ -75,7 +91,9 @@ def select(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Ma
 
 
 @leaf
-def offsets_and_gap(p: Vector, g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix) -> tuple[Vector, float]:
+def offsets_and_gap(
+    p: Vector, g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix
+) -> tuple[Vector, float]:
     """Each group's offset b, and the duality gap relative to the objective."""
     offsets, bounds, largest, gap, dual = np.zeros(2), (0, split, len(g)), 0.0, 0.0, 0.0
     for t in range(len(a)):

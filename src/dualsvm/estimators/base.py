@@ -1,0 +1,179 @@
+"""What the kernel estimators share: parameters, validation, fitted attributes and warnings."""
+
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from dualsvm.data import Matrix, Rows, Vector, row_count
+from dualsvm.estimators.validation import all_or_nothing, check_parameters, check_rows, check_weights
+from dualsvm.kernels.formulas import NAMED, Kernel, Linear
+from dualsvm.models.model import Model
+from dualsvm.runtime.pool import Pool
+from dualsvm.training.grams import make_kernel
+from dualsvm.training.settings import Fit, Settings
+
+POSITIVE = [Interval(Real, 0, None, closed="neither")]
+
+
+class KernelEstimator(BaseEstimator):
+    """A subclass stores its parameters and gives `_train`. All that was learned is in `model_`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {  # Each estimator has some of these.
+        "kernel": [StrOptions({*NAMED, "precomputed"}), callable],
+        "degree": [Interval(Integral, 0, None, closed="left")],
+        "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
+        "coef0": [Interval(Real, None, None, closed="neither")],
+        "tol": POSITIVE,
+        "C": [Interval(Real, 0, None, closed="right")],
+        "nu": [Interval(Real, 0, 1, closed="right")],
+        "epsilon": [Interval(Real, 0, None, closed="left")],
+        "shrinking": ["boolean"],
+        "probability": ["boolean", StrOptions({"deprecated"})],
+        "cache_size": POSITIVE,
+        "class_weight": [StrOptions({"balanced"}), dict, None],
+        "verbose": ["verbose"],
+        "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "break_ties": ["boolean"],
+        "random_state": ["random_state"],
+        "n_jobs": [Interval(Integral, 1, None, closed="left"), Interval(Integral, None, -1, closed="right"), None],
+        "warm_start": ["boolean"],
+        "max_time": [Interval(Real, 0, None, closed="right"), None],
+        "backend": [StrOptions({"cpu"})],
+    }
+    model_: Model
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of `__init__`, given as its `locals()`."""
+        vars(self).update((name, value) for name, value in arguments.items() if name not in ("self", "__class__"))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the multipliers. A weight counts as that many copies of its row.
+
+        If the fit fails, the estimator stays as it was. After Ctrl-C it keeps the multipliers found so far.
+        """
+        check_parameters(self)
+        with Pool(self.n_jobs, self.max_time) as pool, all_or_nothing(self):
+            X = self._check_rows(X, self.kernel, reset=True)
+            if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+                raise ValueError(
+                    f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+                )
+            weight = check_weights(sample_weight, row_count(X))
+            kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weight, pool)
+            fit = self._train(kernel, X, y, weight, pool)
+            self.model_, self.optimality_, self.shape_fit_ = (
+                fit.model,
+                fit.optimality,
+                getattr(X, "shape", (len(weight),)),
+            )
+            self.n_iter_ = fit.steps.astype(np.int32) if len(fit.model.n_support) > 1 else int(fit.steps[0])
+            if not fit.optimality.converged:
+                warnings.warn(self._why_unfinished(fit, pool), ConvergenceWarning, stacklevel=2)
+            elif fit.doubts:
+                warnings.warn(fit.doubts[0], stacklevel=2)
+        return self
+
+    def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
+        raise NotImplementedError
+
+    def _run(self) -> tuple[Settings, Model | None]:
+        """The solver's settings, and the model to start from."""
+        settings = Settings(
+            float(self.tol), int(self.max_iter), self.shrinking, self.cache_size, self.verbose, self.backend
+        )
+        return settings, vars(self).get("model_") if self.warm_start else None
+
+    def _why_unfinished(self, fit: Fit, pool: Pool) -> str:
+        reached = f"The KKT violation is {fit.optimality.kkt_violation:.2g}, and tol is {self.tol:g}."
+        if pool.should_stop():
+            cause = "Ctrl-C" if pool.interrupted else f"max_time={self.max_time:g}"
+            return f"Solver terminated early ({cause}). {reached} Fit again with warm_start=True to go on."
+        if 0 <= getattr(self, "max_iter", -1) <= fit.steps.max():
+            advice = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
+            return f"Solver terminated early (max_iter={self.max_iter}).  {advice} {reached}"
+        if getattr(self, "C", 1) == np.inf:
+            return "No hard margin (C=inf) exists: the classes or targets overlap for this kernel. Use a finite C."
+        return (
+            f"The solver reached the limit of float64: rounding errors in the gradient are larger than tol. {reached}"
+            " Scale the features and the target, lower C, or raise tol."
+        )
+
+    def _check_rows(self, X: Any, kernel: Any, *, reset: bool) -> Rows:
+        if kernel == "precomputed" and sp.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        if isinstance(kernel, str | Kernel):
+            return check_rows(self, X, reset=reset)
+        X = X.tocsr() if sp.issparse(X) else X if hasattr(X, "shape") else list(X)  # A function may take any objects.
+        if not row_count(X):
+            raise ValueError("Found input with 0 samples, while a minimum of 1 is required.")
+        return X
+
+    def _apply(self, method: Callable[[Model, Rows, Pool], Matrix], X: Any) -> Matrix:
+        """Call a method of the fitted `Model` on validated rows."""
+        if "model_" not in vars(self):
+            check_is_fitted(self, "model_")
+        return method(self.model_, self._check_rows(X, self.model_.kernel, reset=False), Pool(self.n_jobs))
+
+    def _like_rows(self, values: Any) -> Any:
+        """After a sparse fit, attributes are sparse too, in the interface that scikit-learn is set to."""
+        if not sp.issparse(self.model_.support_vectors):
+            return values
+        return (sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(values)
+
+    @property
+    def support_(self) -> Matrix:
+        """The support vectors' positions among the training rows."""
+        return self.model_.support.astype(np.int32)
+
+    @property
+    def support_vectors_(self) -> Any:
+        return self._like_rows(self.model_.support_vectors)
+
+    @property
+    def n_support_(self) -> Matrix:
+        return self.model_.n_support.astype(np.int32)
+
+    @property
+    def dual_coef_(self) -> Any:
+        """The signed multipliers, y * alpha."""
+        return self._like_rows(self.model_.dual_coef)
+
+    @property
+    def intercept_(self) -> Vector:
+        return self.model_.intercept
+
+    @property
+    def fit_status_(self) -> int:
+        return int(not self.optimality_.converged)
+
+    @property
+    def coef_(self) -> Any:
+        """The linear kernel's weights w, one row for each machine."""
+        if not isinstance(self.model_.kernel, Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        w, columns = self.model_.w
+        coef = w.T.copy() if columns is None else sp.csr_array(w.T, copy=True)
+        if columns is not None:
+            coef = self._like_rows(
+                sp.csr_array(
+                    (coef.data, columns[coef.indices], coef.indptr), shape=(coef.shape[0], self.n_features_in_)
+                )
+            )
+        (coef if columns is None else coef.data).flags.writeable = False
+        return coef

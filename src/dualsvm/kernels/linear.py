@@ -1,0 +1,24 @@
+"""The linear kernel's Gram. Its products go through w = X.T @ a, and cost one pass over the rows."""
+
+import numpy as np
+
+from dualsvm.data import CHUNK, Index, Rows, Vector, narrow, spans
+from dualsvm.kernels.formulas import Linear
+from dualsvm.kernels.tiled import TiledGram
+from dualsvm.runtime.pool import Pool
+
+
+class LinearGram(TiledGram):
+    def __init__(self, X: Rows, pool: Pool) -> None:
+        super().__init__(Linear(), X if isinstance(X, np.ndarray) or not X.nnz else narrow(X)[0], np.float64, pool)
+
+    def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
+        X, size = self.X, int(CHUNK // (self.layout.entries + 1))
+        if min(len(rows), len(at)) < 16:
+            return super().matvec(rows, coef, at, pool)
+        w = sum(coef[part] @ X[rows[part]] for part in spans(len(rows), size))
+        if 3 * len(at) > self.size:  # Cheaper than copying out the rows that are wanted.
+            return np.concatenate([X[part] @ w for part in spans(self.size, size)] if X.dtype != w.dtype else [X @ w])[
+                at
+            ]
+        return np.concatenate([X[at[part]] @ w for part in spans(len(at), size)])

@@ -1,0 +1,81 @@
+"""Platt scaling: a sigmoid fitted to the decision values of rows that the machine has not seen."""
+
+import dataclasses
+
+import numpy as np
+
+from dualsvm.data import Index, Vector
+from dualsvm.kernels.gram import Gram
+from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.solve import Limits
+from dualsvm.training.formulations import CSVC
+from dualsvm.training.machine import Machine, train_machine
+
+FOLDS = 5
+
+
+def calibrate(
+    gram: Gram,
+    rows: Index,
+    y: Vector,
+    weight: Vector,
+    C: float,
+    machine: Machine,
+    limits: Limits,
+    pool: Pool,
+    rng: np.random.Generator,
+) -> tuple[float, float]:
+    """A and B for a machine that solves the C-SVC with this `C`."""
+    values, fold = machine.values.copy(), np.empty(len(y), np.intp)
+    for side in (y > 0, y < 0):
+        fold[side] = rng.permutation(np.count_nonzero(side)) % FOLDS
+    # With fewer rows than folds, leaving one out says more about the class balance than about the machine.
+    if min(np.count_nonzero(y > 0), np.count_nonzero(y < 0)) >= FOLDS:
+        limits = dataclasses.replace(limits, tol=limits.tol / min(1.0, machine.scale))
+        for held_out in (fold == k for k in range(FOLDS)):
+            values[held_out] = train_machine(
+                gram, rows, y, weight * ~held_out, CSVC(min(C, 1e300)), limits, pool, machine.coef
+            ).values[held_out]
+    return fit_sigmoid(values, y, weight)
+
+
+def fit_sigmoid(values: Vector, y: Vector, weight: Vector) -> tuple[float, float]:
+    """The most likely A < 0 and B in P(y = 1) = 1 / (1 + exp(A f + B))."""
+    positive, negative = weight[y > 0].sum(), weight[y < 0].sum()
+    target = np.where(y > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))  # Platt's guard against certainty.
+    centre, spread = values.mean(), values.std() or 1.0
+    A, B = _newton((values - centre) / spread, target, weight / weight.sum(), np.log((negative + 1) / (positive + 1)))
+    return A / spread, B - A * centre / spread
+
+
+@leaf
+def _newton(f: Vector, target: Vector, weight: Vector, B: float) -> tuple[float, float]:
+    """Newton's method with step halving on the cross-entropy (Lin, Lin and Weng, Machine Learning 68, 2007)."""
+    gentlest = -1e-3  # A positive slope would reverse the scores.
+    A, best, dA, dB, length = gentlest, np.inf, 0.0, 0.0, 1.0
+    for _ in range(200):
+        loss = gA = gB = hAB = 0.0
+        hAA = hBB = 1e-12
+        for t in range(len(f)):
+            z = (A + length * dA) * f[t] + B + length * dB
+            e = np.exp(-abs(z))
+            p = (e if z > 0 else 1) / (1 + e)
+            loss += weight[t] * (target[t] * z + max(-z, 0.0) + np.log1p(e))
+            slope, curve = weight[t] * (target[t] - p), weight[t] * p * (1 - p)
+            gA, gB, hAA, hAB, hBB = (
+                gA + slope * f[t],
+                gB + slope,
+                hAA + curve * f[t] * f[t],
+                hAB + curve * f[t],
+                hBB + curve,
+            )
+        if loss > best:
+            length /= 2
+            continue
+        A, B, best, length = A + length * dA, B + length * dB, loss, 1.0
+        dA = min((hAB * gB - hBB * gA) / (hAA * hBB - hAB * hAB), gentlest - A)
+        dB = -(gB + hAB * dA) / hBB
+        if -(gA * dA + gB * dB) < 1e-13:
+            break
+    return A, B

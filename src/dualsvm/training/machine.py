@@ -1,0 +1,55 @@
+"""One machine: one dual problem on some of the training rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dualsvm.data import Index, Vector
+from dualsvm.kernels.gram import Gram
+from dualsvm.kernels.linear import LinearGram
+from dualsvm.problems import Optimality, feasible
+from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.solve import Limits, solve
+from dualsvm.training.formulations import Formulation
+from dualsvm.training.grams import NOT_FINITE, SMALL
+
+
+class Machine(NamedTuple):
+    coef: Vector  # One for each of its rows.
+    intercept: float
+    values: Vector  # f(x) at its rows.
+    scale: float  # What the solver's multipliers were divided by.
+    optimality: Optimality
+    steps: int
+
+
+def train_machine(
+    gram: Gram,
+    rows: Index,
+    y: Vector,
+    weight: Vector,
+    formulation: Formulation,
+    limits: Limits,
+    pool: Pool,
+    guess: Vector | None = None,
+    report: Callable[[float, str], None] | None = None,
+) -> Machine:
+    """`y`, `weight` and `guess` have one entry for each of `rows`. A row of weight 0 only has its value computed."""
+    problem = formulation.pose(y, weight)
+    if guess is not None:
+        problem = problem._replace(start=feasible(problem, formulation.guess(problem, guess)))
+    elif isinstance(gram, LinearGram) and len(rows) > SMALL and limits.max_iter < 0:
+        from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
+
+        start = linear_start(problem, gram.X[rows], limits.tol, pool)
+        problem = problem if start is None else problem._replace(start=start)
+    solution = solve(problem, gram, rows, limits, pool, report)
+    if np.isnan(solution.optimality.kkt_violation):
+        raise ValueError(NOT_FINITE)
+    (b, scale), n = formulation.read(solution, limits.tol), len(rows)
+    coef = solution.a if problem.rows is None else np.bincount(problem.rows, solution.a)
+    values = problem.p[:n] - solution.gradient[:n] + b
+    if scale != 1:
+        coef, b, values = coef / scale, b / scale, values / scale
+    return Machine(coef, b, values, scale, solution.optimality, solution.steps)
