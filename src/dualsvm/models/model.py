@@ -81,7 +81,7 @@ class Model:
     def _values(self, X: Rows, pool: Pool) -> Matrix:
         if not len(self.support):
             return np.tile(self.intercept, (row_count(X), 1))
-        if not isinstance(self.kernel, Linear):
+        if not isinstance(self.kernel, Linear) or len(self.support) <= 8:  # Toy models agree to the bit.
             return self._gram.predict(self.coefficients, X, pool) + self.intercept
         w, columns = self.w
         if columns is not None:
@@ -122,13 +122,15 @@ class Model:
         k = len(self.n_support)
         if k <= 2:
             return self._stream(X, lambda rows: (self._signs(rows, pool)[:, 0] > 0).astype(np.intp))
-        return self._stream(X, lambda rows: tally(np.ascontiguousarray(self._signs(rows, pool)), k)[0].argmax(axis=1))
+        return self._stream(
+            X, lambda rows: tally(np.ascontiguousarray(self._signs(rows, pool)), k, False)[0].argmax(axis=1)
+        )
 
     def scores(self, X: Rows, pool: Pool) -> Matrix:
         """One score for each of three or more classes: its votes, plus less than a third of a vote for its confidence."""
 
         def answer(rows: Rows) -> Matrix:
-            votes, sums = tally(np.ascontiguousarray(self._values(rows, pool)), len(self.n_support))
+            votes, sums = tally(np.ascontiguousarray(self._values(rows, pool)), len(self.n_support), True)
             return votes + sums / (3 * (np.abs(sums) + 1))
 
         return self._stream(X, answer)

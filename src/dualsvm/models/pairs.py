@@ -7,15 +7,19 @@ from dualsvm.runtime.leaf import leaf
 
 
 @leaf
-def tally(values: Matrix, k: int) -> tuple[Matrix, Matrix]:
-    """Each class's votes, and the sum of the values in its favour. A positive value favours the first of a pair."""
+def tally(values: Matrix, k: int, zero_wins: bool) -> tuple[Matrix, Matrix]:
+    """Each class's votes, and the sum of the values in its favour. A positive value favours the first of a pair.
+
+    A value of exactly 0 goes to the second class in LIBSVM's votes, and to the first in scikit-learn's scores.
+    """
     votes, sums = np.zeros((len(values), k)), np.zeros((len(values), k))
     for row in range(len(values)):
         pair = 0
         for i in range(k):
             for j in range(i + 1, k):
                 value, pair = values[row, pair], pair + 1
-                votes[row, i], votes[row, j] = votes[row, i] + (value > 0), votes[row, j] + (value <= 0)
+                wins = (value > 0) | (zero_wins & (value == 0))
+                votes[row, i], votes[row, j] = votes[row, i] + wins, votes[row, j] + (1 - wins)
                 sums[row, i], sums[row, j] = sums[row, i] + value, sums[row, j] - value
     return votes, sums
 

@@ -79,7 +79,7 @@ class Search:
                 self.watch(state, violation)
             rounds += 1
             if n <= P["WHOLE"]:
-                self._improve(view, state, np.arange(n), max(tol * 0.9, violation * 1e-4))
+                self._improve(view, state, np.arange(n), max(tol * 0.5, violation * 1e-4))
                 continue
             among = violators(*state, ends, P["SLACK"] * violation)
             if self.shrinking and rounds > P["R0"] and len(among) < P["SHR"] * n:
