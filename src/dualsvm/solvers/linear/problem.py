@@ -12,6 +12,8 @@ give the hinge. Bounds of 0 and infinity with a softness of 1/2 give its square.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from dualsvm.data import Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.table import Table
@@ -26,6 +28,25 @@ class LinearProblem(NamedTuple):
     softness: float
     origin: Vector
     unit: float  # The size of a typical residual at the start: 1 for classes.
+
+
+def classification(X: Table, y: Vector, C: Vector, squared: bool) -> LinearProblem:
+    """The hinge loss or its square, for labels -1 and +1."""
+    if not C.all():
+        rows = C.nonzero()[0]
+        X, y, C = X.subset(rows), y[rows], C[rows]
+    bound = y * (np.inf if squared else C)
+    return LinearProblem(X, y, np.minimum(bound, 0), np.maximum(bound, 0), C, squared / 2, np.zeros(X.d), 1.0)
+
+
+def regression(X: Table, y: Vector, C: Vector, epsilon: float, squared: bool) -> LinearProblem:
+    """The distance outside a tube, or its square. A tube that has a width takes two multipliers for each row."""
+    high, unit = C * (np.inf if squared else 1.0), float(C.dot(np.abs(y)) / C.sum()) or 1.0
+    if not epsilon:
+        return LinearProblem(X, y.copy(), -high, high, C, squared / 2, np.zeros(X.d), unit)
+    zero, X, p = np.zeros(X.n), X.subset(np.tile(np.arange(X.n), 2)), np.append(y - epsilon, y + epsilon)
+    low, high = np.append(zero, -high), np.append(high, zero)
+    return LinearProblem(X, p, low, high, np.tile(C, 2), squared / 2, np.zeros(X.d), unit)
 
 
 class Certificate(NamedTuple):

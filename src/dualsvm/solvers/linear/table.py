@@ -112,6 +112,14 @@ class Table:
     def subset(self, rows: Index) -> "Table":
         return Table(self.source, self.pool, self.rows[rows])
 
+    def only_columns(self, columns: Index) -> "Table":
+        part = self.source.take(columns, axis=1) if self.dense else self._by_columns[:, columns].tocsr()
+        return Table(part, self.pool, self.rows)
+
+    @functools.cached_property
+    def _by_columns(self) -> sp.csc_array:
+        return self.source.tocsc()
+
     def _in_parts(self, task: Callable[[slice], Any], count: int, work: float) -> list[Any]:
         parts = min(self.pool.threads, int(work / THREAD_WORK))
         return self.pool.map(task, spans(count, -(-count // parts))) if parts > 1 else [task(slice(0, count))]

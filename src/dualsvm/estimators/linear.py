@@ -1,0 +1,359 @@
+"""`LinearSVC`, `LinearSVR` and `l1_min_c`."""
+
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import get_config
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+from sklearn.utils.validation import check_is_fitted
+
+from dualsvm.data import CHUNK, Matrix, Rows, Vector, spans
+from dualsvm.estimators import validation
+from dualsvm.problems import Optimality
+from dualsvm.runtime.pool import Pool
+from dualsvm.training.linear import LinearFit, LinearTrainer
+
+_POSITIVE = Interval(Real, 0, None, closed="neither")
+
+
+class _LinearSVM(BaseEstimator):
+    """What the classifier and the regressor share."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "C": [_POSITIVE],
+        "tol": [_POSITIVE],
+        "dual": ["boolean", StrOptions({"auto"})],
+        "fit_intercept": ["boolean"],
+        "intercept_scaling": [_POSITIVE],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+        "n_jobs": [None, Interval(Integral, 1, None, closed="left"), Interval(Integral, None, -1, closed="right")],
+        "warm_start": ["boolean"],
+        "max_time": [None, Interval(Real, 0, np.inf, closed="right")],
+    }
+    coef_: Any
+    intercept_: Any
+    optimality_: Optimality
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_combination(self, penalty: str) -> None:
+        """Refuse what scikit-learn refuses, so that code which runs here also runs there."""
+        squared, forced = self.loss.startswith("squared"), None if isinstance(self.dual, str) else bool(self.dual)
+        if (penalty == "l1" and (forced or not squared)) or (forced is False and not squared):
+            raise ValueError(
+                "Unsupported set of arguments: penalty='l1' and dual=False need a squared loss, and penalty='l1' "
+                f"has no dual. Parameters: penalty={penalty!r}, loss={self.loss!r}, dual={self.dual!r}"
+            )
+
+    def _train(self, X: Rows, job: Callable[[LinearTrainer], LinearFit], pool: Pool) -> LinearFit:
+        previous = None
+        if self.warm_start and hasattr(self, "optimality_"):
+            coef = np.atleast_2d(self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_)
+            previous = LinearFit(coef, self.intercept_, getattr(self, "_multipliers", []), 0, self.optimality_)
+        constant = float(self.intercept_scaling) if self.fit_intercept else 0.0
+        fit = job(LinearTrainer(X, constant, float(self.tol), self.max_iter, self.verbose, pool, previous))
+        self.coef_, self.intercept_ = fit.coef, fit.intercept if self.fit_intercept else 0.0
+        self.n_iter_, self.optimality_ = fit.rounds, fit.optimality
+        # They grow with the rows, so a finished model keeps them only on request.
+        self._multipliers = fit.multipliers if self.warm_start or not fit.optimality.converged else []
+        return fit
+
+    def _warn_if_short(self, pool: Pool) -> bool:
+        """Say why the fit stopped short of `tol`, and tell whether it did."""
+        if self.optimality_.converged:
+            return False
+        if self.n_iter_ >= self.max_iter:  # Existing warning filters match scikit-learn's sentence.
+            cause = f"Liblinear failed to converge, increase the number of iterations. max_iter is {self.max_iter}."
+        elif pool.should_stop():
+            cause = f"The fit stopped early, at {'Ctrl-C' if pool.interrupted else f'max_time={self.max_time}'}."
+        else:
+            cause = "The fit stalled: float64 cannot certify more. Centre and scale the features, or lower C."
+        message = f"{cause} The relative duality gap is {self.optimality_.duality_gap:.2g}, and tol is {self.tol:g}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return True
+
+    def _fitted_rows(self, X: Any) -> Rows:
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        return validation.check_rows(self, X, reset=False)
+
+    def _scores(self, X: Rows) -> Matrix:
+        if X.dtype != np.float64 and X.size > CHUNK and len(X) > 1:
+            return np.concatenate([self._scores(X[part]) for part in spans(len(X), CHUNK // X.shape[1])])
+        scores = X @ self.coef_.T
+        return (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
+
+
+def _weighted_rows(X: Rows, y: Matrix, weight: Vector) -> tuple[Rows, Matrix, Vector]:
+    if weight.all():
+        return X, y, weight
+    rows = weight.nonzero()[0]
+    return X[rows], y[rows], weight[rows]
+
+
+def _true_of_all(test: Callable[[Rows], Any], X: Rows) -> bool:
+    """Whether `test` holds on the rows. A few of them usually refute it."""
+    return bool((X.shape[0] < 2000 or test(X[:: X.shape[0] // 200])) and test(X))
+
+
+class LinearSVC(ClassifierMixin, _LinearSVM):
+    """Linear support vector classification, as in scikit-learn, solved to a certified optimum on any scale.
+
+    Minimises `penalty(w) + C * sum(weight * loss)`. The intercept is penalised too, as the weight of a constant
+    feature. `SVC(kernel="linear")` leaves it free.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1"}, default="l2"
+        `|w|^2 / 2`, or `|w|_1`, which gives sparse coefficients and needs the squared hinge.
+    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
+    dual : "auto" or bool, default="auto"
+        Checked as in scikit-learn. Both forms have one optimum, and the data's shape picks the solver.
+    tol : float, default=1e-4
+        The largest duality gap, relative to the objective.
+    C : float, default=1.0
+        The price of a loss of 1.
+    multi_class : {"ovr", "crammer_singer"}, default="ovr"
+        One machine for each class against the rest, or a joint one, which always has the hinge and the L2 penalty.
+    fit_intercept : bool, default=True
+    intercept_scaling : float, default=1
+        The value of the constant feature. A larger one weakens the penalty on the intercept.
+    class_weight : dict, "balanced" or None, default=None
+        A factor on C for each class.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+        Not needed: every fit is repeatable.
+    max_iter : int, default=1000
+        The most rounds for one machine. Most fits take fewer than 20.
+    n_jobs : int or None, default=None
+        Threads. None means all usable cores.
+    warm_start : bool, default=False
+        Start from the previous fit.
+    max_time : float or None, default=None
+        Seconds after which the fit stops, warns and keeps what it has.
+
+    Attributes
+    ----------
+    coef_ : array of shape (1, n_features) for two classes, or else (n_classes, n_features)
+    intercept_ : array with one value for each row of `coef_`, or 0.0 without `fit_intercept`
+    classes_ : array of shape (n_classes,)
+    n_iter_ : int
+    optimality_ : the `kkt_violation`, the relative `duality_gap` and `converged`; the worst over the machines
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> X, y = load_breast_cancer(return_X_y=True)  # Not scaled.
+    >>> model = LinearSVC().fit(X, y)
+    >>> round(model.score(X, y), 2), model.optimality_.converged
+    (0.96, True)
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = _LinearSVM._parameter_constraints | {
+        "penalty": [StrOptions({"l1", "l2"})],
+        "loss": [StrOptions({"hinge", "squared_hinge"})],
+        "multi_class": [StrOptions({"ovr", "crammer_singer"})],
+        "class_weight": [None, dict, StrOptions({"balanced"})],
+    }
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.penalty, self.loss, self.dual, self.tol, self.C = penalty, loss, dual, tol, C
+        self.multi_class, self.class_weight = multi_class, class_weight
+        self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
+        self.verbose, self.random_state, self.max_iter = verbose, random_state, max_iter
+        self.n_jobs, self.warm_start, self.max_time = n_jobs, warm_start, max_time
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit dense or sparse rows `X` to the labels `y`. A weight acts as a repeat count."""
+        validation.check_parameters(self)
+        if self.multi_class == "ovr":
+            self._check_combination(self.penalty)
+        with validation.all_or_nothing(self), Pool(self.n_jobs, self.max_time) as pool:
+            X = validation.check_rows(self, X, reset=True)
+            classes, codes = validation.check_labels(y, X.shape[0])
+            weight = validation.check_weights(sample_weight, len(codes))
+            factors = validation.class_weights(self.class_weight, classes, codes, weight)
+            if len(classes) < 2:
+                raise ValueError(f"The fit needs at least 2 classes, but the data holds one class: {classes[0]!r}.")
+            if np.count_nonzero(np.bincount(codes, weight, len(classes)) * factors) < 2:
+                raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
+            X, codes, C = _weighted_rows(X, codes, float(self.C) * weight)
+            if self.multi_class == "ovr":
+                squared, l1 = self.loss == "squared_hinge", self.penalty == "l1"
+                self._train(X, lambda trainer: trainer.one_vs_rest(codes, C, factors, squared, l1), pool)
+            else:
+                self._train(X, lambda trainer: trainer.crammer_singer(codes, C, factors), pool)
+            self.classes_ = classes
+            if not self._warn_if_short(pool) and _true_of_all(lambda rows: not np.ptp(self._choices(rows)), X):
+                warnings.warn(
+                    "The model predicts one label for every training row. Try a larger C, scaled features or "
+                    "class_weight='balanced'. If those fail, no line divides the classes: try SVC().",
+                    stacklevel=2,
+                )
+        return self
+
+    def _choices(self, X: Rows) -> Matrix:
+        scores = self._scores(X)
+        return (scores[:, 0] > 0).view(np.int8) if scores.shape[1] == 1 else scores.argmax(axis=1)
+
+    def decision_function(self, X: Any) -> Matrix:
+        """Return `X @ coef_.T + intercept_`. With two classes it is 1-D, and positive for `classes_[1]`."""
+        scores = self._scores(self._fitted_rows(X))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> Matrix:
+        """Return the class with the highest score for each row."""
+        choices = self._choices(self._fitted_rows(X))
+        return self.classes_.take(choices)
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as CSR, which saves memory after an L1 penalty."""
+        check_is_fitted(self)
+        self.coef_ = (sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Undo `sparsify`."""
+        check_is_fitted(self)
+        self.coef_ = self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
+        return self
+
+
+class LinearSVR(RegressorMixin, _LinearSVM):
+    """Linear support vector regression, as in scikit-learn, solved to a certified optimum on any scale.
+
+    Minimises `|w|^2 / 2 + C * sum(weight * loss)`. The intercept is penalised too, as the weight of a constant
+    feature. `SVR(kernel="linear")` leaves it free.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.0
+        Errors up to this size cost nothing.
+    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
+        The error beyond `epsilon`, or its square.
+    tol, C, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter, n_jobs, warm_start, max_time
+        As in `LinearSVC`.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n_features,)
+    intercept_ : array of shape (1,), or 0.0 without `fit_intercept`
+    n_iter_ : int
+    optimality_ : the `kkt_violation` relative to the mean `|y|`, the relative `duality_gap`, and `converged`
+
+    Examples
+    --------
+    >>> model = LinearSVR(C=100).fit([[0], [1], [2], [3], [4]], [1, 3, 5, 7, 90])  # The outlier moves nothing.
+    >>> model.predict([[-1]]).round(2)
+    array([-1.])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = _LinearSVM._parameter_constraints | {
+        "epsilon": [Interval(Real, 0, None, closed="left")],
+        "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
+    }
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1.0,
+        dual: bool | str = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.epsilon, self.loss, self.dual, self.tol, self.C = epsilon, loss, dual, tol, C
+        self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
+        self.verbose, self.random_state, self.max_iter = verbose, random_state, max_iter
+        self.n_jobs, self.warm_start, self.max_time = n_jobs, warm_start, max_time
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit dense or sparse rows `X` to the targets `y`. A weight acts as a repeat count."""
+        validation.check_parameters(self)
+        self._check_combination("l2")
+        with validation.all_or_nothing(self), Pool(self.n_jobs, self.max_time) as pool:
+            X = validation.check_rows(self, X, reset=True)
+            y = validation.check_targets(y, X.shape[0])
+            X, y, C = _weighted_rows(X, y, float(self.C) * validation.check_weights(sample_weight, len(y)))
+            squared = self.loss.startswith("squared")
+            self.coef_ = self._train(X, lambda trainer: trainer.regress(y, C, self.epsilon, squared), pool).coef[0]
+            flat = 1e-3 * np.abs(y - y.mean()).mean()
+            if not self._warn_if_short(pool) and _true_of_all(lambda rows: np.ptp(self._scores(rows)) < flat, X):
+                warnings.warn(
+                    "The model predicts almost a constant. Try a larger C, a smaller epsilon, "
+                    "or scaled features and targets.",
+                    stacklevel=2,
+                )
+        return self
+
+    def predict(self, X: Any) -> Vector:
+        """Return `X @ coef_ + intercept_`."""
+        return self._scores(self._fitted_rows(X))
+
+
+@validate_params(
+    {
+        "X": ["array-like", "sparse matrix"],
+        "y": ["array-like"],
+        "loss": [StrOptions({"squared_hinge", "log"})],
+        "fit_intercept": ["boolean"],
+        "intercept_scaling": [_POSITIVE],
+    },
+    prefer_skip_nested_validation=True,
+)
+def l1_min_c(
+    X: Any, y: Any, *, loss: str = "squared_hinge", fit_intercept: bool = True, intercept_scaling: float = 1.0
+) -> float:
+    """Return the C up to which an L1 penalty keeps every coefficient at 0, when no weights are given.
+
+    `loss` is "squared_hinge" for `LinearSVC`, or "log" for logistic regression.
+
+    >>> l1_min_c([[-1.0], [1.0]], ["no", "yes"])
+    0.25
+    """
+    X = validation.check_rows(LinearSVC(), X, reset=True)
+    classes, codes = validation.check_labels(y, X.shape[0])
+    signs = np.where(codes == np.arange(int(len(classes) == 2), len(classes))[:, None], 1.0, -1.0)
+    # The penalty holds a weight at 0 until the loss pulls on it with a force of 1.
+    pull = max(np.abs(signs @ X).max(), fit_intercept * intercept_scaling * np.abs(signs.sum(axis=1)).max())
+    if not pull:
+        raise ValueError("Ill-posed l1_min_c calculation: l1 will always select zero coefficients for this data")
+    return float((0.5 if loss == "squared_hinge" else 2.0) / pull)

@@ -1,0 +1,205 @@
+"""Crammer and Singer's (2001) machine for many classes, with one column of `W` for each:
+
+    minimise  |W|^2 / 2 + sum_i C_i max_m (S_im - S_iy),    where  S = X W + (m != y)
+
+Each row's multipliers are a distribution `P_i` over the classes, and `W = X' C (Y - P)` at the optimum. The methods
+are those for two classes, with a projection on the simplex in place of a clip to the bounds.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from dualsvm.data import Index, Matrix, Vector
+from dualsvm.runtime.leaf import leaf
+from dualsvm.solvers.linear.coordinate import PASSES, shuffle
+from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, conjugate_gradients, few_features, solve_positive
+from dualsvm.solvers.linear.newton import MAX_STEPS, NARROWEST, narrower
+from dualsvm.solvers.linear.problem import Certificate, clip, relative
+from dualsvm.solvers.linear.table import Arrays, Table, inlined
+
+
+@inlined
+def _project_row(V: Matrix, i: int) -> None:
+    """Move V[i] to the nearest distribution, by Michelot's (1986) method."""
+    top = -np.inf
+    for m in range(V.shape[1]):
+        top = clip(V[i, m], top, np.inf)
+    level, count = -1.0, -1
+    while True:
+        total, above = -1.0, 0
+        for m in range(V.shape[1]):
+            if V[i, m] - top > level:
+                total += V[i, m] - top
+                above += 1
+        if above == count or not above:
+            break
+        level, count = clip(total / above, level, np.inf), above
+    for m in range(V.shape[1]):
+        V[i, m] = clip(V[i, m] - top - level, 0.0, 1.0)
+
+
+@leaf
+def _project(V: Matrix, Q: Matrix, t: float, C: Vector, before: Matrix, P: Matrix) -> tuple[float, float]:
+    """Set P to the projection of V + t Q. Return sum(C Q (P - before)), and its derivative in `t`."""
+    slope = curvature = 0.0
+    for i in range(len(V)):
+        for m in range(V.shape[1]):
+            P[i, m] = V[i, m] + t * Q[i, m]
+        _project_row(P, i)
+        total = squares = count = 0.0
+        for m in range(V.shape[1]):
+            slope += C[i] * Q[i, m] * (P[i, m] - before[i, m])
+            if P[i, m] > 0:
+                total, squares, count = total + Q[i, m], squares + Q[i, m] ** 2, count + 1
+        curvature += C[i] * (squares - total**2 / count)
+    return slope, curvature
+
+
+@leaf
+def _judge(S: Matrix, P: Matrix, y: Index, C: Vector, slack: Vector) -> tuple[float, float, float]:
+    """Return the loss, the rows' share of the gap and the violation. `slack` is 0 unless one class holds a row."""
+    loss = gap = violation = 0.0
+    for i in range(len(S)):
+        top, unused, least = -np.inf, -np.inf, np.inf
+        for m in range(S.shape[1]):
+            top = clip(S[i, m], top, np.inf)
+        for m in range(S.shape[1]):
+            gap += C[i] * P[i, m] * (top - S[i, m])
+            least = clip(S[i, m], -np.inf, least) if P[i, m] > 0 else least
+            unused = clip(S[i, m], unused, np.inf) if P[i, m] < 1 else unused
+        loss += C[i] * (top - S[i, y[i]])
+        violation, slack[i] = clip(top - least, violation, np.inf), clip(least - unused, 0.0, np.inf)
+    return loss, gap, violation
+
+
+@leaf
+def _sweep(
+    X: Arrays, active: Index, y: Index, C: Vector, norms: Vector, W: Matrix, P: Matrix, S: Matrix, settled: float
+) -> tuple[int, float]:
+    """Optimise each active row's distribution in turn, as `coordinate._sweep` does for two classes."""
+    values, columns, start, stop = X
+    count, worst, k = 0, 0.0, W.shape[1]
+    for i in active:
+        for m in range(k):
+            S[0, m] = m != y[i]
+        for e in range(start[i], stop[i]):
+            j, x = columns[e] if len(columns) else e - start[i], values[e]
+            for m in range(k):
+                S[0, m] += x * W[j, m]
+        rising, falling = -np.inf, np.inf
+        for m in range(k):
+            rising = clip(S[0, m], rising, np.inf) if P[i, m] < 1 else rising
+            falling = clip(S[0, m], -np.inf, falling) if P[i, m] > 0 else falling
+            S[0, m] = P[i, m] + S[0, m] / (C[i] * norms[i] + 1e-100)
+        if rising > falling:
+            worst = clip(rising - falling, worst, np.inf)
+            _project_row(S, 0)
+            for m in range(k):
+                change, P[i, m] = C[i] * (P[i, m] - S[0, m]), S[0, m]
+                if change != 0:
+                    for e in range(start[i], stop[i]):
+                        W[columns[e] if len(columns) else e - start[i], m] += change * values[e]
+        elif falling - rising > settled:
+            continue
+        active[count] = i
+        count += 1
+    return count, worst
+
+
+class CrammerSinger:
+    """The problem, and the point `W`, `P` that its rounds improve in place. `X` holds all the rows of its source."""
+
+    def __init__(self, X: Table, y: Index, C: Vector, W: Matrix, P: Matrix) -> None:
+        self.X, self.y, self.C, self.W, self.P = X, y, C, W, P
+        self.Y, self.slack = np.eye(W.shape[1])[y], np.empty(X.n)
+        self.stiff = few_features(W.size, X.size * W.shape[1])  # Whether to factorise the Hessian.
+
+    def _scores(self) -> Matrix:
+        return self.X.source @ self.W + (1 - self.Y)
+
+    def _combine(self, A: Matrix) -> Matrix:
+        return self.X.source.T @ (self.C[:, None] * A)
+
+    def _certify(self) -> Certificate:
+        loss, gap, violation = _judge(self._scores(), self.P, self.y, self.C, self.slack)
+        error = self._combine(self.Y - self.P) - self.W
+        return Certificate(violation, relative(gap + np.vdot(error, error) / 2, loss + np.vdot(self.W, self.W) / 2))
+
+    def rounds(self, aim: float) -> Iterator[Certificate]:
+        """Yield the certificate of the start, and one after each round."""
+        X, seed, scratch, best = self.X, 0, np.empty((1, self.W.shape[1])), (np.inf, np.inf)
+        yield (certificate := self._certify())
+        self.W[:], active = self._combine(self.Y - self.P), np.arange(X.n)
+        while True:
+            work, worst, target = 0, np.inf, 0.0
+            while work < PASSES * X.n and worst > target:
+                X.pool.check()
+                shuffle(active, seed := seed + 1)
+                work += len(active) + X.n // 100
+                count, worst = _sweep(X.arrays, active, self.y, self.C, X.norms, self.W, self.P, scratch, worst)
+                active, target = active[:count], target or max(worst / 100, aim / 2)
+            yield (certificate := self._certify())
+            if self.stiff or not (certificate.violation < best[0] / 2 or certificate.gap < best[1] / 2):
+                break
+            best = min(best[0], certificate.violation), min(best[1], certificate.gap)
+            active = np.flatnonzero(self.slack < certificate.violation)
+        width = max(min(certificate.gap, 1.0) ** 0.5, NARROWEST)
+        while True:
+            width = narrower(width, self._newton_round(width))
+            yield self._certify()
+
+    def _newton_round(self, h: float) -> int:
+        """Minimise the loss with its corners rounded to the width `h`. Return the steps taken."""
+        W, P, C, before, new = self.W, self.P, self.C, self.P.copy(), np.empty_like(self.P)
+        V = P + self._scores() / h
+        _project(V, V, 0.0, C, before, P)
+        for steps in range(1, MAX_STEPS + 1):  # noqa: B007
+            self.X.pool.check()
+            downhill, support = self._combine(self.Y - P) - W, P > 0
+            s = self._direction(support, h, downhill)
+            descent, square = np.vdot(s, downhill), np.vdot(s, s)
+            if not descent > 0:
+                break
+            Q, t, left, right = self.X.source @ s / h, 1.0, 0.0, np.inf
+            for trial in range(60):
+                slope, curvature = _project(V, Q, t, C, P, new)
+                slope = h * slope + t * square - descent
+                if not abs(slope) > 0.03 * descent or trial == 59:
+                    break
+                left, right = (t, right) if slope < 0 else (left, t)
+                t -= slope / (h * curvature + square)
+                t = t if left < t < right else (left + right) / 2 if left else right / 8
+            W += t * s
+            V += t * Q
+            P[:] = new
+            if descent < 0.03 * h * (C @ (P - before) ** 2).sum() or (support == (P > 0)).all():
+                break
+        return steps
+
+    def _direction(self, support: Matrix, h: float, b: Matrix) -> Matrix:
+        """Solve Newton's equations. A row couples each pair of the classes that share its distribution."""
+        (d, k), sizes = b.shape, support.sum(axis=1)
+        rows = np.flatnonzero(sizes > 1)
+        support, sizes, weight = support[rows], sizes[rows], self.C[rows] / h
+        if not self.stiff:
+            F, share = self.X.source[rows], support / sizes[:, None]
+            scaled = support * weight[:, None]
+
+            def product(v: Vector) -> Vector:
+                Q = F @ v.reshape(d, k)
+                return v + (F.T @ (scaled * (Q - np.einsum("im,im->i", Q, share)[:, None]))).ravel()
+
+            diagonal = 1 + ((F * F).T @ (scaled * (1 - share))).ravel()
+            s, solved = conjugate_gradients(product, diagonal, b.ravel(), 500, self.X.pool)
+            self.stiff = not solved and b.size <= LARGEST_FACTOR
+            return s.reshape(d, k)
+        H, weight = np.zeros((k, d, k, d)), weight / sizes
+        for m, n in itertools.combinations(range(k), 2):
+            if len(shared := np.flatnonzero(support[:, m] & support[:, n])):
+                self.X.add_gram(rows[shared], weight[shared], G := np.zeros((d, d)))
+                H[m, :, m] += G
+                H[n, :, n] += G
+                H[m, :, n] = -np.triu(G) - np.triu(G, 1).T
+        return solve_positive(H.reshape(b.size, b.size), 1.0, b.T.ravel()).reshape(k, d).T

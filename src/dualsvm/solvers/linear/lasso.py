@@ -1,0 +1,156 @@
+"""The L1 penalty with a squared loss, by proximal Newton steps on a working set of columns.
+
+Each step minimises |w|_1 plus the loss's quadratic model, as in Yuan, Ho and Lin (2012).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from dualsvm.data import Index, Matrix, Vector
+from dualsvm.runtime.leaf import leaf
+from dualsvm.solvers.linear.coordinate import shuffle
+from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, Hessian, few_features, solve_positive
+from dualsvm.solvers.linear.problem import Certificate, LinearProblem, clip, relative
+from dualsvm.solvers.linear.table import Arrays, Table, add, dot
+
+MAX_STEPS = 20  # On one working set.
+SWEEPS = 10  # Between two looks at the clock.
+
+
+@leaf
+def _excess(c: float, w: float) -> float:
+    """How far the loss's pull `c` on a weight is from the penalty's."""
+    return abs(c - 1) if w > 0 else abs(c + 1) if w < 0 else abs(c) - 1
+
+
+@leaf
+def _violation(c: Vector, w: Vector) -> float:
+    worst = 0.0
+    for j in range(len(w)):
+        worst = clip(_excess(c[j], w[j]), worst, np.inf)
+    return worst
+
+
+@leaf
+def _sweeps(
+    Z: Arrays, is_gram: bool, order: Index, diagonal: Vector, c: Vector, u: Vector, w: Vector, aim: float, seed: int
+) -> bool:
+    """Descend on the model, whose Hessian is Z or Z Z'. Keep `u = Z' (change in w)`; tell if `aim` is met."""
+    for sweep in range(SWEEPS):
+        shuffle(order, seed * SWEEPS + sweep)
+        worst = 0.0
+        for j in order:
+            pull = c[j] - (u[j] if is_gram else dot(Z, j, u))
+            worst = clip(_excess(pull, w[j]), worst, np.inf)
+            z = diagonal[j] * w[j] + pull
+            new = (z - clip(z, -1.0, 1.0)) / diagonal[j] if diagonal[j] > 0 else 0.0
+            if new != w[j]:
+                add(Z, j, new - w[j], u)
+                w[j] = new
+        if worst <= aim:
+            return True
+    return False
+
+
+def _settle_support(H: Matrix, c: Vector, u: Vector, w: Vector) -> None:
+    """Minimise the model while no sign changes. This does at once what correlated columns make sweeps crawl over."""
+    support = w.nonzero()[0]
+    while len(support):
+        rows, old = H[support], w[support]
+        block = rows[:, support]
+        block.ravel()[:: len(block) + 1] *= 1 + 1e-12  # Along dependent columns, run until a weight reaches 0.
+        s = solve_positive(block, 0.0, (c - u)[support] - np.sign(old))
+        reach = np.where(s * old < 0, -old / s, np.inf)
+        t = min(1.0, reach.min())
+        w[support] = np.where(reach <= t, 0.0, old + t * s)
+        u += t * s @ rows
+        if t == 1 or len(support) > 200:  # Sweeps drop weights more cheaply than large factorisations do.
+            return
+        support = support[reach > t]
+
+
+def _minimise_model(hessian: Hessian, curvature: Vector, c: Vector, w: Vector, aim: float) -> Vector:
+    """Minimise |w + s|_1 - c.s + s.H.s / 2, where H = X' diag(curvature) X. Return w + s."""
+    X, w, order, H = hessian.X, w.copy(), np.arange(len(w)), None
+    if not (hessian.narrow or hessian.stiff):
+        F = X.subset(rows := np.flatnonzero(curvature > 0)).matrix()
+        F = sp.diags_array(np.sqrt(curvature[rows])) @ F
+        Z = Table(np.ascontiguousarray(F.T) if X.dense else F.T.tocsr(), X.pool)
+        diagonal = Z.norms
+    else:
+        G = hessian.gram(curvature)
+        H = np.where(order[:, None] <= order, G, G.T)
+        Z, diagonal = Table(H, X.pool), H.diagonal().copy()
+    u = np.zeros(Z.d)
+    for seed in range(10):
+        X.pool.check()
+        if _sweeps(Z.arrays, H is not None, order, diagonal, c, u, w, aim, seed):
+            return w
+        if H is not None:
+            _settle_support(H, c, u, w)
+    hessian.stiff = X.d <= LARGEST_FACTOR
+    return w
+
+
+@leaf
+def _backtrack(r: Vector, q: Vector, y: Vector, C: Vector, w: Vector, s: Vector, c: Vector) -> float:
+    """Halve the step until the objective falls by a share of what the model promised (Armijo's rule)."""
+    t = 1.0
+    for _ in range(50):
+        change = promise = 0.0
+        for j in range(len(w)):
+            growth = t * s[j] * np.sign(w[j]) if (w[j] + t * s[j]) * w[j] > 0 else abs(w[j] + t * s[j]) - abs(w[j])
+            change += growth
+            promise += growth - t * c[j] * s[j]
+        for i in range(len(r)):
+            old, move = y[i] * r[i], -t * y[i] * q[i]
+            move = clip(move, -old, np.inf) if old > 0 else clip(old + move, 0.0, np.inf)
+            change += C[i] * move * (2 * clip(old, 0.0, np.inf) + move)  # A difference of sums would cancel.
+        if change <= 0.01 * promise:
+            return t
+        t /= 2
+    return 0.0
+
+
+def _improve(hessian: Hessian, y: Vector, C: Vector, r: Vector, c: Vector, w: Vector, aim: float) -> None:
+    """Take steps in `w`, whose residuals are `r` and whose pull is `c`, until its violation is under `aim`."""
+    X = hessian.X
+    for _ in range(MAX_STEPS):
+        if (violation := _violation(c, w)) <= aim:
+            return
+        s = _minimise_model(hessian, 2 * C * (y * r > 0), c, w, max(aim / 2, violation / 20)) - w
+        q = X.times(s)
+        if not (t := _backtrack(r, q, y, C, w, s, c)):
+            return
+        w += t * s
+        r -= t * q
+        c = X.combine(2 * C * r * (y * r > 0))
+
+
+def l1_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
+    """Minimise |w|_1 + sum(C max(0, 1 - y X w)^2) in place. Yield at the start and after each round."""
+    X, y, C = problem.X, problem.p, problem.C
+    hessian = Hessian(X)
+    while True:
+        r = y - X.times(w)
+        a[:] = 2 * C * r * (y * r > 0)
+        c, loss, penalty = X.combine(a), a.dot(r) / 2, np.abs(w).sum()
+        shrink = 1 / max(1.0, np.abs(c).max())  # The dual demands |X'a| <= 1.
+        violation = _violation(c, w)
+        yield Certificate(violation, relative(penalty - shrink * w.dot(c) + (1 - shrink) ** 2 * loss, penalty + loss))
+        if few_features(X.d, X.size):
+            _improve(hessian, y, C, r, c, w, min(aim / 2, violation / 10))
+            continue
+        urge = np.where(w != 0, np.inf, np.abs(c))
+        chosen = np.flatnonzero(urge > 1)
+        if len(chosen) > (limit := 100 + 2 * np.count_nonzero(w)):
+            chosen = np.sort(chosen[np.argpartition(-urge[chosen], limit)[:limit]])
+        part, stiff = w[chosen], hessian.stiff and len(chosen) <= LARGEST_FACTOR
+        hessian = Hessian(X.only_columns(chosen))
+        hessian.stiff = stiff
+        try:
+            _improve(hessian, y, C, r, c[chosen], part, violation / 10)
+        finally:
+            w[chosen] = part
