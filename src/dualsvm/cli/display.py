@@ -1,0 +1,177 @@
+"""Summaries for a terminal. Every string goes through `_text`, so a user's `[bold]` or escape code stays text."""
+
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ..tables import Evaluation, Note, Run
+from ..tables.words import count, listing, quote
+
+MOST_NOTES = 12  # Of one action. --json has them all.
+MOST_CLASSES = 30
+_SCORES = {
+    "accuracy": ("Accuracy", ".1%"),
+    "balanced_accuracy": ("Balanced accuracy", ".1%"),
+    "auc": ("AUC", ".3f"),
+    "r2": ("R2", ".3f"),
+    "mae": ("MAE", ",.6g"),
+    "rmse": ("RMSE", ",.6g"),
+    "outlier_share": ("Flagged", ".1%"),
+}
+_KINDS = {"number": "numeric", "category": "categorical", "date": "of dates"}
+_BASELINES = {"classification": "Majority baseline", "regression": "Mean baseline", "outliers": "Asked for"}
+
+
+def working(title: str, show: bool) -> contextlib.AbstractContextManager[Any]:
+    """A spinner on a terminal's stderr, for work whose length is not known."""
+    return Console(stderr=True).status(title) if show and sys.stderr.isatty() else contextlib.nullcontext()
+
+
+def show_run(run: Run, saved: Path | None) -> None:
+    """What was read, what was fitted, and how good it is."""
+    console, result, labels = Console(), run.to_json(), run.model.target.labels if run.model.target else ()
+    kinds = Counter(result["columns"].values())
+    used = ", ".join(f"{n:,} {_KINDS[kind]}" for kind, n in sorted(kinds.items()))
+    task = result["task"] + ("" if result["target"] is None else f" of {quote(result['target'])}")
+    _heading(console, f"Data: {run.source}")
+    _facts(
+        console,
+        ("Task", task + f", {count(len(labels), 'class', 'classes')}" * bool(labels)),
+        ("Rows", f"{len(run.train.rows):,} to train, {len(run.test.rows):,} held out to test"),
+        ("Features", f"{result['features']:,}" + f", from {count(kinds.total(), 'column')}: {used}" * bool(used)),
+    )
+    _notes(console, run.notes)
+    optimality, parameters = result["optimality"], result["parameters"]
+    relevant = {"C", "nu"} | ({"epsilon"} if result["task"] == "regression" else set())
+    relevant |= {
+        "linear": set(),
+        "poly": {"gamma", "degree", "coef0"},
+        "sigmoid": {"gamma", "coef0"},
+        "anova": {"gamma", "degree"},
+    }.get(parameters["kernel"], {"gamma"})
+    settings = [
+        f"{name}={x if isinstance(x, str) else format(x, 'g')}" for name, x in parameters.items() if name in relevant
+    ]
+    state = "optimal" if optimality["converged"] else "stopped early"
+    console.print()
+    _heading(
+        console, f"Model: {type(run.model.estimator).__name__}, {parameters['kernel']} kernel, {', '.join(settings)}"
+    )
+    _facts(
+        console,
+        ("Support vectors", f"{result['support_vectors']:,} of {count(len(run.train.rows), 'row')}"),
+        ("KKT violation", f"{optimality['kkt_violation']:.1e} ({state}; duality gap {optimality['duality_gap']:.1e})"),
+        ("Fit time", f"{run.seconds:.3f} s"),
+        ("Saved to", str(saved)) if saved else ("Not saved", "give --model FILE to keep it"),
+    )
+    console.print()
+    show_evaluation(run.evaluation, [], run.warnings)
+
+
+def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Iterable[str]) -> None:
+    """The scores beside the baseline's. The warnings and the verdict come last, where they stay on the screen."""
+    console, metrics = Console(), evaluation.metrics
+    _heading(console, f"Evaluation on {count(evaluation.rows, 'row')}")
+    _notes(console, notes)
+    rows = []
+    for score, (name, form) in _SCORES.items():
+        if score in metrics:
+            interval = " to ".join(format(end, form) for end in metrics.get(f"{score}_interval") or ())
+            rows.append([name, _figure(metrics[score], form), interval, _figure(evaluation.baseline[score], form)])
+    _grid(console, ["", "Model", "95% interval", _BASELINES[evaluation.task]], rows)
+    if "classes" in metrics:
+        _classes(console, metrics["classes"], metrics["confusion"])
+    for warning in warnings:
+        console.print()
+        console.print(_text(f"Warning: {warning}", "yellow"), soft_wrap=not console.is_terminal)
+    console.print()
+    colour = {True: "bold green", False: "bold red", None: "bold"}[evaluation.beats_baseline]
+    console.print(_text(evaluation.verdict, colour), soft_wrap=not console.is_terminal)
+
+
+def _classes(console: Console, classes: list[dict[str, Any]], confusion: list[list[int]]) -> None:
+    names = [quote(c["label"])[1:-1] for c in classes]
+    worst = sorted(sorted(range(len(classes)), key=lambda i: classes[i]["f1"] or 0)[:MOST_CLASSES])
+    scores = [
+        [names[i], *(_figure(classes[i][s], ".1%") for s in ("precision", "recall", "f1")), f"{classes[i]['rows']:,}"]
+        for i in worst
+    ]
+    console.print()
+    title = "Class" if len(worst) == len(classes) else f"The {len(worst)} worst classes"
+    _grid(console, [title, "Precision", "Recall", "F1", "Rows"], scores)
+    console.print()
+    digits = max(len(str(n)) for row in confusion for n in [*row, len(classes)])
+    longest = max(map(len, names))
+    counts = [list(map(str, row)) for row in confusion]
+    if (len(names) + 1) * (max(longest, digits) + 2) + 12 <= console.width:
+        _line(console, "Confusion matrix (truth down, answers across)")
+        _grid(console, ["", *names], [[name, *row] for name, row in zip(names, counts)])
+    elif len(names) * (digits + 3) + 16 <= console.width:  # Number the labels, which are too long to head a column.
+        _line(console, "Confusion matrix (truth down, answers across)")
+        marks = [f"#{i}" for i in range(1, len(names) + 1)]
+        _grid(console, ["", *marks], [[f"{mark} {name}", *row] for mark, name, row in zip(marks, names, counts)])
+    else:
+        errors = Counter({(i, j): n for i, row in enumerate(confusion) for j, n in enumerate(row) if i != j and n})
+        _line(
+            console,
+            "The confusion matrix is too wide to show; --json has it." + " The commonest errors:" * bool(errors),
+        )
+        for (i, j), n in errors.most_common(5):
+            _line(console, f"{quote(classes[i]['label'])} taken for {quote(classes[j]['label'])}: {count(n, 'row')}")
+
+
+def _notes(console: Console, notes: Sequence[Note]) -> None:
+    groups: dict[tuple[str, str], list[Note]] = {}
+    for note in notes:  # Columns that share a fate share a line.
+        groups.setdefault((note.action, note.reason), []).append(note)
+    shown, hidden = Counter[str](), Counter[str]()
+    for (action, reason), alike in sorted(groups.items(), key=lambda group: group[0][0] == "filled"):
+        shown[action] += 1
+        if shown[action] > MOST_NOTES:
+            hidden[action] += len(alike)
+        elif len(alike) == 1 or alike[0].column is None:
+            _line(console, str(alike[0]))
+        else:
+            _line(console, f"{action.capitalize()} {listing([note.column for note in alike], most=8)}: {reason}.")
+    for action, n in hidden.items():
+        _line(console, f"{action.capitalize()} {n:,} more; --json lists them.")
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+
+
+def _figure(x: float | None, form: str) -> str:
+    return "-" if x is None else format(x, ",.0f" if form == ",.6g" and 1e6 <= abs(x) < 1e15 else form)
+
+
+def _heading(console: Console, text: str) -> None:
+    console.print(_text(text, "bold"), soft_wrap=not console.is_terminal)
+
+
+def _line(console: Console, text: str) -> None:
+    if console.is_terminal:
+        console.print(Padding(_text(text), (0, 0, 0, 2), expand=False))
+    else:  # In a file or a pipe, a sentence stays on one line.
+        console.print(_text(f"  {text}"), soft_wrap=True)
+
+
+def _facts(console: Console, *facts: tuple[str, str]) -> None:
+    _grid(console, ["", ""], facts, "left")
+
+
+def _grid(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]], justify: Any = "right") -> None:
+    table = Table(box=None, show_header=any(header), header_style="dim", padding=(0, 0, 0, 2))
+    for j, name in enumerate(header):
+        table.add_column(_text(name), justify=justify if j else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    console.print(table)

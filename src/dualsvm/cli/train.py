@@ -1,0 +1,122 @@
+"""`dualsvm train`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from .shared import Dates, Decimal, Encoding, Json, Sheet, check_output, print_json
+
+Kernel = Literal["rbf", "linear", "poly", "sigmoid", "laplace", "laplace_l1", "anova"]
+
+
+def _option(panel: str, metavar: str | None, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
+
+
+def train(
+    data: Annotated[
+        Path | None, typer.Argument(metavar="DATA", help="A CSV, TSV, space-separated, xlsx, Parquet or LIBSVM file.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")
+    ] = None,
+    example: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of DATA: breast-cancer, iris, wine or digits.")
+    ] = None,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
+    task: Annotated[
+        Literal["classification", "regression", "outliers"] | None,
+        typer.Option(
+            "--task", metavar="TASK", help="classification, regression or outliers. By default the target decides."
+        ),
+    ] = None,
+    json: Json = False,
+    drop: Annotated[list[str] | None, _option("Columns", "COLUMN", "Leave a column out. Repeat for more.")] = None,
+    number: Annotated[list[str] | None, _option("Columns", "COLUMN", "Use a column as numbers.")] = None,
+    category: Annotated[list[str] | None, _option("Columns", "COLUMN", "Use a column as categories.")] = None,
+    test: Annotated[Path | None, _option("Evaluation", "FILE", "Evaluate on this file; train on all of DATA.")] = None,
+    test_size: Annotated[float | None, _option("Evaluation", "SHARE", "Rows to hold out; 0.2 by default.")] = None,
+    seed: Annotated[int, _option("Evaluation", "N", "Decides which rows are held out.")] = 0,
+    kernel: Annotated[
+        Kernel, _option("Model", "NAME", "rbf, linear, poly, sigmoid, laplace, laplace_l1 or anova.")
+    ] = "rbf",
+    C: Annotated[float, _option("Model", "X", "The price of an error. Higher fits more closely.", "--C", "-C")] = 1.0,
+    gamma: Annotated[str, _option("Model", "X", "A number, scale or auto. Higher is more local.")] = "scale",
+    degree: Annotated[int, _option("Model", "N", "The power of poly and anova.")] = 3,
+    coef0: Annotated[float, _option("Model", "X", "The constant of poly and sigmoid.")] = 0.0,
+    epsilon: Annotated[
+        float, _option("Model", "X", "Regression: the error that is free, in standard deviations.")
+    ] = 0.1,
+    nu: Annotated[float, _option("Model", "SHARE", "Outliers: the most to flag among the training rows.")] = 0.05,
+    balanced: Annotated[bool, _option("Model", None, "Weigh each class alike, however rare.", "--balanced")] = False,
+    probability: Annotated[
+        bool, _option("Model", None, "Also learn each class's probability.", "--probability")
+    ] = False,
+    jobs: Annotated[int | None, _option("Model", "N", "Threads; all cores by default.")] = None,
+    max_time: Annotated[float | None, _option("Model", "SECONDS", "Stop the fit after this long.")] = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> None:
+    """Train a model on a table, and evaluate it on rows that it has not seen.
+
+    Example: dualsvm train penguins.csv --target species --model penguins.dsvm
+    """
+    if (data is None) == (example is None):
+        raise typer.BadParameter("give either a DATA file or --example, such as --example iris.")
+    if test is not None and test_size is not None:
+        raise typer.BadParameter("give either --test or --test-size.")
+    check_output("--model", model, data, test)
+    kernel_gamma = _gamma(gamma)
+
+    import dualsvm
+
+    from .. import tables
+    from . import display
+
+    source: Any = data
+    if example is not None:
+        source, usual = tables.example(example)
+        target, drop = (target, [*(drop or ()), usual]) if task == "outliers" else (target or usual, drop)
+    run = tables.train(
+        source,
+        target,
+        test=test,
+        task=task,
+        kernel=kernel,
+        C=C,
+        gamma=kernel_gamma,
+        degree=degree,
+        coef0=coef0,
+        epsilon=epsilon,
+        nu=nu,
+        balanced=balanced,
+        probability=probability,
+        drop=drop or (),
+        numbers=number or (),
+        categories=category or (),
+        test_size=tables.Options.test_size if test_size is None else test_size,
+        seed=seed,
+        n_jobs=jobs,
+        max_time=max_time,
+        verbose=sys.stderr.isatty() and not json,
+        spelling=tables.Spelling(decimal, dates, encoding, sheet),
+    )
+    run = replace(run, source=example or run.source)
+    if model is not None:
+        dualsvm.save(run.model, model)
+    if json:
+        print_json(run.to_json())
+    else:
+        display.show_run(run, model)
+
+
+def _gamma(text: str) -> float | str:
+    try:
+        return text if text in ("scale", "auto") else float(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a number, scale or auto.", param_hint="--gamma") from None

@@ -1,0 +1,171 @@
+"""From values to features: fill, encode and z-score, all as learnt from the training rows."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data import Matrix
+from . import limits
+from .notes import Note
+from .sparse import Scaling
+from .values import Cells, Column, Values
+from .words import count, listing
+
+MOST_LEVELS = 100  # The commonest categories of a column get a feature each.
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """A column of numbers or dates: a missing value becomes `fill`, and then `x` becomes `(x - mean) / scale`."""
+
+    column: Column
+    fill: float
+    mean: float
+    scale: float
+
+    @property
+    def features(self) -> list[str]:
+        return [self.column.name]
+
+    def write(self, cells: Cells, out: Matrix) -> None:
+        x = out[:, 0]
+        np.subtract(cells.x, self.mean, out=x)
+        x[np.isnan(x)] = self.fill - self.mean
+        x /= self.scale
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A column of categories: one 0/1 feature for each of `levels`, and one for "missing" if training saw that."""
+
+    column: Column
+    levels: tuple[str, ...]
+    missing: bool
+
+    @property
+    def features(self) -> list[str]:
+        return [f"{self.column.name} = {level}" for level in (*self.levels, *["(missing)"] * self.missing)]
+
+    def write(self, cells: Cells, out: Matrix) -> None:
+        at = cells.positions_in(self.levels, unseen=-1, missing=len(self.levels) if self.missing else -1)
+        rows = np.flatnonzero(at >= 0)
+        out[rows, at[rows]] = 1
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """One step for each column that varies among the training rows.
+
+    >>> sizes = Cells(Column("size", "number"), np.array([1.0, np.nan, 3.0, 9.0]))
+    >>> values = Values({"size": sizes})
+    >>> cleaning = fit_cleaning(values[[0, 2]])
+    >>> cleaning.features, cleaning.transform(values).ravel().tolist()
+    (['size'], [-1.0, 0.0, 1.0, 7.0])
+    """
+
+    steps: tuple[Scaled | Encoded, ...]
+
+    @property
+    def columns(self) -> list[Column]:
+        """The user's columns that are used."""
+        return [step.column for step in self.steps]
+
+    @property
+    def features(self) -> list[str]:
+        """The name of each feature."""
+        return [feature for step in self.steps for feature in step.features]
+
+    @property
+    def sources(self) -> list[str]:
+        """The user's column that each feature came from."""
+        return [step.column.name for step in self.steps for _ in step.features]
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return len(self.sources)
+
+    def transform(self, values: Values) -> Matrix:
+        """The features of `values`, a row for each row."""
+        shape = values.shape[0], self.width
+        limits.check(shape[0] * shape[1], limits.TRAINING_CELLS, "Encoded, the table has more than {} cells.")
+        X, start = np.zeros(shape, order="F"), 0  # Written a column at a time.
+        for step in self.steps:
+            stop = start + len(step.features)
+            step.write(values.columns[step.column.name], X[:, start:stop])
+            start = stop
+        return X
+
+    def describe(self, values: Values) -> Iterator[Note]:
+        """What becomes of each column of the table that this was fitted on."""
+        steps = {step.column.name: step for step in self.steps}
+        for name, cells in values.columns.items():
+            step, holes = steps.get(name), int(cells.missing.sum())
+            if step is None:
+                yield Note("left out", name, "empty" if holes == len(cells.x) else "constant in the training rows")
+            elif isinstance(step, Scaled) and holes:
+                strays = sum(times for _, times in cells.strays)
+                unread = f" ({strays:,} unreadable: {listing([text for text, _ in cells.strays], most=3)})" * bool(
+                    strays
+                )
+                median = "date" if step.column.kind == "date" else f"{step.fill:g}"
+                yield Note("filled", name, f"{count(holes, 'missing value')}{unread} with the median {median}")
+            elif isinstance(step, Encoded):
+                if holes:
+                    with_what = "a category of their own" if step.missing else "no category"
+                    yield Note("filled", name, f"{count(holes, 'missing value')} with {with_what}")
+                if len(step.levels) == MOST_LEVELS < len(cells.levels):
+                    yield Note(
+                        "ignored", name, f"all but the {MOST_LEVELS} commonest of {len(cells.levels):,} categories"
+                    )
+
+    def surprises(self, values: Values) -> Counter[tuple[str, str, str]]:
+        """Count the cells that a model cannot use, by column, complaint and text."""
+        found = Counter[tuple[str, str, str]]()
+        for step in self.steps:
+            cells = values.columns[name := step.column.name]
+            if isinstance(step, Scaled):
+                found.update({(name, f"not a {step.column.kind}", text): times for text, times in cells.strays})
+                found[name, "missing", ""] += int(cells.missing.sum()) - sum(times for _, times in cells.strays)
+            else:
+                unseen = Counter(cells.x[cells.positions_in(step.levels, unseen=-1, missing=0) < 0].tolist())
+                found.update({(name, "a category unknown to the model", cells.levels[i]): n for i, n in unseen.items()})
+        return +found
+
+
+def fit_cleaning(values: Any) -> Cleaning | Scaling:
+    """Learn the cleaning from some rows: `fit_cleaning(values[fold])`. `values` are `Values`, or a sparse matrix.
+
+    >>> fit_cleaning(Values({"x": Cells(Column("x", "number"), np.array([1.0, 3.0]))})).steps[0].mean
+    2.0
+    """
+    if not isinstance(values, Values):
+        return Scaling.fit(values)
+    steps = [_encoded(c) if c.column.kind == "category" else _scaled(c) for c in values.columns.values()]
+    if not any(steps):
+        raise ValueError(
+            f"There is nothing to learn from: {listing(values.columns)} never varies in the training rows."
+        )
+    return Cleaning(tuple(filter(None, steps)))
+
+
+def _scaled(cells: Cells) -> Scaled | None:
+    missing = cells.missing
+    present = cells.x[~missing] if missing.any() else cells.x
+    if not len(present) or present.min() == present.max():
+        return None
+    ordered = np.sort(present)  # Vectorised, and so quicker than the selection in np.median.
+    fill = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    x = cells.x if present is cells.x else np.where(missing, fill, cells.x)
+    return Scaled(cells.column, float(fill), float(x.mean()), float(x.std()) or 1.0)
+
+
+def _encoded(cells: Cells) -> Encoded | None:
+    missing, *counts = np.bincount(cells.x + 1, minlength=1 + len(cells.levels)).tolist()
+    kept = sorted(i for i in np.argsort(np.negative(counts), kind="stable")[:MOST_LEVELS] if counts[i])
+    if len(kept) + bool(missing) < 2:
+        return None
+    return Encoded(cells.column, tuple(cells.levels[i] for i in kept), bool(missing))

@@ -1,0 +1,157 @@
+"""A file read whole for training: its useful columns as values, and its target."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ..data import Index, Matrix
+from .layout import ROW
+from .meaning import FEW, IDENTIFIER, counts_rows, guess_columns, is_code, useless_text
+from .notes import Note
+from .options import Options
+from .reading import Data, Table, name_of
+from .sparse import is_libsvm
+from .target import Target, Task, check_classes, task_of, typed_labels
+from .values import Cells, Column, Parser, Values, as_text, categories
+from .words import count, listing, locate, name_key, quote
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows before any cleaning: `Values`, or a sparse matrix. `y` holds numbers, or positions among the labels."""
+
+    task: Task
+    values: Any
+    target: Target | None
+    y: Matrix | None
+    rows: Index
+    notes: list[Note]
+
+
+def read_dataset(data: Data, target: str | None, options: Options) -> Dataset:
+    """Read a table, or a LIBSVM file."""
+    if not is_libsvm(data):
+        return read_table(data, target, options)
+    if target is not None or options.drop or options.numbers or options.categories:
+        raise ValueError(f"{name_of(data)} is a LIBSVM file, which names no columns: each line starts with its target.")
+    X, labels, rows = read_libsvm(data)
+    if options.task == "outliers":
+        return Dataset("outliers", X, None, None, rows, [])
+    # As its name is "label", whole numbers are classes, as LIBSVM has it.
+    cells = Cells(Column("label", "number"), labels.cast(pl.Float64).to_numpy())
+    task, found, y = _target(cells, labels, np.ones(len(rows), bool), options.task, [])
+    return Dataset(task, X, found, y, rows, [])
+
+
+def read_libsvm(data: Data) -> tuple[Any, pl.Series, Index]:
+    """The rows of a LIBSVM file, their labels, and their numbers."""
+    from ..formats.libsvm_data import read  # It needs Numba, which tables do not.
+
+    X, y = read(data)
+    if not len(y):
+        raise ValueError(f"{name_of(data)} has no rows.")
+    if len(bad := np.flatnonzero(~np.isfinite(y))):
+        raise ValueError(f"{name_of(data)}, row {bad[0] + 1}: the label is not a finite number.")
+    whole = np.all(y % 1 == 0) and np.all(np.abs(y) < 2**53)
+    return X, pl.Series(y.astype(np.int64) if whole else y), np.arange(1, len(y) + 1)
+
+
+def read_table(data: Data, target: str | None, options: Options) -> Dataset:
+    """Read `data`, work out what each column means, and keep the rows that have a target.
+
+    >>> found = read_table(pl.DataFrame({"x": [0.5, 2.5, 1.5], "y": ["a", "B", "b"]}), "y", Options())
+    >>> found.task, found.y.tolist(), list(found.values.columns)
+    ('classification', [0, 1, 1], ['x'])
+    """
+    table = Table(data, [] if target is None else [target], options.spelling)
+    header = table.header
+    if target is None and options.task != "outliers":
+        raise ValueError(f"Name the column to predict with --target: {listing(filter(None, header), 'or', 20)}.")
+    if target is not None and options.task == "outliers":
+        raise ValueError(f"Outliers are found with no target. To leave {quote(target)} out, give it to --drop.")
+    at = None if target is None else locate([target], header, table.name)[0]
+    dropped = locate(options.drop, header, table.name)
+    forced = dict.fromkeys(locate(options.numbers, header, table.name), "number")
+    forced |= dict.fromkeys(locate(options.categories, header, table.name), "category")
+    if at in dropped:
+        raise ValueError(f"The target {quote(target)} cannot be left out too.")
+    places = [j for j, name in enumerate(header) if name and j not in dropped]
+    locate([header[j] for j in places], header, table.name)  # Two of one name could not be told apart later.
+
+    cells = table.whole()
+    guessed = dict(zip(places, guess_columns(cells[[str(j) for j in places]], [header[j] for j in places])))
+    columns = {j: replace(c, kind=forced.get(j, c.kind)) for j, c in guessed.items()}  # type: ignore[arg-type]
+    left_out = dict.fromkeys(dropped, "you asked")
+    left_out |= {j: "it has no name" for j, name in enumerate(header) if not name and cells[str(j)].count()}
+    for j, column in columns.items():
+        if column.kind == "category" and j != at and j not in forced:
+            left_out |= {j: why} if (why := useless_text(cells[str(j)], column.name)) else {}
+    if at is not None and columns[at].kind == "category" and options.task != "regression":
+        # Before each label is looked at in Python.
+        check_classes(header[at], cells[str(at)].n_unique() // 4, 4 * len(cells))
+    kept = [j for j in places if j not in left_out]
+    parsed = dict(zip(kept, Parser(table).parse(cells, [columns[j] for j in kept], kept)))
+
+    keep, notes = np.ones(len(cells), bool), table.notes
+    if _ends_with_sums(list(parsed.values())):
+        keep[-1] = False
+        notes.append(Note("skipped", None, f"row {cells[ROW][-1]}: totals"))
+    task, found, y = "outliers", None, None
+    if at is not None:
+        task, found, y = _target(parsed.pop(at), cells[str(at)], keep, options.task, notes)
+    for j in [j for j, c in parsed.items() if c.column.kind == "number" and j not in forced]:
+        x = parsed[j].x[keep] if not keep.all() else parsed[j].x
+        if is_code(header[j]) and not np.any(x % 1 > 0):
+            if len(np.unique(x)) > max(FEW, min(len(x) / 4, 500)) or len(np.unique(x)) == len(x):
+                left_out[j] = IDENTIFIER
+            else:
+                parsed[j] = categories(Column(header[j], "category"), as_text(cells[str(j)]))
+        elif counts_rows(replace(parsed[j], x=x)):
+            left_out[j] = IDENTIFIER
+    notes += [Note("left out", header[j] or f"column {j + 1}", left_out[j]) for j in sorted(left_out)]
+    # In order of name, so that the model does not depend on the order of the file's columns.
+    useful = sorted((j for j in parsed if j not in left_out), key=lambda j: (name_key(header[j]), header[j]))
+    if not useful:
+        reasons = " ".join(str(note) for note in notes if note.action == "left out")
+        raise ValueError(f"{table.name} has no column to learn from. {reasons}".strip())
+    values, rows = Values({header[j]: parsed[j] for j in useful}), cells[ROW].to_numpy().astype(np.intp)
+    if not keep.all():
+        values, rows = values[keep], rows[keep]
+    return Dataset(task, values, found, y, rows, notes)  # type: ignore[arg-type]
+
+
+def _target(
+    parsed: Cells, cells: pl.Series, keep: Matrix, task: Task | None, notes: list[Note]
+) -> tuple[Task, Target, Matrix]:
+    """The task, the target and its values in the rows to `keep`, from which those with no target are removed."""
+    name = parsed.column.name
+    if parsed.column.kind == "date" and task != "classification":
+        raise ValueError(f"The target {quote(name)} holds dates. Predict a number of days, or a class, instead.")
+    if parsed.column.kind == "category" and task == "regression":
+        raise ValueError(f"Regression needs numbers, but the target {quote(name)} holds {listing(parsed.levels)}.")
+    if (absent := keep & parsed.missing).any():
+        marks = as_text(cells.filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
+        spelt = f" ({listing(filter(None, marks), 'or')})" * any(marks)
+        notes.append(Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}"))
+        keep &= ~absent
+    if not keep.any():
+        raise ValueError(f"The target {quote(name)} has no values.")
+    parsed = replace(parsed, x=parsed.x[keep])
+    if (task or task_of(parsed)) == "regression":
+        return "regression", Target(parsed.column), parsed.x
+    if parsed.column.kind != "category":
+        check_classes(name, len(np.unique(parsed.x)), len(parsed.x))
+    labels = categories(Column(name, "category"), as_text(cells.filter(keep)))
+    check_classes(name, len(labels.levels), len(labels.x))
+    return "classification", Target(labels.column, typed_labels(labels.levels, cells.dtype)), labels.x
+
+
+def _ends_with_sums(columns: Sequence[Cells]) -> bool:
+    """Whether the last row holds the sums of the rows above, whatever it is called."""
+    numbers = [c.x for c in columns if c.column.kind == "number" and abs(c.x[-1]) > 0][:20]
+    # Centred columns sum to nothing, and one lone value is its own sum: neither is evidence.
+    sums = [np.isclose(np.nansum(x[:-1]), x[-1], 1e-4, 0) and np.count_nonzero(x[:-1]) > 5 for x in numbers]
+    return bool(sum(sums) >= max(2, len(sums) / 2))

@@ -1,0 +1,84 @@
+"""Dates as people write them, counted in days as spreadsheets count them: so a serial number is the same date."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from ..data import Vector
+
+UNIX_DAY = 25569  # 1 January 1970.
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
+_DATE = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+    r"(?<a>[0-9]{4}|[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?<mark>[-/., 年]) ?"
+    r"(?<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月] ?(?<c>[0-9]{4}|[0-9]{1,2})日?"
+    r"(?:[t ,]+(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?<half>[ap]m)?"
+    r" ?(?:z|utc|gmt|[-+][0-9]{2}:?[0-9]{2})?)?$"  # The time on the local clock is the one that is kept.
+)
+
+
+def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vector:
+    """The day of each cell, or NaN. If a cell reads either way, `order(cell, what the others suggest)` decides.
+
+    >>> read_dates(pl.Series(["2024-01-31", "31 Jan 2024", "31/1/24 6:00 pm", "?"]), lambda cell, seen: seen).tolist()
+    [45322.0, 45322.0, 45322.75, nan]
+    """
+    if cells.drop_nulls().head(1).str.contains(r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d$").any():
+        # Time stamps seldom repeat, and a fixed format is far quicker than the pattern.
+        stamps = cells.str.replace("T", " ", literal=True).str.to_datetime("%F %T", strict=False, cache=False)
+        if stamps.null_count() == cells.null_count():
+            return days(stamps)
+    distinct = cells.drop_nulls().unique(maintain_order=True)
+    parts = (
+        distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.extract_groups(_DATE).struct.unnest()
+    )
+    a, b, c = (pl.col(name).cast(pl.Int32, strict=False) for name in "abc")
+    named_a, named_b = (pl.col(name).replace_strict(_MONTH, default=None, return_dtype=pl.Int32) for name in "ab")
+    year = pl.when(c >= 100).then(c).when(pl.col("c").str.len_bytes() == 2).then((c + 31) % 100 + 1969)
+    hour = pl.col("hour").cast(pl.Float64)
+    hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
+    seconds = 3600 * hour + 60 * pl.col("minute").cast(pl.Float64) + pl.col("second").cast(pl.Float64).fill_null(0)
+    sure = pl.coalesce(
+        _date(pl.when(a >= 1000).then(a), pl.coalesce(b, named_b), c),
+        _date(year, named_b, a),
+        _date(year, named_a, b),
+        pl.when(pl.col("mark") == ".").then(_date(year, b, a)),  # Nobody who writes 1.2.2024 means January.
+    )
+    read = parts.select(sure=sure, day=_date(year, b, a), month=_date(year, a, b), time=seconds.fill_null(0) / 86400)
+    x, day_first, month_first = days(read["sure"]), days(read["day"]), days(read["month"])
+    open_ = np.isnan(x)
+    by_day, by_month = open_ & ~np.isnan(day_first), open_ & ~np.isnan(month_first)
+    only_day, only_month = (by_day & ~by_month).sum(), (by_month & ~by_day).sum()
+    # One slip does not outvote a column, but a real mixture leaves the rest in doubt.
+    seen = "day-first" if only_day > 10 * only_month else "month-first" if only_month > 10 * only_day else None
+    if len(either := np.flatnonzero(by_day & by_month & (day_first != month_first))) or seen:
+        seen = order(distinct[int(either[0])] if len(either) else "", seen)
+    first, second = (month_first, day_first) if seen == "month-first" else (day_first, month_first)
+    x = np.where(open_, np.where(np.isnan(first), second, first), x) + read["time"].to_numpy()
+    x = np.where(np.isnan(x), distinct.cast(pl.Float64, strict=False).to_numpy(), x)
+    return np.append(x, np.nan)[cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]
+
+
+def looks_like_date(cells: pl.Series) -> float:
+    """The share of the cells that have the shape of a date.
+
+    >>> looks_like_date(pl.Series(["31 Jan 2024", "soon"]))
+    0.5
+    """
+    shaped = cells.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.contains(_DATE)
+    if not shaped.any():
+        return 0.0
+    return float(np.isfinite(read_dates(cells.filter(shaped), lambda cell, seen: "day-first")).sum() / len(cells))
+
+
+def days(moments: pl.Series) -> Vector:
+    """Polars dates or times as days."""
+    seconds = moments.cast(pl.Datetime("ms")) if moments.dtype == pl.Date else moments.dt.replace_time_zone(None)
+    whole, part = np.divmod(seconds.dt.epoch("ms").cast(pl.Float64).to_numpy(), 86_400_000)
+    return whole + UNIX_DAY + part / 86_400_000
+
+
+def _date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
+    return pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)

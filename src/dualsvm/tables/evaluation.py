@@ -1,0 +1,149 @@
+"""Scores on rows that a model has not seen, beside those of a model that knows nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..data import Index, Matrix, Vector
+from .target import Task
+from .words import count, quote
+
+Z = 1.959963984540054  # Intervals cover 95%.
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`metrics` and `baseline` have the same keys and plain JSON values. A score that is undefined is None.
+
+    >>> found = evaluate_classes(np.array([0, 0, 1, 1]), np.array([0, 1, 1, 1]), None, ["no", "yes"], majority=0)
+    >>> found.metrics["accuracy"], found.baseline["accuracy"], found.beats_baseline
+    (0.75, 0.5, False)
+    """
+
+    task: Task
+    rows: int
+    metrics: dict[str, Any]
+    baseline: dict[str, Any]
+    beats_baseline: bool | None  # Only if the lower end of the interval does. None where there is no target.
+    verdict: str  # The same, as a plain sentence.
+    labels: list[Any] = field(default_factory=list)  # The order of the confusion matrix: truth down, answers across.
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {**vars(self), "rows": {"test": self.rows}}
+
+
+def evaluate_classes(
+    y: Index, answers: Index, scores: Matrix | None, labels: Sequence[Any], majority: int
+) -> Evaluation:
+    """Judge `answers` against always answering the class that was the `majority` in training."""
+    metrics = _class_metrics(y, answers, labels) | {"auc": None if scores is None else _auc(y, scores)}
+    baseline = _class_metrics(y, np.full(len(y), majority), labels) | {"auc": None if metrics["auc"] is None else 0.5}
+    beats, verdict = _verdict(metrics, baseline, "accuracy", ".1%", f"the majority class, {quote(labels[majority])}")
+    return Evaluation("classification", len(y), metrics, baseline, beats, verdict, list(labels))
+
+
+def evaluate_numbers(y: Vector, answers: Vector, mean: float) -> Evaluation:
+    """Judge `answers` against always answering the training `mean`.
+
+    >>> y = np.arange(50.0)
+    >>> found = evaluate_numbers(y, y + 1, mean=24.5)
+    >>> found.metrics["mae"], found.baseline["r2"], found.beats_baseline
+    (1.0, 0.0, True)
+    """
+    metrics, baseline = _number_metrics(y, answers), _number_metrics(y, np.full(len(y), mean))
+    beats, verdict = _verdict(metrics, baseline, "r2", ".3f", f"the mean, {mean:,.6g}")
+    return Evaluation("regression", len(y), metrics, baseline, beats, verdict)
+
+
+def evaluate_outliers(flagged: Matrix, nu: float) -> Evaluation:
+    """With no target there is no truth: compare the share of new rows that is flagged with the share asked for.
+
+    >>> evaluate_outliers(np.arange(100) < 4, nu=0.05).metrics["outlier_share"]
+    0.04
+    """
+    low, high = wilson(int(flagged.sum()), len(flagged))
+    metrics = {"outlier_share": float(flagged.mean()), "outlier_share_interval": [low, high]}
+    baseline = {"outlier_share": nu, "outlier_share_interval": [nu, nu]}
+    verdict = f"The model flags {flagged.sum():,} of {count(len(flagged), 'row')} as outliers, "
+    verdict += f"{'clearly more than' if low > nu else 'in line with'} the {nu:.1%} that it may flag in training. "
+    return Evaluation(
+        "outliers", len(flagged), metrics, baseline, None, verdict + "With no target, nothing shows if it is right."
+    )
+
+
+def wilson(hits: int, n: int) -> list[float]:
+    """The 95% interval for a share (Wilson, 1927), which holds up near 0 and 1 and on few rows.
+
+    >>> np.round(wilson(81, 263), 4).tolist()
+    [0.2553, 0.3662]
+    """
+    centre, half = hits + Z**2 / 2, Z * (hits * (n - hits) / n + Z**2 / 4) ** 0.5
+    return [0.0 if hits == 0 else (centre - half) / (n + Z**2), 1.0 if hits == n else (centre + half) / (n + Z**2)]
+
+
+def _verdict(metrics: dict[str, Any], baseline: dict[str, Any], score: str, form: str, answer: str) -> tuple[bool, str]:
+    if metrics[f"{score}_interval"] is None:
+        return False, "The test rows are too few, or too alike, to show that the model beats the baseline."
+    ours, low, theirs = metrics[score], metrics[f"{score}_interval"][0], baseline[score]
+    figures = f"{'R2' if score == 'r2' else score} {ours:{form}} against {theirs:{form}}"
+    if low > theirs:
+        return True, f"The model beats always answering {answer}: {figures}."
+    luck = f", but it could be as low as {low:{form}}" * (ours > theirs)
+    return False, f"The model is no better than always answering {answer}: {figures}{luck}."
+
+
+def _class_metrics(y: Index, answers: Index, labels: Sequence[Any]) -> dict[str, Any]:
+    k = len(labels)
+    confusion = np.bincount(y.astype(np.intp) * k + answers, minlength=k * k).reshape(k, k)
+    right, actual, answered = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    classes = [
+        {"label": label, "precision": _ratio(r, b), "recall": _ratio(r, a), "f1": _ratio(2 * r, a + b), "rows": a}
+        for label, r, a, b in zip(labels, right.tolist(), actual.tolist(), answered.tolist())
+    ]
+    return {
+        "accuracy": float(right.sum() / len(y)),
+        "accuracy_interval": wilson(int(right.sum()), len(y)),
+        "balanced_accuracy": float(np.mean(right[actual > 0] / actual[actual > 0])),
+        "classes": classes,
+        "confusion": confusion.tolist(),
+    }
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def _auc(y: Index, scores: Matrix) -> float | None:
+    """The chance that a row of a class scores above a row of another, averaged over the classes. Ties count half."""
+    areas = []
+    for c, score in [(1, scores)] if scores.ndim == 1 else enumerate(scores.T):
+        inside, outside = score[y == c], np.sort(score[y != c])
+        if len(inside) and len(outside):
+            below = np.searchsorted(outside, inside, "left") + np.searchsorted(outside, inside, "right")
+            areas.append(below.mean() / (2 * len(outside)))
+    return float(np.mean(areas)) if areas else None
+
+
+def _number_metrics(y: Vector, answers: Vector) -> dict[str, Any]:
+    errors, spread = answers - y, y - y.mean()
+    varies = y.min() < y.max()
+    return {
+        "r2": float(1 - errors @ errors / (spread @ spread)) if varies else None,
+        "r2_interval": _r2_interval(spread, errors) if varies and len(y) >= 5 else None,
+        "mae": float(np.abs(errors).mean()),
+        "rmse": float(np.sqrt(np.mean(errors**2))),
+    }
+
+
+def _r2_interval(y: Vector, errors: Vector) -> list[float]:
+    """The percentile bootstrap. Many rows are drawn as 1000 random groups, which gives the same for far less."""
+    rng = np.random.default_rng(0)
+    group = rng.permutation(len(y)) % 1000
+    sums = np.column_stack([np.bincount(group, term) for term in (np.ones(len(y)), y, y**2, errors**2)])
+    n, total, squares, wrong = (rng.multinomial(len(sums), np.full(len(sums), 1 / len(sums)), 1000) @ sums).T
+    spread = squares - total**2 / n
+    varies = spread > 1e-12 * (y @ y)
+    return np.quantile(1 - wrong[varies] / spread[varies], [0.025, 0.975]).tolist()

@@ -1,0 +1,112 @@
+"""Which rows are data: not the titles above the header, nor empty rows, units, totals or footnotes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from .words import NO_NUMBER, key, name_key
+
+ROW = "row"  # The column that holds each row's number in its file. The others are named by their position.
+HEAD = 200  # Rows among which the header is looked for.
+FOOT = 10  # Rows among which totals and footnotes are looked for.
+
+_NUMBER = re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand|sub|overall)[ -]?)?(totals?|sum|mean|average|avg|median|count|totale|totaal|gesamt|(gesamt)?summe|somme"
+    r"|suma|razem|итого|всего|合計|合计|总计|합계)( general| général| result| \(.*\))? ?:?"
+)
+
+
+class Header(NamedTuple):
+    """The best guess at a header. Guesses from several sheets or separators compare by `score`."""
+
+    score: tuple[int, float]  # How many wanted names it holds, and how many rows below are as wide as it.
+    at: int
+    names: list[str]
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
+    """Among a file's first rows, the one that names most of `wanted`; failing that, the first full one.
+
+    >>> find_header([["Survey"], [], ["age", "smokes"], ["31", "no"]], ["smokes"])
+    Header(score=(1, 1.0), at=2, names=['age', 'smokes'])
+    """
+    filled = {i: n for i, row in enumerate(rows) if (n := sum(map(bool, map(str.strip, row))))}
+    if not filled:
+        return Header((-1, 0.0), 0, [])
+    body = list(filled)[len(filled) // 2 :]
+    width = Counter(len(rows[i]) for i in body).most_common(1)[0][0]
+    typical = sorted(filled[i] for i in body)[len(body) // 2]
+    full = [i for i, n in filled.items() if len(rows[i]) >= width - 1 and n >= max(0.75 * typical, min(typical - 1, 2))]
+    full = [i for i in full if filled[i] > 1 or len(rows[i]) == typical == 1] or list(filled)
+    names = set(map(name_key, wanted))
+    at, hits, numbers = full[0], 0, _numbers(rows[full[0]])
+    for i in full[: max(3, 20_000 // width)]:
+        # A row of data may hold a wanted name as a value, but it holds more numbers than the header above it.
+        if hits < len(names) and _numbers(rows[i]) <= numbers:
+            found = len(names.intersection(map(name_key, rows[i])))
+            at, hits = (i, found) if found > hits else (at, hits)
+    fit = sum(0 <= len(rows[i]) - len(rows[at]) <= 1 and len(rows[i]) == width for i in body) / len(body)
+    return Header((hits, round(fit, 1) if width > 1 else 0.45), at, [" ".join(cell.split()) for cell in rows[at]])
+
+
+def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bool) -> Iterator[tuple[int, str]]:
+    """The positions in a batch of the rows that are not data, each with what it is instead. Empty rows are gone.
+
+    >>> cells = pl.DataFrame({"0": ["Ann", "Bo", "Total"], "1": ["3", "4", "7"]})
+    >>> list(other_rows(cells, ["name", "age"], first=True, last=True))
+    [(2, 'totals')]
+    """
+    named = next(j for j, name in enumerate(header) if name)
+    for i in (cells.to_series(named) == header[named]).arg_true():
+        if _texts(cells.row(i)) == list(header):
+            yield i, "a repeated header"
+    if cells.width < 2:
+        return
+    lead = cells.to_series(0)
+    for i in lead.str.contains(r"(?i)^\s*(sub|grand)[ -]?total").arg_true():
+        yield i, "totals"
+    if first and len(cells) > 3:
+        if _is_units(*map(_texts, cells.head(6).rows())):
+            yield 0, "units"
+        elif _is_total(cells, 0):
+            yield 0, "totals"
+    for i in reversed(range(max(1, len(cells) - FOOT), len(cells)) if last else ()):
+        row = _texts(cells.row(i))
+        if _is_total(cells, i):
+            yield i, "totals"
+        elif len(row) > 2 and not any(row[1:]) and not _NUMBER.fullmatch(row[0]) and (lead == lead[i]).sum() == 1:
+            yield i, "a footnote"
+        else:
+            break
+
+
+def _texts(row: Sequence[str | None]) -> list[str]:
+    return [(cell or "").strip() for cell in row]
+
+
+def _numbers(row: Sequence[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
+
+
+def _is_units(row: list[str], *below: list[str]) -> bool:
+    """Whether `row` has words above the columns of numbers, and no number of its own."""
+    if _numbers(row):
+        return False
+    above_numbers = [cell for cell, *column in zip(row, *below) if _numbers(column) == len(column)]
+    return any(not NO_NUMBER.fullmatch(key(cell)) for cell in above_numbers)
+
+
+def _is_total(cells: pl.DataFrame, i: int) -> bool:
+    """Whether the only word in row `i` is one such as "Total", which its column holds nowhere else."""
+    row = _texts(cells.row(i))
+    words = [j for j, cell in enumerate(row) if not _NUMBER.fullmatch(cell) and not NO_NUMBER.fullmatch(key(cell))]
+    if len(words) != 1 or not _TOTAL.fullmatch(key(row[words[0]])):
+        return False
+    column = cells.to_series(words[0])
+    # "Average" may as well be a rating, in a row or two. Then the other values of its column repeat too.
+    is_category = column.n_unique() <= 20 and all(row) and not column.str.contains(r"\d").any()
+    return (column == column[i]).sum() == 1 and not (is_category and "tota" not in key(row[words[0]]))

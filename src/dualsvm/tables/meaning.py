@@ -1,0 +1,117 @@
+"""What a column means to a model: a number, a category, a date, or nothing (an identifier, free text).
+
+The target plays no part in this, so it is judged on all the rows.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from .dates import looks_like_date
+from .numbers import read_numbers, unit_of
+from .values import Cells, Column, as_text
+from .words import MISSING, NO_NUMBER, key
+
+SAMPLE = 1000  # Cells of a column by which its kind is judged.
+FEW = 20  # So few different values can be categories however short the table is.
+IDENTIFIER, FREE_TEXT = "an identifier", "free text"
+
+_CODE_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|zip|zip ?code|post(al)? ?code)$|^id[\W_]")
+_COUNTER_NAME = re.compile(r"(id|number|#|(^|[\W_])(no|nr|num|key|row|index|idx))$|^unnamed")
+_TEXT_NAME = re.compile(r"(comments?|notes?|remarks?|description)$")
+
+
+def guess_columns(cells: pl.DataFrame, names: Sequence[str]) -> list[Column]:
+    """The kind of each column. A few stray cells do not change it.
+
+    >>> cells = pl.DataFrame({"0": ["3", "?", "5", "x"], "1": ["a", "b", "a", "b"], "2": ["2024-01-31"] * 4})
+    >>> [column.kind for column in guess_columns(cells, ["size", "group", "day"])]
+    ['number', 'category', 'date']
+    """
+    sample = cells[_spread(len(cells))]
+    texts = sample.select(pl.col(pl.String))
+    numbers = texts.cast(pl.Float64, strict=False)
+    plain = {x.name for x, text in zip(numbers, texts) if x.null_count() == text.null_count() < len(sample) / 2}
+    return [Column(name, "number") if c.name in plain else _guess(c, name) for c, name in zip(cells, names)]
+
+
+def _spread(rows: int) -> np.ndarray:
+    # Not evenly spaced: a table may repeat with any period.
+    return np.arange(rows) if rows <= SAMPLE else np.sort(np.random.default_rng(0).choice(rows, SAMPLE, replace=False))
+
+
+def _sample(cells: pl.Series, missing: re.Pattern[str]) -> Counter[str]:
+    cells = cells.drop_nulls()
+    found = Counter(as_text(cells.gather(_spread(len(cells)))))
+    return Counter({cell: times for cell, times in found.items() if not missing.fullmatch(key(cell))})
+
+
+def _guess(cells: pl.Series, name: str) -> Column:
+    if cells.dtype in (pl.Date, pl.Datetime):
+        return Column(name, "date")
+    if cells.dtype.is_numeric() or cells.dtype.is_temporal():
+        return Column(name, "number")
+    texts = list(_sample(cells, NO_NUMBER).elements())
+    if cells.dtype != pl.String or not any(character.isdigit() for character in "".join(set(texts))):
+        return Column(name, "category")
+    sample, allowed = pl.Series(texts), max(1, len(texts) // 20)
+    if looks_like_date(sample) >= 0.75:
+        return Column(name, "date")
+    x = read_numbers(sample, unit := unit_of(texts), lambda cell: "point")
+    strays, distinct = Counter(sample.filter(np.isnan(x))), len(np.unique(x[~np.isnan(x)]))
+    if distinct > FEW:  # No set of categories, whatever else the column holds.
+        allowed = len(texts)
+    elif max(strays.values(), default=0) >= 3:  # 1, 2, 3 and "more".
+        allowed = 0
+    is_number = strays.total() <= allowed and 2 * strays.total() < len(texts)
+    return Column(name, "number", unit) if is_number else Column(name, "category")
+
+
+def useless_text(cells: pl.Series, name: str) -> str | None:
+    """Why a column of text is no set of categories, if it is not.
+
+    >>> useless_text(pl.Series([f"A{i}" for i in range(50)]), "order")
+    'an identifier'
+    """
+    sample = _sample(cells, MISSING)
+    filled, distinct = sample.total(), len(set(map(key, sample)))
+    wordy = sum(len(cell.split()) for cell in sample) >= 3.5 * len(sample) > 0
+    if wordy and (_TEXT_NAME.search(key(name)) or distinct > max(FEW, filled / 4)):
+        return FREE_TEXT
+    if distinct > max(FEW, filled / (4 if is_code(name) else 2)) or distinct == filled > 5:
+        return FREE_TEXT if wordy else IDENTIFIER
+    return None
+
+
+def is_code(name: str) -> bool:
+    """Whether a name says that its values only tell things apart.
+
+    >>> is_code("Store ID"), is_code("StoreID"), is_code("lactic acid")
+    (True, True, False)
+    """
+    return bool(_CODE_NAME.search(key(name)) or re.search(r"[a-z]I[Dd]$", name))
+
+
+def counts_rows(cells: Cells) -> bool:
+    """Whether a column of numbers is a serial number, and so measures nothing.
+
+    >>> counts_rows(Cells(Column("Sample Number", "number"), np.arange(1.0, 60.0) % 30))
+    True
+    """
+    name, head = key(cells.column.name), cells.x[:SAMPLE]
+    hinted = bool(_COUNTER_NAME.search(name))
+    if np.any(head % 1 > 0) or not (hinted or len(np.unique(head)) >= 0.9 * len(head)):
+        return False
+    x = cells.x[~cells.missing]
+    distinct = np.unique(x)
+    if len(distinct) < FEW / 2 or np.any(distinct % 1):
+        return False
+    unbroken = len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
+    if not hinted:  # Years and days count up too, but they measure time.
+        is_time = re.search("year|da(y|te)|time|week|month|age$", name) or 1800 <= distinct[0] <= 2100
+        return unbroken and len(distinct) == len(x) >= FEW and not is_time
+    same_length = distinct[0] >= 1000 and distinct[-1] < 10 * distinct[0] and len(distinct) == len(x)
+    return bool(same_length or (unbroken and len(distinct) >= len(x) / 4))

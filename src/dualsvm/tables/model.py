@@ -1,0 +1,182 @@
+"""A fitted estimator together with all that it takes to answer for the rows of a raw table."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ..data import Matrix, Rows, spans
+from . import state
+from .cleaning import Cleaning
+from .evaluation import Evaluation, evaluate_classes, evaluate_numbers, evaluate_outliers
+from .new_rows import read_rows
+from .notes import Note
+from .reading import Data, Spelling, name_of
+from .sparse import Scaling
+from .target import Target, Task
+from .values import Column
+from .words import count, listing, quote
+
+ENTRIES = 1 << 21  # Features or scores held at a time.
+
+
+@dataclass(frozen=True, eq=False)
+class TableModel:
+    """What `train` builds, and what `dualsvm.save` keeps.
+
+    The estimator sees `cleaning.transform(values)`. Its classes are positions in `target.labels`, and its numbers
+    are `(y - target.mean) / target.scale`.
+
+    >>> from dualsvm.tables import example, train
+    >>> flowers, target = example("iris")
+    >>> model = train(flowers, target).model
+    >>> model.predict(flowers.head(2)).tolist()
+    ['setosa', 'setosa']
+    >>> model.evaluate(flowers).beats_baseline
+    True
+    """
+
+    task: Task
+    cleaning: Cleaning | Scaling
+    target: Target | None
+    estimator: Any
+
+    @property
+    def columns(self) -> list[Column] | None:
+        """The columns that new rows must have. None for a model of LIBSVM files."""
+        return self.cleaning.columns if isinstance(self.cleaning, Cleaning) else None
+
+    def predict(self, data: Data, spelling: Spelling | None = None) -> Matrix:
+        """The answer for each row of a file or a data frame: a label, a number, or "normal" or "outlier"."""
+        return np.concatenate([batch["prediction"].to_numpy() for batch in self.predictions(data, spelling)])
+
+    def predictions(
+        self, data: Data, spelling: Spelling | None = None, keep: Sequence[str] = (), notes: list[Note] | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """The answers in batches, so that a file of any length fits in memory.
+
+        The columns are "row", those named in `keep`, "prediction", and then "probability LABEL" for each label if
+        the model has probabilities, or "score" for outliers. `notes` receives what was skipped.
+        """
+        surprises = Counter[tuple[str, str, str]]()
+        for batch in read_rows(data, self.columns, None, spelling, [] if notes is None else notes, keep):
+            surprises = self._noticed(surprises, batch.values, data)
+            answers = pl.concat(self._frame(X) for X in self._features(batch.values))
+            taken = {"row", *answers.columns}
+            kept = {f"{c.name} (input)" if c.name in taken else c.name: c for c in batch.kept}
+            yield pl.DataFrame({"row": batch.rows, **kept}).hstack(answers)
+        for sentence in complaints(surprises):
+            warnings.warn(sentence, stacklevel=2)
+
+    def evaluate(self, data: Data, spelling: Spelling | None = None, notes: list[Note] | None = None) -> Evaluation:
+        """Score the model on a file or a data frame that has the target too."""
+        surprises, unseen = Counter[tuple[str, str, str]](), list[str]()
+        column = self.target.column if self.target else None
+
+        def parts() -> Iterator[tuple[Rows, Matrix | None]]:
+            nonlocal surprises
+            for batch in read_rows(data, self.columns, column, spelling, [] if notes is None else notes):
+                surprises = self._noticed(surprises, batch.values, data)
+                y = self.target.values(batch.target, unseen) if self.target and batch.target else None
+                for rows in self._spans(batch.values):
+                    yield self.cleaning.transform(batch.values[rows]), None if y is None else y[rows]
+
+        evaluation = self.score(parts(), unseen)
+        for sentence in complaints(surprises):
+            warnings.warn(sentence, stacklevel=2)
+        return evaluation
+
+    def score(self, parts: Iterable[tuple[Rows, Matrix | None]], unseen: Sequence[str] = ()) -> Evaluation:
+        """Score the model on pairs of features and targets. Classes past the model's own are named by `unseen`."""
+        truths: list[Any] = []
+        answers, scores = [], []
+        for X, y in parts:
+            truths.append(y)
+            answers.append(self.estimator.predict(X))
+            if self.task == "classification":
+                scores.append(getattr(self.estimator, "predict_proba", self.estimator.decision_function)(X))
+        answered = np.concatenate(answers)
+        if self.target is None:
+            return evaluate_outliers(answered < 0, self.estimator.nu)
+        y = np.concatenate(truths)
+        if self.task == "regression":
+            return evaluate_numbers(y, answered * self.target.scale + self.target.mean, self.target.mean)
+        labels, new = self.target.labels, int(np.sum(y >= len(self.target.labels)))
+        if new == len(y):
+            raise ValueError(
+                f"The model's labels are {listing(labels)}, but the test rows have only {listing(unseen)}."
+            )
+        if new:
+            warnings.warn(
+                f"The model never saw the label of {count(new, 'test row')}: {listing(unseen)}.", stacklevel=2
+            )
+        ranks = np.concatenate(scores)
+        ranks = ranks[:, 1] if ranks.shape[1:] == (2,) else ranks
+        return evaluate_classes(y, answered, ranks, [*labels, *unseen], self.target.majority)
+
+    def to_state(self) -> dict[str, Any]:
+        """The model as JSON values, arrays and one estimator."""
+        return state.pack(self.task, self.cleaning, self.target, self.estimator)
+
+    @classmethod
+    def from_state(cls, saved: Any) -> "TableModel":
+        """The model that `to_state` described. Raise ValueError if `saved` is inconsistent."""
+        return cls(*state.unpack(saved))
+
+    def _spans(self, values: Any) -> list[slice]:
+        dense = self.cleaning.width if isinstance(self.cleaning, Cleaning) else 1
+        return spans(values.shape[0], max(256, ENTRIES // max(dense, len(self.target.labels) if self.target else 1)))
+
+    def _features(self, values: Any) -> Iterator[Rows]:
+        return (self.cleaning.transform(values[rows]) for rows in self._spans(values))
+
+    def _frame(self, X: Rows) -> pl.DataFrame:
+        if self.target is None:
+            score = self.estimator.decision_function(X)
+            verdicts = pl.Series(["normal", "outlier"]).gather((score < 0).astype(np.intp))
+            return pl.DataFrame({"prediction": verdicts, "score": score})
+        if self.task == "regression":
+            return pl.DataFrame({"prediction": self.estimator.predict(X) * self.target.scale + self.target.mean})
+        labels = self.target.labels
+        if not hasattr(self.estimator, "predict_proba"):
+            return pl.DataFrame({"prediction": pl.Series(labels).gather(self.estimator.predict(X))})
+        chances = self.estimator.predict_proba(X)
+        columns = {f"probability {label}": chance for label, chance in zip(labels, chances.T)}
+        return pl.DataFrame({"prediction": pl.Series(labels).gather(chances.argmax(1)), **columns})
+
+    def _noticed(
+        self, earlier: Counter[tuple[str, str, str]], values: Any, data: Data
+    ) -> Counter[tuple[str, str, str]]:
+        """Add a batch's surprises, keeping a few texts for each column. Refuse a column that is mostly unreadable."""
+        found, unreadable = self.cleaning.surprises(values), Counter[tuple[str, str]]()
+        for (name, complaint, text), times in found.items():
+            unreadable[name, complaint] += times * complaint.startswith("not a")
+            if unreadable[name, complaint] > max(2, values.shape[0] / 2):
+                raise ValueError(
+                    f"{name_of(data)}, column {quote(name)}: most cells are {complaint}, such as {quote(text)}."
+                )
+        total, shown = Counter[tuple[str, str, str]](), Counter[tuple[str, str]]()
+        for (name, complaint, text), times in (earlier + found).most_common():
+            shown[name, complaint] += 1
+            total[name, complaint, text if shown[name, complaint] <= 3 else ""] += times
+        return total
+
+
+def complaints(surprises: Counter[tuple[str, str, str]]) -> Iterator[str]:
+    """One sentence for each column that held cells which the model could not use, and one for all that had holes."""
+    groups: dict[tuple[str, str], Counter[str]] = {}
+    for (name, complaint, text), times in surprises.most_common():
+        groups.setdefault((name, complaint), Counter())[text] = times
+    holes = {name: texts.total() for (name, complaint), texts in groups.items() if complaint == "missing"}
+    if holes:
+        yield f"Filled {count(sum(holes.values()), 'missing value')} with the training median, in {listing(holes)}."
+    for (name, complaint), texts in groups.items():
+        if complaint != "missing":
+            examples = f", such as {listing(list(filter(None, texts))[:3])}" * any(texts)
+            action = "Filled with the training median" if complaint.startswith("not a") else "Ignored"
+            where = f" in {quote(name)}" * bool(name)
+            yield f"{action}: {count(texts.total(), 'value')}{where} ({complaint}{examples})."

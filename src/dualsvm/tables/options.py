@@ -1,0 +1,47 @@
+"""The choices that a training run offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from .reading import Spelling
+from .target import Task
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `train`. Each is an option of `dualsvm train` too.
+
+    >>> Options(kernel="linear", drop=["name"]).C
+    1.0
+    """
+
+    task: Task | None = None  # None follows the target.
+    kernel: str = "rbf"
+    C: float = 1.0
+    gamma: float | str = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    epsilon: float = 0.1  # Regression: errors that cost nothing, in standard deviations of the target.
+    nu: float = 0.05  # Outliers: the largest share of the training rows to flag.
+    balanced: bool = False  # Weigh each class alike, however rare.
+    probability: bool = False
+    drop: Sequence[str] = ()
+    numbers: Sequence[str] = ()  # Columns to take as numbers, whatever they look like.
+    categories: Sequence[str] = ()
+    test_size: float = 0.2
+    seed: int = 0
+    n_jobs: int | None = None
+    max_time: float | None = None
+    verbose: bool = False
+    spelling: Spelling = field(default_factory=Spelling)
+
+    def __post_init__(self) -> None:
+        if self.task not in (None, "classification", "regression", "outliers"):
+            raise ValueError(f"The task must be classification, regression or outliers; got {self.task!r}.")
+        if not 0 < self.test_size < 1:
+            raise ValueError(f"The test size is a share of the rows, between 0 and 1; got {self.test_size:g}.")
+        if not 0 <= self.seed < 2**32:
+            raise ValueError(f"The seed must be from 0 to {2**32 - 1}; got {self.seed}.")
+        for name in ("drop", "numbers", "categories"):
+            names = getattr(self, name)
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(map(str, names)))

@@ -1,0 +1,226 @@
+"""A file or a data frame as a header and batches of rows."""
+
+import contextlib
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from . import limits
+from .layout import ROW, other_rows
+from .notes import Note
+from .text import encoding_of, text_cells, text_header
+from .words import count, quote
+
+Data: TypeAlias = Any  # A path, or a pandas or Polars data frame.
+BATCH = 2_000_000  # Cells of a frame or a Parquet file taken at a time.
+SPARE = 2  # Cells read past the header's last, to notice a row that has too many.
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Answers for a file that is ambiguous. Whatever is left as None is worked out from the file.
+
+    >>> Spelling(decimal="comma", dates="day-first").decimal
+    'comma'
+    """
+
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "point", "comma") or self.dates not in (None, "day-first", "month-first"):
+            raise ValueError("decimal must be 'point' or 'comma', and dates 'day-first' or 'month-first'.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{quote(self.encoding)} is not an encoding. Try one such as cp1251 or gbk.") from None
+
+
+class Table:
+    """The rows of `data` below the header that names the `wanted` columns. They can be read once.
+
+    A batch has a column "row", with each row's number in the file (its position, in a frame), and the columns
+    "0", "1", ... that `header` names. Their own names could mean something else to Polars.
+
+    >>> table = Table(pl.DataFrame({"age": [31, 45]}))
+    >>> table.header, table.whole().rows()
+    (['age'], [(0, 31), (1, 45)])
+    """
+
+    def __init__(self, data: Data, wanted: Sequence[str] = (), spelling: Spelling | None = None) -> None:
+        self.spelling = spelling or Spelling()
+        self.name = name_of(data)
+        self.notes: list[Note] = []
+        self.separator: str | None = None
+        self.header: list[str]
+        self._batches: Iterator[pl.DataFrame]
+        if not is_path(data):
+            self._open_frame(_polars(data), first_row=0)
+            return
+        with plain_errors(self.name):
+            self._open_file(Path(data), wanted)
+        if not any(self.header):
+            raise ValueError(f"{self.name} is empty.")
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """The rows, a few megabytes at a time."""
+        rows = 0
+        with plain_errors(self.name):
+            for batch in self._batches:
+                rows += len(batch)
+                yield from [batch] * (len(batch) > 0)
+        if not rows:
+            raise ValueError(f"{self.name} has no rows below its header.")
+
+    def whole(self) -> pl.DataFrame:
+        """All the rows at once."""
+        batches, rows, size = [], 0, 0
+        for batch in self.batches():
+            batches.append(batch)
+            rows, size = rows + len(batch), size + int(batch.estimated_size())
+            limits.check(rows, limits.TRAINING_ROWS, "The table has more than {} rows.")
+            limits.check(rows * len(self.header), limits.TRAINING_CELLS, "The table has more than {} cells.")
+            limits.check(size, 2 * limits.TRAINING_BYTES, "The table takes more than {} bytes of memory.")
+        return pl.concat(batches)
+
+    def _open_file(self, path: Path, wanted: Sequence[str]) -> None:
+        magic = first_bytes(path)
+        if magic == b"PAR1":
+            self._open_frame(pl.scan_parquet(path.resolve(), glob=False), first_row=1)
+            return
+        cells: Iterable[pl.DataFrame]
+        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            from .sheets import sheet_cells
+
+            sheet, header, name = sheet_cells(path, wanted, self.spelling.sheet)
+            self.notes += [Note("read", None, f"the sheet {quote(name)} (--sheet picks another)")] * (name is not None)
+            cells = [sheet]
+        else:
+            encoding = self.spelling.encoding or encoding_of(path)
+            if encoding == "Windows-1252":
+                self.notes.append(Note("read", None, "the text as Windows-1252 (--encoding picks another)"))
+            header, self.separator = text_header(path, encoding, wanted)
+            cells = text_cells(path, encoding, self.separator, len(header.names) + SPARE)
+        self.header = header.names
+        self.notes += [Note("skipped", None, f"{count(header.at, 'row')} above the header")] * (header.at > 0)
+        self._batches = self._data_rows(cells, header.at + 1)
+
+    def _open_frame(self, frame: pl.DataFrame | pl.LazyFrame, first_row: int) -> None:
+        self.header = [" ".join(name.split()) for name in frame.collect_schema()]
+        limits.check(len(self.header), limits.COLUMNS, "The table has more than {} columns.")
+        if not self.header:
+            raise ValueError(f"{self.name} has no columns.")
+        frame = frame.rename({name: str(j) for j, name in enumerate(frame.collect_schema())})
+        frame = frame.with_row_index(ROW, first_row)
+        size = max(1000, BATCH // len(self.header))
+        if isinstance(frame, pl.DataFrame):
+            self._batches = frame.iter_slices(size)
+        else:
+            rows = frame.select(pl.len()).collect().item()
+            self._batches = (frame.slice(start, size).collect() for start in range(0, rows, size))
+
+    def _data_rows(self, batches: Iterable[pl.DataFrame], above: int) -> Iterator[pl.DataFrame]:
+        """Number the rows of a file, and keep those that are data."""
+        own, done, skipped = [str(j) for j in range(len(self.header))], 0, dict[str, list[int]]()
+        for cells, following in pairwise(chain(batches, [None])):
+            assert cells is not None
+            first, batch = done == 0, cells.with_row_index(ROW, done + 1).slice(max(0, above - done))
+            done += len(cells)
+            batch = _without(batch, _empty_rows(batch))
+            others = dict(other_rows(batch.select(own), self.header, first, following is None))
+            for i, what in others.items():
+                skipped.setdefault(what, []).append(batch[ROW][i])
+            batch = _without(batch, list(others))
+            self._check_widths(batch)
+            yield batch.select(ROW, *own)
+        for what, rows in skipped.items():
+            more = f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+            self.notes.append(Note("skipped", None, f"row {min(rows)}{more}: {what}"))
+
+    def _check_widths(self, batch: pl.DataFrame) -> None:
+        """One cell too many or too few would move values into the wrong columns."""
+        width = len(self.header)
+        for spare in batch.get_columns()[1 + width :]:
+            if spare.count() and len(rows := batch[ROW].filter(spare.str.strip_chars() != "")):
+                raise ValueError(
+                    f"{self.name}, row {rows[0]}, has more cells than the header has names ({width}). "
+                    f"Put quotation marks around a cell that holds {quote(self.separator)}."
+                )
+        if self.separator == " " and len(rows := batch[ROW].filter(batch[str(width - 1)].is_null())):
+            raise ValueError(
+                f"{self.name}, row {rows[0]}, has fewer cells than the header has names ({width}). "
+                "Between spaces, write a missing value as NA, and quote a name of several words."
+            )
+
+
+def is_path(data: Data) -> bool:
+    """Whether `data` names a file."""
+    return isinstance(data, str | os.PathLike)
+
+
+def name_of(data: Data) -> str:
+    """What messages call `data`."""
+    return os.fspath(data) if is_path(data) else "The data frame"
+
+
+def first_bytes(path: Path) -> bytes:
+    """The four bytes that tell the kinds of file apart."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is {'a folder' if path.is_dir() else 'a stream'}, not a file.")
+    with open(path, "rb") as file:
+        return file.read(4)
+
+
+@contextlib.contextmanager
+def plain_errors(name: str) -> Iterator[None]:
+    """Turn what the reading libraries raise into one sentence about the file."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise ValueError(f"{name} is not text in one encoding. Save it as UTF-8, or give --encoding.") from error
+    except (pl.exceptions.PolarsError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+        raise ValueError(f"{name} is damaged or cut short: {str(error).splitlines()[0]}") from error
+
+
+def _empty_rows(batch: pl.DataFrame) -> list[int]:
+    suspects = np.arange(len(batch))
+    for column in batch.get_columns()[1:]:
+        if len(suspects):
+            cells = column if len(suspects) == len(batch) else column.gather(suspects)
+            suspects = suspects[cells.str.strip_chars().fill_null("").eq("").to_numpy()]
+    return suspects.tolist()
+
+
+def _without(batch: pl.DataFrame, positions: list[int]) -> pl.DataFrame:
+    return batch.filter(pl.repeat(True, len(batch), eager=True).scatter(positions, False)) if positions else batch
+
+
+def _polars(frame: Data) -> pl.DataFrame | pl.LazyFrame:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame
+    if not hasattr(frame, "iloc") or frame.ndim != 2:
+        raise TypeError(f"Expected a path, or a pandas or Polars data frame; got {type(frame).__name__}.")
+    columns = {}
+    for name, column in frame.items():  # Polars' own conversion needs PyArrow.
+        if str(name) in columns:
+            raise ValueError(f"The data frame has several columns named {quote(name)}. Rename all but one.")
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            columns[str(name)] = pl.Series(column.to_numpy(), nan_to_null=True)
+        elif column.dtype.kind == "M":
+            columns[str(name)] = pl.Series(column.dt.tz_localize(None).to_numpy("datetime64[us]"))
+        else:
+            kind = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}.get(column.dtype.kind, pl.String)
+            column = column.astype("string") if kind == pl.String else column
+            columns[str(name)] = pl.Series(column.to_numpy(object, na_value=None).tolist(), dtype=kind)
+    return pl.DataFrame(columns)

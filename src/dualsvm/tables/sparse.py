@@ -1,0 +1,90 @@
+"""LIBSVM data files, which stay sparse from the file to the model."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..data import Index, Vector, narrow
+from .notes import Note
+from .reading import Data, first_bytes, is_path, plain_errors
+from .text import unpacked
+from .words import count
+
+_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[-+]?[\d.][-+.\deE,]*(\s+qid:\S+)?\s+\d+:[-+]?[\w.+-]+(\s|$)")
+
+
+def is_libsvm(data: Data) -> bool:
+    """Whether `data` is a file of `label index:value ...` lines."""
+    if not is_path(data) or not first_bytes(Path(data)):
+        return False
+    with plain_errors(str(data)), unpacked(Path(data)) as file:
+        lines = [
+            line.partition(b"#")[0].strip().removeprefix(b"\xef\xbb\xbf") for line in file.read(1 << 16).splitlines()
+        ]
+    # A row of zeros is a bare label, which tells nothing. A table would have begun with a header.
+    telling = (line for line in lines if not re.fullmatch(rb"[-+.\deE]*", line))
+    return bool(_LINE.match(next(telling, b"")))
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Divide each feature by its largest size among the training rows. Unlike z-scores, this keeps the zeros.
+
+    >>> scaling = Scaling.fit(sp.csr_array([[0.0, 4.0], [0.0, -8.0]]))
+    >>> scaling.features, scaling.transform(sp.csr_array([[1.0, 2.0, 3.0]])).toarray().tolist()
+    (['2'], [[0.25]])
+    """
+
+    used: Index  # The columns that are not zero throughout the training rows, ascending.
+    scale: Vector
+
+    @classmethod
+    def fit(cls, values: sp.csr_array) -> "Scaling":
+        X, used = narrow(values)
+        scale = np.zeros(len(used))
+        np.maximum.at(scale, X.indices, np.abs(X.data))
+        if not scale.any():
+            raise ValueError("There is nothing to learn from: every feature is zero in the training rows.")
+        return cls(used[scale > 0].astype(np.intp), scale[scale > 0])
+
+    @property
+    def features(self) -> list[str]:
+        """Each feature's index in the file."""
+        return [str(j + 1) for j in self.used]
+
+    sources = features
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return len(self.used)
+
+    def transform(self, values: sp.csr_array) -> sp.csr_array:
+        """The features of `values`, which may be wider or narrower than the training rows."""
+        at, known = self._locate(values)
+        indptr = np.concatenate([[0], np.cumsum(known)])[values.indptr]
+        at = at[known]
+        return sp.csr_array((values.data[known] / self.scale[at], at, indptr), shape=(values.shape[0], self.width))
+
+    def describe(self, values: sp.csr_array) -> Iterator[Note]:
+        """What becomes of the file that this was fitted on."""
+        yield Note("read", None, "a LIBSVM file: each feature is divided by its largest size, and zeros stay zeros")
+        if unused := len(np.unique(values.indices[~self._locate(values)[1]])):
+            yield Note("ignored", None, f"{count(unused, 'feature')}: zero in all the training rows")
+
+    def surprises(self, values: sp.csr_array) -> Counter[tuple[str, str, str]]:
+        """Count the values that a model cannot use."""
+        unused = np.count_nonzero(values.data[~self._locate(values)[1]])
+        return +Counter({("", "of a feature that was always zero in training", ""): int(unused)})
+
+    def _locate(self, values: sp.csr_array) -> tuple[Index, np.ndarray]:
+        if values.shape[1] <= 4 * values.nnz:
+            at = np.searchsorted(self.used[:-1], np.arange(values.shape[1]))[values.indices]
+        else:  # A huge index must cost nothing.
+            at = np.searchsorted(self.used[:-1], values.indices)
+        return at, self.used[at] == values.indices

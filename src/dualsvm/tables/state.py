@@ -1,0 +1,100 @@
+"""A table model as a tree of JSON values, arrays and one estimator. These keys are part of the file format."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .cleaning import Cleaning, Encoded, Scaled
+from .sparse import Scaling
+from .target import Target, Task
+from .values import Column
+from .words import key
+
+_ESTIMATOR_TYPES = {"classification": "classifier", "regression": "regressor", "outliers": "outlier_detector"}
+
+
+def pack(task: Task, cleaning: Cleaning | Scaling, target: Target | None, estimator: Any) -> dict[str, Any]:
+    """The state of a table model."""
+    saved: dict[str, Any] = {"task": task, "estimator": estimator, "target": target and _fields(target)}
+    if isinstance(cleaning, Scaling):
+        return saved | {"sparse": {"used": cleaning.used.astype(np.int64), "scale": cleaning.scale}}
+    return saved | {"columns": [_fields(step) for step in cleaning.steps]}
+
+
+def unpack(saved: Any) -> tuple[Task, Cleaning | Scaling, Target | None, Any]:
+    """The parts of a table model, checked against each other."""
+    from sklearn.base import BaseEstimator
+    from sklearn.utils import get_tags
+
+    task, estimator = _get(saved, "task", str), _get(saved, "estimator", BaseEstimator)
+    _need(_ESTIMATOR_TYPES.get(task, "") == get_tags(estimator).estimator_type, "its estimator does not suit its task")
+    cleaning: Cleaning | Scaling
+    if "sparse" in saved:
+        used, scale = (_get(saved["sparse"], name, np.ndarray) for name in ("used", "scale"))
+        _need(used.dtype == np.int64 and scale.dtype == np.float64, "its scaling has the wrong type")
+        _need(
+            used.ndim == 1 and used.shape == scale.shape and np.all(np.diff(used) > 0), "its features are out of order"
+        )
+        _need(np.all(np.isfinite(scale) & (scale > 0)), "a scale is not positive")
+        cleaning = Scaling(used, scale)
+    else:
+        cleaning = Cleaning(tuple(map(_step, _get(saved, "columns", list))))
+        _need(len({column.name for column in cleaning.columns}) == len(cleaning.steps), "a column is repeated")
+    _need(cleaning.width == getattr(estimator, "n_features_in_", None), "its columns do not match its estimator")
+    if task == "outliers":
+        return task, cleaning, None, estimator
+    fields = _get(saved, "target", dict)
+    labels = tuple(_get(fields, "labels", list))
+    target = Target(_column(fields), labels, _real(fields, "mean"), _scale(fields), _get(fields, "majority", int))
+    _need(
+        (task == "classification") == bool(labels) == (target.column.kind == "category"),
+        "its target does not suit its task",
+    )
+    if labels:
+        _need(set(map(type, labels)) in ({str}, {int}, {float}, {bool}), "its labels are of mixed types")
+        _need(len({key(str(label)) for label in labels}) == len(labels), "a label is repeated")
+        _need(np.array_equal(estimator.classes_, np.arange(len(labels))), "its labels do not match its estimator")
+        _need(estimator.classes_.dtype.kind in "iu" and 0 <= target.majority < len(labels), "a label is out of range")
+    return task, cleaning, target, estimator
+
+
+def _fields(part: Scaled | Encoded | Target) -> dict[str, Any]:
+    own = {name: list(x) if isinstance(x, tuple) else x for name, x in vars(part).items() if name != "column"}
+    return vars(part.column) | own
+
+
+def _column(fields: Any) -> Column:
+    column = Column(*(_get(fields, name, str) for name in ("name", "kind", "unit", "habit")))
+    habits = {"number": ("point", "comma"), "date": ("day-first", "month-first"), "category": ()}
+    _need(column.kind in habits and column.habit in ("", *habits[column.kind]), "a column is of an unknown kind")
+    return column
+
+
+def _step(fields: Any) -> Scaled | Encoded:
+    column = _column(fields)
+    if column.kind != "category":
+        return Scaled(column, _real(fields, "fill"), _real(fields, "mean"), _scale(fields))
+    levels = tuple(_get(fields, "levels", list))
+    _need(all(isinstance(level, str) for level in levels), "a category is not text")
+    return Encoded(column, levels, _get(fields, "missing", bool))
+
+
+def _scale(fields: Any) -> float:
+    _need(_real(fields, "scale") > 0, "a scale is not positive")
+    return _real(fields, "scale")
+
+
+def _real(fields: Any, name: str) -> float:
+    _need(math.isfinite(value := _get(fields, name, float)), f"its {name} is not finite")
+    return value
+
+
+def _get(fields: Any, name: str, kind: type) -> Any:
+    _need(isinstance(fields, dict) and isinstance(fields.get(name), kind), f"{name!r} is missing or of the wrong type")
+    return fields[name]
+
+
+def _need(condition: object, fault: str) -> None:
+    if not condition:
+        raise ValueError(f"The saved table model is inconsistent: {fault}.")

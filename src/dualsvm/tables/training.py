@@ -1,0 +1,166 @@
+"""One run: read, split, clean, fit, evaluate."""
+
+import time
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..data import Index, Matrix, Rows
+from .cleaning import Cleaning, fit_cleaning
+from .dataset import Dataset, read_dataset
+from .evaluation import Evaluation
+from .leaks import copies, giveaways
+from .model import TableModel, complaints
+from .new_rows import read_rows
+from .notes import Note, recorded
+from .options import Options
+from .reading import Data, name_of
+from .split import bands, split
+from .target import Target, Task
+from .values import Values
+from .words import count, listing, quote
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The training rows or the test rows of a run."""
+
+    rows: Index  # Each row's number in its file, as a spreadsheet shows it; its position, in a data frame.
+    values: Any  # Before cleaning. For a fold: `fit_cleaning(values[fold]).transform(values[rest])`.
+    X: Rows  # After cleaning.
+    y: Matrix | None  # As the estimator has it: positions among the labels, or z-scores. None for outliers.
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """All that a call of `train` knows. The summary, the JSON and the report are drawn from it."""
+
+    source: str
+    options: Options
+    model: TableModel
+    train: Part
+    test: Part
+    evaluation: Evaluation
+    notes: list[Note]
+    warnings: list[str]
+    seconds: float  # For the fit alone.
+
+    @property
+    def features(self) -> list[str]:
+        """The name of each column of `train.X`."""
+        return self.model.cleaning.features
+
+    @property
+    def sources(self) -> list[str]:
+        """The user's column that each feature came from."""
+        return self.model.cleaning.sources
+
+    def to_json(self) -> dict[str, Any]:
+        """What `dualsvm train --json` prints."""
+        model, estimator = self.model, self.model.estimator
+        shown = ("kernel", "C", "gamma", "degree", "coef0", "epsilon", "nu", "class_weight", "probability")
+        optimality = {name: np.asarray(x).item() for name, x in estimator.optimality_._asdict().items()}
+        return self.evaluation.to_json() | {
+            "target": model.target and model.target.column.name,
+            "rows": {"train": len(self.train.rows), "test": len(self.test.rows)},
+            "columns": {column.name: column.kind for column in model.columns or ()},
+            "features": model.cleaning.width,
+            "parameters": {name: x for name, x in estimator.get_params().items() if name in shown},
+            "seed": self.options.seed,
+            "support_vectors": len(estimator.support_),
+            "optimality": optimality,
+            "seconds": self.seconds,
+            "notes": [note._asdict() for note in self.notes],
+            "warnings": self.warnings,
+        }
+
+
+def train(data: Data, target: str | None = None, *, test: Data = None, **options: Any) -> Run:
+    """Train on a file or a pandas or Polars frame, and evaluate on `test` or on rows that are held out.
+
+    `options` are the fields of `Options`. A LIBSVM file, and `task="outliers"`, need no `target`.
+
+    >>> from dualsvm.tables import example
+    >>> run = train(*example("wine"), C=2.0)
+    >>> run.evaluation.beats_baseline, run.train.X.shape
+    (True, (142, 13))
+    """
+    chosen = Options(**options)
+    with recorded() as cautions:
+        dataset = read_dataset(data, None if target is None else str(target), chosen)
+        cleaning, found, training, testing, unseen = prepare(dataset, test, chosen)
+        estimator = make_estimator(dataset.task, chosen)
+        started = time.perf_counter()
+        estimator.fit(training.X, training.y)
+        seconds = time.perf_counter() - started
+        model = TableModel(dataset.task, cleaning, found, estimator)
+        y = testing.y
+        if found is not None and y is not None and dataset.task == "regression":
+            y = y * found.scale + found.mean
+        evaluation = model.score([(testing.X, y)], unseen)
+    if isinstance(training.values, Values) and training.y is not None:
+        cautions += giveaways(training.values, training.y, dataset.task == "classification")
+    cautions += copies(training.X, testing.X)
+    notes = [*dataset.notes, *cleaning.describe(dataset.values)]
+    return Run(name_of(data), chosen, model, training, testing, evaluation, notes, cautions, seconds)
+
+
+def prepare(dataset: Dataset, test: Data, options: Options) -> tuple[Any, Target | None, Part, Part, list[str]]:
+    """Split the rows and clean them. Also return the labels that only the test rows have."""
+    values, y, rows, unseen = dataset.values, dataset.y, dataset.rows, list[str]()
+    if test is None:
+        strata = np.zeros(len(rows), np.intp) if y is None else bands(y) if dataset.task == "regression" else y
+        kept, held = split(strata, options.test_size, options.seed)
+        test_rows, test_values, test_y = rows[held], values[held], None if y is None else y[held]
+        rows, values, y = rows[kept], values[kept], None if y is None else y[kept]
+    target = None if dataset.target is None or y is None else _fit_target(dataset.target, y)
+    cleaning = fit_cleaning(values)
+    if test is not None:
+        columns, notes = cleaning.columns if isinstance(cleaning, Cleaning) else None, list[Note]()
+        (batch,) = read_rows(test, columns, target.column if target else None, options.spelling, notes, whole=True)
+        test_rows, test_values = batch.rows, batch.values
+        test_y = target.values(batch.target, unseen) if target and batch.target else None
+        dataset.notes.extend(note._replace(reason=f"{note.reason}, in the test file") for note in notes)
+        for sentence in complaints(cleaning.surprises(test_values)):
+            warnings.warn(f"In the test file: {sentence}", stacklevel=2)
+
+    def part(rows: Index, values: Any, y: Matrix | None) -> Part:
+        if target is not None and y is not None and not target.labels:
+            y = (y - target.mean) / target.scale
+        return Part(rows, values, cleaning.transform(values), y)
+
+    return cleaning, target, part(rows, values, y), part(test_rows, test_values, test_y), unseen
+
+
+def make_estimator(task: Task, options: Options) -> Any:
+    """The unfitted estimator that the options describe."""
+    import dualsvm
+
+    if task != "classification" and (options.balanced or options.probability):
+        raise ValueError(f"Class balance and probabilities are for classification, but the task is {task}.")
+    names = ("kernel", "gamma", "degree", "coef0", "n_jobs", "max_time", "verbose")
+    shared = {name: getattr(options, name) for name in names}
+    if task == "outliers":
+        return dualsvm.OneClassSVM(nu=options.nu, **shared)
+    if task == "regression":
+        return dualsvm.SVR(C=options.C, epsilon=options.epsilon, **shared)
+    weights = "balanced" if options.balanced else None
+    return dualsvm.SVC(
+        C=options.C, class_weight=weights, probability=options.probability, random_state=options.seed, **shared
+    )
+
+
+def _fit_target(target: Target, y: Matrix) -> Target:
+    name = quote(target.column.name)
+    if y.min() == y.max():
+        only = quote(target.labels[y[0]]) if target.labels else f"{y[0]:g}"
+        raise ValueError(f"The target {name} is {only} in every training row. It needs two different values at least.")
+    if not target.labels:
+        return replace(target, mean=float(y.mean()), scale=float(y.std()))
+    sizes = np.bincount(y)
+    if len(rare := np.flatnonzero(sizes < min(3, sizes.max() / 5))):
+        labels = f"{count(len(rare), 'label')} of {name}: {listing(target.labels[i] for i in rare)}"
+        warnings.warn(f"There are too few training rows to learn {labels}. Check the spelling.", stacklevel=2)
+    return replace(target, majority=int(sizes.argmax()))

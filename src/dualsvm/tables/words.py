@@ -1,0 +1,90 @@
+"""When two spellings are the same name or the same category, and how messages quote them."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+# What people and spreadsheets write for "no value", as `key` gives it.
+MISSING = re.compile(r"|\.|\?+|n/?a|n\.a|nan|nat|null|<na>|\\n|#(n/a|div/0!|value!|ref!|name\?|num!|null!|#+)")
+# These mean the same among numbers and dates, but can be real categories: "-" is a common label.
+NO_NUMBER = re.compile(rf"{MISSING.pattern}|[-\u2013\u2014*]+|none|missing|unknown")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")
+_DECIMAL = re.compile(r"[-+]?\d{1,20}([.,]\d{1,20})?(e[-+]?\d\d?)?", re.ASCII)
+
+
+def key(cell: str) -> str:
+    """The form that all spellings of one category share.
+
+    >>> key(" New  York. "), key("+1,0")
+    ('new york', '1')
+    """
+    text = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", cell)).casefold().split())
+    text = text.removesuffix(".") or text
+    return format(Decimal(text.replace(",", ".")).normalize(), "f") if _DECIMAL.fullmatch(text) else text
+
+
+def name_key(name: str) -> str:
+    """The form that all spellings of one column name share.
+
+    >>> name_key("Body Mass (g)") == name_key("body_mass(G)")
+    True
+    """
+    return re.sub(r"[\s_]", "", key(name))
+
+
+def locate(wanted: Sequence[str], header: Sequence[str], where: str) -> list[int]:
+    """The position in `header` of each wanted name. A name that is absent is reported with its nearest neighbours.
+
+    >>> locate(["AGE"], ["name", "age"], "people.csv")
+    [1]
+    """
+    places: dict[str, list[int]] = {}
+    for j, name in enumerate(header):
+        places.setdefault(name_key(name), []).append(j)
+    if absent := [name for name in wanted if name_key(name) not in places]:
+        taken = set(map(name_key, wanted))
+        near = difflib.get_close_matches(name_key(absent[0]), [k for k in places if k and k not in taken], 3, 0.6)
+        advice = f"Did you mean {listing([header[places[k][0]] for k in near], 'or')}?"
+        if not near:
+            advice = f"Its columns are {listing([name for name in header if name], most=12)}."
+        raise ValueError(f"{where} has no column named {listing(absent, 'or', 12)}. {advice}")
+    found = []
+    for name in wanted:
+        alike = places[name_key(name)]
+        exact = alike if len(alike) == 1 else [j for j in alike if header[j] == name]
+        if len(exact) != 1:
+            raise ValueError(f"{where} has {len(alike)} columns named {quote(name)}. Rename all but one.")
+        found += exact
+    return found
+
+
+def quote(text: object) -> str:
+    """A user's text as a message shows it: quoted, short, and free of control characters.
+
+    >>> print(quote("two\\nlines"))
+    'two\\nlines'
+    """
+    text = str(text)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(texts: Iterable[object], last: str = "and", most: int = 5) -> str:
+    """Quote the first few of `texts`.
+
+    >>> print(listing("abc"))
+    'a', 'b' and 'c'
+    """
+    texts = list(texts)
+    shown = [quote(text) for text in texts[:most]] + [f"{len(texts) - most:,} more"] * (len(texts) > most)
+    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def count(n: int, noun: str, plural: str = "") -> str:
+    """A number with its noun.
+
+    >>> count(1, "row"), count(1200, "class", "classes")
+    ('1 row', '1,200 classes')
+    """
+    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
