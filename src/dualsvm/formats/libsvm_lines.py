@@ -1,0 +1,181 @@
+"""Lines of the form `number ... index:value ...`, which fill LIBSVM's data files and its model files."""
+
+import contextlib
+import importlib
+import io
+import itertools
+import math
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TextIO
+
+import numpy as np
+
+from dualsvm.formats.atomic import atomic
+
+Path = str | os.PathLike[str]
+Array = np.ndarray
+
+MAX_INDEX = 2**31 - 2
+MAX_LINE = 1 << 28  # Characters.
+BLOCK = 1 << 22  # Characters read at a time.
+COMPRESSION = {".gz": ("gzip", b"\x1f\x8b"), ".bz2": ("bz2", b"BZh"), ".xz": ("lzma", b"\xfd7zXZ")}
+
+
+class Lines(NamedTuple):
+    """The leading numbers of each line, and the pairs as CSR arrays whose columns are the indices as written."""
+
+    heads: Array
+    values: Array
+    indices: Array
+    starts: Array
+
+    @property
+    def largest_index(self) -> int:
+        return int(self.indices.max(initial=0))
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[TextIO]:
+    """Open a file, compressed or not, as text with plain newlines."""
+    with open(path, "rb") as file:
+        module = next((name for name, magic in COMPRESSION.values() if file.peek(8).startswith(magic)), None)
+        codec: Any = module and importlib.import_module(module)
+        try:
+            with io.TextIOWrapper(codec.open(file) if codec else file, "utf-8-sig", "replace") as text:
+                yield text
+        except (OSError, EOFError, zlib.error, getattr(codec, "LZMAError", OSError)) as error:
+            raise ValueError(f"{path} is damaged or cut short: {error}") from error
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Callable[[str], object]]:
+    """Yield a function that writes text. The file is written atomically, and compressed if its suffix says so."""
+    module, _ = COMPRESSION.get(os.path.splitext(path)[1].lower(), (None, None))
+    with atomic(path) as file, contextlib.ExitStack() as stack:
+        stream = stack.enter_context(importlib.import_module(module).open(file, "wb")) if module else file
+        yield lambda text: stream.write(text.encode())
+
+
+def parse(file: TextIO, name: Path, leading: int = 1, line: int = 1) -> Lines:
+    """Read the rest of `file`, whose next line has the number `line`. Each starts with `leading` numbers.
+
+    >>> parse(io.StringIO("+1 2:0.5 7:3  # a comment\\n\\n-1 qid:4\\n"), "example")[1:]
+    (array([0.5, 3. ]), array([2, 7], dtype=int32), array([0, 2, 2]))
+    """
+    blocks = [_read_slowly("", name, leading, line)]
+    while text := file.read(BLOCK):
+        text += (rest := file.readline(MAX_LINE)) + "\n"
+        newlines = text.count("\n")
+        if len(rest) == MAX_LINE:
+            raise ValueError(f"{name}, line {line + newlines - 1}: the line is longer than {MAX_LINE:,} characters.")
+        # Importing Numba takes as long as reading a megabyte without it.
+        worthwhile = len(text) > (1 << 12 if "numba" in sys.modules else 1 << 20)
+        blocks.append(
+            (worthwhile and _read_quickly(text, leading, newlines)) or _read_slowly(text, name, leading, line)
+        )
+        line += newlines - 1
+    heads, values, indices, counts = map(np.concatenate, zip(*blocks))
+    return Lines(heads.reshape(len(counts), leading), values, indices, np.concatenate([[0], counts.cumsum()]))
+
+
+def _read_quickly(text: str, leading: int, newlines: int) -> tuple[Array, ...] | None:
+    from dualsvm.formats.libsvm_scan import scan
+
+    data, room = text.encode(), len(text) // 3 + 1  # No pair is shorter than ` 1:`.
+    heads, counts = np.empty(min(leading * newlines, len(text))), np.empty(newlines, np.intp)
+    values, indices = np.empty(room), np.empty(room, np.int32)
+    rows, hard = scan(np.frombuffer(data, np.uint8), leading, heads, values, indices, counts)
+    if rows < 0:
+        return None
+    for place, start, end in hard:
+        if not math.isfinite(value := float(data[start:end])):
+            return None
+        (values if place >= 0 else heads)[max(place, ~place)] = value
+    entries = counts[:rows].sum()
+    return heads[: rows * leading].copy(), values[:entries].copy(), indices[:entries].copy(), counts[:rows].copy()
+
+
+def _read_slowly(text: str, name: Path, leading: int, first: int) -> tuple[Array, ...]:
+    heads, values, indices, counts = [], [], [], []
+    for line, content in enumerate(text.split("\n"), first):
+        if words := content.partition("#")[0].split():
+            try:
+                if len(words) < leading:
+                    raise ValueError(f"the line should start with {leading} numbers")
+                heads += [number(word, "the label" if leading == 1 else "a coefficient") for word in words[:leading]]
+                row = _pairs(words[leading:])
+            except ValueError as error:
+                hint = " The file is not plain UTF-8 text." if "\0" in content or "\ufffd" in content else ""
+                raise ValueError(f"{name}, line {line}: {error}.{hint}") from None
+            order = sorted(row)
+            indices += order
+            values += map(row.get, order)
+            counts.append(len(row))
+    return np.array(heads, float), np.array(values, float), np.array(indices, np.int32), np.array(counts, np.intp)
+
+
+def _pairs(words: list[str]) -> dict[int, float]:
+    row = {}
+    for word in words:
+        key, colon, value = word.partition(":")
+        if key == "qid":
+            continue
+        if not (colon and key.removeprefix("+").isdecimal()):
+            raise ValueError(f"expected index:value, not {word[:40]!r}")
+        if len(key) > 20 or (index := int(key)) > MAX_INDEX:
+            raise ValueError(f"the index {key[:40]} is above the limit of {MAX_INDEX}")
+        if index in row:
+            raise ValueError(f"the index {index} appears twice")
+        row[index] = number(value, "the value")
+    return row
+
+
+def number(word: str, what: str) -> float:
+    """`word` as a finite number, or an error that says `what` it should have been."""
+    try:
+        if math.isfinite(value := float(word)) and "_" not in word:
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{what} must be a finite number, not {word[:40]!r}")
+
+
+def shortest(value: float) -> str:
+    """The fewest digits that read back as `value`."""
+    return repr(float(value)).removesuffix(".0")
+
+
+def spell(numbers: Array, form: Callable[[Any], str]) -> Array:
+    """`form(number)` for each number. Formatting is the slow part of writing, so a repeated number has it done once."""
+    bits, inverse = np.unique(numbers.ravel().view(f"i{numbers.itemsize}"), return_inverse=True)
+    words = np.fromiter(map(form, bits.view(numbers.dtype).tolist()), object, len(bits))
+    return words[inverse].reshape(numbers.shape)
+
+
+def render(
+    lines: Lines, head: Callable[[float], str] = shortest, value: Callable[[float], str] = shortest, end: str = "\n"
+) -> Iterator[str]:
+    """The text of `lines`, in pieces of a bounded size.
+
+    >>> list(render(Lines(np.array([[1.0], [-1.0]]), np.array([0.5, 3]), np.array([2, 7]), np.array([0, 2, 2]))))
+    ['1 2:0.5 7:3\\n-1\\n']
+    """
+    n, leading = lines.heads.shape
+    offsets = 2 * lines.starts.astype(np.intp) + (leading + 1) * np.arange(n + 1)  # Of each line among the words.
+    cuts = np.append(offsets[:-1].searchsorted(np.arange(0, offsets[-1], 1 << 19)), n)
+    for first, last in itertools.pairwise(cuts.tolist()):
+        at, pairs = offsets[first : last + 1] - offsets[first], slice(lines.starts[first], lines.starts[last])
+        words = np.empty(at[-1], object)
+        words[at[1:] - 1] = end
+        words[at[:-1, None] + np.arange(1, leading)] = spell(lines.heads[first:last, 1:], lambda x: " " + head(x))
+        words[at[:-1]] = spell(lines.heads[first:last, 0], head)
+        before = np.repeat((leading + 1) * np.arange(last - first) + leading, np.diff(lines.starts[first : last + 1]))
+        places = before + 2 * np.arange(len(before))
+        words[places], words[places + 1] = (
+            spell(lines.indices[pairs], " %d:".__mod__),
+            spell(lines.values[pairs], value),
+        )
+        yield "".join(words.tolist())

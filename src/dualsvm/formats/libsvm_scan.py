@@ -1,0 +1,115 @@
+"""The compiled reader of LIBSVM's lines. It knows plain ones; `libsvm_lines` reads the rest and words the errors."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dualsvm.data import Matrix
+from dualsvm.runtime.leaf import leaf
+
+NEWLINE, SPACE, TAB, HASH, COLON, PLUS, MINUS, POINT, ZERO, E, Q, I, D = b"\n \t#:+-.0eqid"  # noqa: E741
+REACH = 280  # Powers of ten beyond this could leave the range of normal numbers.
+TENS = np.array([float(10**k) for k in range(23)])  # The ones that float64 holds exactly.
+
+
+def _powers() -> tuple[Matrix, Matrix]:
+    """Each 10^k as its leading 64 bits, rounded down, and the power of two that scales them."""
+    wide = [(10**k << 1024) if k >= 0 else (1 << 1024) // 10**-k for k in range(-REACH, REACH + 1)]
+    bits = [power >> (power.bit_length() - 64) for power in wide]
+    return np.array(bits, np.uint64), np.array([power.bit_length() - 64 - 1024 for power in wide])
+
+
+BITS, SCALES = _powers()
+
+
+@leaf
+def _nearest(digits: Any, power: int) -> float:
+    """The float nearest to digits * 10^power, or NaN if 64 bits cannot tell (Lemire, Softw. Pract. Exp. 51, 2021)."""
+    if abs(power) > REACH:
+        return np.nan
+    scale, half, mask = SCALES[power + REACH] + 65, np.uint64(32), np.uint64(2**32 - 1)
+    while digits < np.uint64(2**63):
+        digits, scale = digits << np.uint64(1), scale - 1
+    a, b, c, d = digits >> half, digits & mask, BITS[power + REACH] >> half, BITS[power + REACH] & mask
+    product = np.int64((a * c + (a * d >> half) + (b * c >> half)) >> np.uint64(2))
+    # Digits and bits were only ever dropped, so the true product is less than 8 above this one.
+    return math.ldexp(float(product), scale + 1) if float(product - 1) == float(product + 8) else np.nan
+
+
+@leaf
+def scan(text: Matrix, leading: int, heads: Matrix, values: Matrix, indices: Matrix, counts: Matrix) -> tuple[int, Any]:
+    """Fill the arrays from `text`, which ends in a newline. Return the count of rows, or -1 if one is not plain.
+
+    Also return the numbers that are too hard to round: their place in `values` (or ~place in `heads`), start and end.
+    """
+    hard = [(0, 0, 0) for _ in range(0)]
+    at = rows = entries = words = 0
+    last = -1
+    while at < len(text):
+        char = text[np.uintp(at)]
+        if char == SPACE or char == TAB:  # noqa: SIM109
+            at += 1
+            continue
+        if char == HASH:
+            while text[at] != NEWLINE:
+                at += 1
+            continue
+        if char == NEWLINE:
+            if 0 < words < leading:
+                return -1, hard
+            if words:
+                counts[rows], rows = words - leading, rows + 1
+            at, words, last = at + 1, 0, -1
+            continue
+        if words == leading and char == Q and text[at + 1] == I and text[at + 2] == D and text[at + 3] == COLON:
+            while ZERO <= text[at + 4] < ZERO + 10:
+                at += 1
+            at += 4
+            if text[at] > SPACE:
+                return -1, hard
+            continue
+        if words >= leading:
+            index, start = 0, at
+            while ZERO <= char < ZERO + 10:
+                index, at = 10 * index + char - ZERO, at + 1
+                char = text[np.uintp(at)]
+            if char != COLON or not 0 < at - start < 10 or index <= last:
+                return -1, hard
+            indices[np.uintp(entries)], last, at = index, index, at + 1
+
+        start, digits, power, seen, point = at, np.uint64(0), 0, False, False
+        at += (text[np.uintp(at)] == MINUS) | (text[np.uintp(at)] == PLUS)
+        while True:
+            char = text[np.uintp(at)]
+            if ZERO <= char < ZERO + 10:
+                if digits < np.uint64(10**18):
+                    digits, power, seen = np.uint64(10) * digits + np.uint64(char - ZERO), power - point, True
+                else:
+                    power += not point
+            elif char == POINT and not point:
+                point = True
+            else:
+                break
+            at += 1
+        if char | 32 == E:
+            sign, exponent = 1 - 2 * (text[at + 1] == MINUS), 0
+            at = first = at + 1 + ((text[at + 1] == MINUS) | (text[at + 1] == PLUS))
+            while ZERO <= text[at] < ZERO + 10:
+                exponent, at = 10 * exponent + text[at] - ZERO, at + 1
+            power, seen, char = power + sign * exponent, seen and 0 < at - first < 5, text[at]
+        if not seen or not ((char == SPACE) | (char == NEWLINE) | (char == TAB) | (char == HASH)):
+            return -1, hard
+        if digits <= np.uint64(2**53) and abs(power) < len(TENS):  # Both are exact, so there is only one rounding.
+            value = float(digits) / TENS[-power] if power < 0 else float(digits) * TENS[power]
+        else:
+            value = _nearest(digits, power) if digits else 0.0
+        if np.isnan(value) or (value == 0 and text[start] == MINUS):  # A leaf may lose the sign of zero.
+            hard.append((entries if words >= leading else ~(rows * leading + words), start, at))
+        value = -value if text[np.uintp(start)] == MINUS else value
+        if words >= leading:
+            values[np.uintp(entries)], entries = value, entries + 1
+        else:
+            heads[rows * leading + words] = value
+        words += 1
+    return rows, hard
