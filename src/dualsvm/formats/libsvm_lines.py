@@ -99,7 +99,7 @@ def _read_quickly(text: str, leading: int, newlines: int) -> tuple[Array, ...] |
 
 
 def _read_slowly(text: str, name: Path, leading: int, first: int) -> tuple[Array, ...]:
-    heads, values, indices, counts = [], [], [], []
+    heads, values, indices, counts = (list[float]() for _ in range(4))
     for line, content in enumerate(text.split("\n"), first):
         if words := content.partition("#")[0].split():
             try:
@@ -112,7 +112,7 @@ def _read_slowly(text: str, name: Path, leading: int, first: int) -> tuple[Array
                 raise ValueError(f"{name}, line {line}: {error}.{hint}") from None
             order = sorted(row)
             indices += order
-            values += map(row.get, order)
+            values += map(row.__getitem__, order)
             counts.append(len(row))
     return np.array(heads, float), np.array(values, float), np.array(indices, np.int32), np.array(counts, np.intp)
 
