@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.data import CHUNK, Vector, canonical, spans
-from dualsvm.formats.libsvm_lines import Lines, Path, parse, reading, render, writing
+from dualsvm.formats.libsvm_lines import Lines, Path, read_lines, render, writing
 
 
 def read(path: Path, *, n_features: int | None = None, first_index: int | None = None) -> tuple[sp.csr_array, Vector]:
@@ -23,10 +23,7 @@ def read(path: Path, *, n_features: int | None = None, first_index: int | None =
     >>> X.toarray().tolist(), y.tolist()
     ([[0.0, 0.5, 0.0], [2.0, 0.0, 0.0]], [1.0, -1.0])
     """
-    with reading(path) as file:
-        lines = parse(file, path)
-    if not len(lines.heads):
-        raise ValueError(f"{path} holds no rows.")
+    lines = read_lines(path)
     X = to_rows(lines, path, first_index)
     if n_features is not None:
         X.resize((X.shape[0], n_features))

@@ -24,6 +24,17 @@ BLOCK = 1 << 22  # Characters read at a time.
 COMPRESSION = {".gz": ("gzip", b"\x1f\x8b"), ".bz2": ("bz2", b"BZh"), ".xz": ("lzma", b"\xfd7zXZ")}
 
 
+class LineError(ValueError):
+    """A fault in one line of a file."""
+
+    def __init__(self, name: Path, line: int, fault: object) -> None:
+        super().__init__(name, line, str(fault))  # All three, so that it can cross between processes.
+        self.line = line
+
+    def __str__(self) -> str:
+        return "{}, line {}: {}.".format(*self.args)
+
+
 class Lines(NamedTuple):
     """The leading numbers of each line, and the pairs as CSR arrays whose columns are the indices as written."""
 
@@ -59,6 +70,15 @@ def writing(path: Path) -> Iterator[Callable[[str], object]]:
         yield lambda text: stream.write(text.encode())
 
 
+def read_lines(path: Path) -> Lines:
+    """The lines of a data file."""
+    with reading(path) as file:
+        lines = parse(file, path)
+    if not len(lines.heads):
+        raise ValueError(f"{path} holds no rows.")
+    return lines
+
+
 def parse(file: TextIO, name: Path, leading: int = 1, line: int = 1) -> Lines:
     """Read the rest of `file`, whose next line has the number `line`. Each starts with `leading` numbers.
 
@@ -70,9 +90,9 @@ def parse(file: TextIO, name: Path, leading: int = 1, line: int = 1) -> Lines:
         text += (rest := file.readline(MAX_LINE)) + "\n"
         newlines = text.count("\n")
         if len(rest) == MAX_LINE:
-            raise ValueError(f"{name}, line {line + newlines - 1}: the line is longer than {MAX_LINE:,} characters.")
-        # Importing Numba takes as long as reading a megabyte without it.
-        worthwhile = len(text) > (1 << 12 if "numba" in sys.modules else 1 << 20)
+            raise LineError(name, line + newlines - 1, f"the line is longer than {MAX_LINE:,} characters")
+        # Importing Numba takes as long as reading a block without it.
+        worthwhile = len(text) > (1 << 12 if "numba" in sys.modules else BLOCK)
         blocks.append(
             (worthwhile and _read_quickly(text, leading, newlines)) or _read_slowly(text, name, leading, line)
         )
@@ -108,8 +128,8 @@ def _read_slowly(text: str, name: Path, leading: int, first: int) -> tuple[Array
                 heads += [number(word, "the label" if leading == 1 else "a coefficient") for word in words[:leading]]
                 row = _pairs(words[leading:])
             except ValueError as error:
-                hint = " The file is not plain UTF-8 text." if "\0" in content or "\ufffd" in content else ""
-                raise ValueError(f"{name}, line {line}: {error}.{hint}") from None
+                hint = ". The file is not plain UTF-8 text" if "\0" in content or "\ufffd" in content else ""
+                raise LineError(name, line, f"{error}{hint}") from None
             order = sorted(row)
             indices += order
             values += map(row.__getitem__, order)

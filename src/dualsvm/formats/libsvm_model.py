@@ -11,7 +11,18 @@ import numpy as np
 
 from dualsvm.data import Index, Matrix, Rows, Vector
 from dualsvm.formats.libsvm_data import to_lines, to_rows
-from dualsvm.formats.libsvm_lines import MAX_LINE, Lines, Path, number, parse, reading, render, shortest, writing
+from dualsvm.formats.libsvm_lines import (
+    MAX_LINE,
+    LineError,
+    Lines,
+    Path,
+    number,
+    parse,
+    reading,
+    render,
+    shortest,
+    writing,
+)
 from dualsvm.kernels.formulas import RBF, Gaussian, Linear, Polynomial, Sigmoid
 from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool
@@ -21,7 +32,6 @@ KERNELS: dict[str, Any] = {"linear": Linear, "polynomial": Polynomial, "rbf": RB
 KERNEL_TYPES = (*KERNELS, "precomputed")
 WHOLE_KEYS = ("degree", "nr_class", "total_sv", "label", "nr_sv")
 REAL_KEYS = ("gamma", "coef0", "rho", "probA", "probB", "prob_density_marks")
-NO_ONE_CLASS_PROBABILITIES = "one-class probabilities are not supported"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +57,15 @@ class LibsvmModel:
         chances = self.model.probabilities(X, pool)
         return chances[:, ::-1] if len(self.model.n_support) == 2 else chances
 
+    def predict(self, X: Rows, pool: Pool, probable: bool) -> tuple[Matrix, Matrix | None]:
+        """What svm-predict answers for each row. A `probable` classifier also returns its probabilities."""
+        if self.svm_type == "one_class":
+            return 2 * self.model.classify(X, pool) - 1, None
+        if self.labels is None:
+            return self.model.decision(X, pool)[:, 0], None
+        chances = self.probabilities(X, pool) if probable else None
+        return self.labels[self.classify(X, pool) if chances is None else chances.argmax(axis=1)], chances
+
     @classmethod
     def of_classifier(cls, svm_type: str, model: Model, classes: Index, order: Index) -> Self:
         """One of our models, with its classes listed as `classes[order]`."""
@@ -66,7 +85,7 @@ class ImportedModel(Model):
     order: Index  # The classes, as the file lists them.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LibsvmModel.with_sorted_classes, (dataclasses.replace(self._listed),)
+        return LibsvmModel.with_sorted_classes, (self._listed,)
 
     @cached_property
     def _listed(self) -> LibsvmModel:
@@ -88,8 +107,9 @@ def _flip(model: Model) -> Model:
     if len(model.n_support) != 2:
         return model
     calibration = None if model.calibration is None else model.calibration * [1, -1]
-    flipped = {"dual_coef": -model.dual_coef, "intercept": -model.intercept, "calibration": calibration}
-    return Model(**_fields(model) | flipped)
+    return Model(
+        **dict(_fields(model), dual_coef=-model.dual_coef, intercept=-model.intercept, calibration=calibration)
+    )
 
 
 def reorder(model: Model, order: Index) -> Model:
@@ -213,13 +233,13 @@ def _read_header(file: TextIO, path: Path) -> tuple[dict[str, list[Any]], int]:
             if key == "SV":
                 return header, line
             if key == "prob_density_marks":
-                raise ValueError(f"{NO_ONE_CLASS_PROBABILITIES}. Train without -b 1, or delete this line")
+                raise ValueError("one-class probabilities are not supported. Train without -b 1, or delete this line")
             if key and key not in readers:
                 raise ValueError(f"this is not a LIBSVM model file, or {key[:40]!r} is not a known key")
             if key:
                 header[key] = [readers[key](word, key) for word in words]
         except ValueError as error:
-            raise ValueError(f"{path}, line {line}: {error}.") from None
+            raise LineError(path, line, error) from None
     raise ValueError(f"{path} is cut short, or is not a LIBSVM model file: it has no line that says SV.")
 
 

@@ -32,8 +32,8 @@ def write(path: str | os.PathLike[str], root: Any, pack: Callable[[Any], Record]
 
     def array(value: Matrix) -> Record:
         nonlocal size
-        order = "F" if value.flags.f_contiguous and not value.flags.c_contiguous else "C"  # Rounding can depend on it.
-        flat = np.ascontiguousarray(value.ravel(order), value.dtype.newbyteorder("<"))  # type: ignore[call-overload]
+        order: Any = "F" if value.flags.fnc else "C"  # Rounding can depend on it.
+        flat = np.ascontiguousarray(value.ravel(order), value.dtype.newbyteorder("<"))
         if not DTYPE.fullmatch(flat.dtype.str):
             raise ValueError(f"A model file cannot hold an array of type {value.dtype}.")
         record = {"$": "array", "dtype": flat.dtype.str, "shape": value.shape, "order": order, "offset": size}

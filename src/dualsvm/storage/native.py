@@ -96,7 +96,7 @@ def _pack(value: Any) -> Record:
     if name in KERNELS and type(value) is getattr(kernels, name):
         return {"$": "kernel", "class": name, "parameters": value.get_params()}
     if isinstance(value, np.random.RandomState) and value.get_state(legacy=False)["bit_generator"] == "MT19937":
-        return {"$": "mt19937"} | dict(zip(("key", "position", "has_gauss", "gauss"), value.get_state()[1:]))
+        return dict(zip(("$", "key", "position", "has_gauss", "gauss"), value.get_state())) | {"$": "mt19937"}
     if callable(value):
         raise ValueError(
             f"A model file holds no code, so it cannot hold {getattr(value, '__name__', name)}. Use a kernel from"

@@ -1,0 +1,78 @@
+"""`dsvm-predict`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from dualsvm.cli.libsvm.command import check_output, imported, run, split, whole
+
+USAGE = """\
+Usage: dsvm-predict [options] test_file model_file output_file
+options:
+-b probabilities : 0 or 1 (default 0); the model must have been trained with -b 1
+-q : print nothing but errors"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
+    return run(_predict, USAGE, arguments)
+
+
+def _predict(arguments: list[str]) -> None:
+    given, (data, model_file, output) = split(arguments, {"b": 1, "q": 0}, range(3, 4))
+    options = {option[1]: [whole(option, value) for value in values] for option, *values in given}
+    probable, say = any(options.get("b", [])), (lambda _: None) if "q" in options else print
+    os.stat(data), os.stat(model_file)
+    check_output(output, data, model_file)
+
+    from dualsvm.cli.libsvm.scores import LAPLACE, accuracy, regression_scores
+    from dualsvm.formats.libsvm_lines import writing
+    from dualsvm.runtime.pool import Pool
+
+    saved, X, y = _read(data, model_file)
+    calibrated = saved.model.calibration is not None or saved.sigma is not None
+    if probable and not calibrated:
+        raise ValueError("Model does not support probability estimates. Train it with -b 1")
+    if calibrated and not probable:
+        say("Model supports probability estimates, but disabled in prediction.")
+    elif saved.sigma is not None:
+        say(f"{LAPLACE}{saved.sigma:g}")
+    predicted, chances = saved.predict(X, Pool(), probable)
+    with writing(output) as emit:
+        if chances is None:
+            emit("%.17g\n" * len(y) % tuple(predicted.tolist()))
+        else:
+            emit(" ".join(["labels", *map(str, saved.labels)]) + "\n")
+            form = "%d" + " %g" * len(saved.labels) + "\n"
+            for label, row in zip(predicted.tolist(), chances):
+                emit(form % (label, *row.tolist()))
+    if saved.svm_type.endswith("svr"):
+        error, correlation = regression_scores(predicted, y)
+        say(f"Mean squared error = {error:g} (regression)")
+        say(f"Squared correlation coefficient = {correlation:g} (regression)")
+    else:
+        percentage, right = accuracy(predicted, y)
+        say(f"Accuracy = {percentage:g}% ({right}/{len(y)}) (classification)")
+
+
+def _read(data: str, model_file: str) -> tuple[Any, Any, Any]:
+    """The model, and the rows and labels of the data, with the same columns."""
+    import dataclasses
+
+    from dualsvm.cli.libsvm.rows import fastest, kernel_values
+    from dualsvm.formats import libsvm_model
+    from dualsvm.formats.libsvm_data import to_rows
+    from dualsvm.formats.libsvm_lines import read_lines
+
+    imported()
+    saved, lines = libsvm_model.read(model_file, first_index=0), read_lines(data)
+    if saved.model.kernel == "precomputed":
+        return saved, kernel_values(lines, data, saved.model.support.max(initial=-1) + 1), lines.heads[:, 0]
+    X, vectors = to_rows(lines, data, first_index=0), saved.model.support_vectors
+    width = max(X.shape[1], vectors.shape[1])  # A feature that only one side has still adds to a distance.
+    for rows in X, vectors:
+        rows.resize((rows.shape[0], width))
+    if isinstance(dense := fastest(vectors), type(vectors)):
+        return saved, X, lines.heads[:, 0]
+    model = dataclasses.replace(saved.model, support_vectors=dense)
+    return dataclasses.replace(saved, model=model), fastest(X), lines.heads[:, 0]

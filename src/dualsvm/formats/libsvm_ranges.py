@@ -1,0 +1,101 @@
+"""The range files of svm-scale, and the scaling that they describe."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualsvm.formats.libsvm_lines import MAX_INDEX, MAX_LINE, Array, LineError, Lines, Path, number, reading, writing
+
+
+class Ranges(NamedTuple):
+    """Each feature's `low` becomes `limits[0]`, and its `high` becomes `limits[1]`. Other features vanish."""
+
+    limits: Sequence[float]
+    indices: Array  # Ascending.
+    low: Array
+    high: Array
+    y: Sequence[float] | None  # The two limits, the low and the high of the labels, if they are scaled.
+
+    def apply(self, lines: Lines) -> Iterator[Lines]:
+        """The scaled lines, a bounded number at a time, since scaling can turn zeros into entries."""
+        varies = self.low != self.high
+        indices, low, high = self.indices[varies], self.low[varies], self.high[varies]
+        zero = _scale(0.0, *self.limits, low, high)
+        filled, width = np.flatnonzero(zero), max(1, len(indices))
+        slot = np.cumsum(zero != 0) - 1
+        heads = lines.heads if self.y is None else _scale(lines.heads, *self.y)
+        step = max(1, (1 << 18) // (1 + len(filled) + len(lines.values) // len(heads)))
+        for first in range(0, len(heads), step):
+            starts = lines.starts[first : first + step + 1]
+            n, pairs = len(starts) - 1, slice(starts[0], starts[-1])
+            at = indices.searchsorted(lines.indices[pairs])
+            known = np.append(indices, -1)[at] == lines.indices[pairs]
+            rows, at = np.repeat(np.arange(n), np.diff(starts))[known], at[known]
+            values, sparse = _scale(lines.values[pairs][known], *self.limits, low[at], high[at]), zero[at] == 0
+            grid = np.tile(zero[filled], (n, 1))
+            grid[rows[~sparse], slot[at[~sparse]]] = values[~sparse]
+            places = np.append(width * np.arange(n)[:, None] + filled, (width * rows + at)[sparse])
+            values, order = np.append(grid, values[sparse]), places.argsort(kind="stable")
+            order = order[values[order] != 0]
+            starts = places[order].searchsorted(width * np.arange(n + 1))
+            yield Lines(heads[first : first + n], values[order], indices[places[order] % width], starts)
+
+
+def _scale(x: Any, *ends: Any) -> Array:
+    """In svm-scale's order of operations, so that the last digit agrees."""
+    lower, upper, low, high = ends
+    with np.errstate(all="ignore"):
+        scaled = np.where(
+            x == low, lower, np.where(x == high, upper, lower + (upper - lower) * (x - low) / (high - low))
+        )
+    if not np.isfinite(scaled).all():
+        raise ValueError("a scaled value is not finite: the numbers are too large, or the labels' saved range is empty")
+    return scaled
+
+
+def measure(lines: Lines, limits: Sequence[float], y_limits: Sequence[float] | None) -> Ranges:
+    """The ranges of the features that vary. A missing entry counts as zero."""
+    indices, at, counts = np.unique(lines.indices, return_inverse=True, return_counts=True)
+    low = np.where(counts < len(lines.heads), 0.0, np.inf)
+    high = 0.0 - low
+    np.minimum.at(low, at, lines.values)
+    np.maximum.at(high, at, lines.values)
+    y, varies = y_limits and [*y_limits, lines.heads.min(), lines.heads.max()], low != high
+    return Ranges(limits, indices[varies], low[varies], high[varies], y)
+
+
+def write(path: Path, ranges: Ranges) -> None:
+    with writing(path) as emit:
+        if ranges.y:
+            emit("y\n{:.17g} {:.17g}\n{:.17g} {:.17g}\n".format(*ranges.y))
+        emit("x\n{:.17g} {:.17g}\n".format(*ranges.limits))
+        emit("".join(map("{} {:.17g} {:.17g}\n".format, *(part.tolist() for part in ranges[1:4]))))
+
+
+def read(path: Path) -> Ranges:
+    blocks: dict[str, list[list[float]]] = {}
+    with reading(path) as file:
+        for line, text in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
+            try:
+                if (words := text.split()) in (["x"], ["y"]) and words[0] not in blocks:
+                    block = blocks[name := words[0]] = []
+                elif words:
+                    if not blocks:
+                        raise ValueError("a range file starts with a line that says x or y")
+                    if len(words) != (count := 3 if name == "x" and block else 2):
+                        raise ValueError(f"the line should have {count} numbers")
+                    block.append([number(word, "each word") for word in words])
+                    if count == 3 and (block[-1][0] % 1 or not 0 <= block[-1][0] <= MAX_INDEX):
+                        raise ValueError(f"{words[0][:40]} is not an index")
+            except ValueError as error:
+                raise LineError(path, line, error) from None
+    if not blocks.get("x") or len(blocks.get("y", "..")) != 2:
+        raise ValueError(f"{path} is not a whole range file: x needs its limits, and y its limits and its range.")
+    limits, *features = blocks["x"]
+    indices, low, high = np.array(sorted(features)).reshape(-1, 3).T
+    if not np.diff(indices).all():
+        raise ValueError(f"{path} has two ranges for one index.")
+    return Ranges(
+        limits, indices.astype(np.int32), low, high, [x for pair in blocks.get("y", []) for x in pair] or None
+    )
