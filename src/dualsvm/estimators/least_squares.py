@@ -1,0 +1,117 @@
+"""Least-squares SVMs: the multipliers and the offset solve one linear system."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dualsvm.data import Index, Matrix, Rows, Vector
+from dualsvm.estimators.base import POSITIVE, KernelEstimator
+from dualsvm.estimators.classifiers import PairwiseClassifier
+from dualsvm.estimators.regressors import KernelRegressor
+from dualsvm.estimators.validation import check_targets
+from dualsvm.models.pairs import tally
+from dualsvm.runtime.pool import Pool
+from dualsvm.training.least_squares import fit_least_squares
+from dualsvm.training.settings import Fit
+
+
+class LeastSquares(KernelEstimator):
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KernelEstimator._parameter_constraints,
+        "C": POSITIVE,
+        "leave_one_out": ["boolean"],
+    }
+    shrinking, backend = False, "cpu"  # Every row is a support vector, and the factor lives in memory.
+
+    def _solve(self, kernel: Any, X: Rows, codes: Index, y: Vector | None, weight: Vector, pool: Pool) -> Fit:
+        settings, previous = self._run()
+        fit, values = fit_least_squares(
+            kernel, X, codes, y, self.C * weight, self.leave_one_out, settings, pool, previous
+        )
+        for name in ("loo_values_", "loo_predictions_"):
+            self.__dict__.pop(name, None)
+        if values is not None and not (pool.should_stop() and np.isnan(values).any()):
+            self.loo_values_ = values[:, 0] if values.shape[1] == 1 else values
+            self.loo_predictions_ = self._from_values(values)
+        return fit
+
+    def _from_values(self, values: Matrix) -> Matrix:
+        return values[:, 0]
+
+
+class LSSVC(LeastSquares, PairwiseClassifier):
+    """Least-squares support vector classification: each pair of classes is a regression on -1 and +1.
+
+    With `leave_one_out`, `loo_predictions_` and `loo_values_` say what each training row would get from a model
+    fitted without it. docs/least-squares.md describes the rest.
+
+    >>> model = LSSVC(leave_one_out=True).fit([[0], [1], [2], [6], [7], [8]], list("aaabba"))
+    >>> model.predict([[1], [6]]), model.loo_predictions_[-1:]
+    (array(['a', 'b'], dtype='<U1'), array(['b'], dtype='<U1'))
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        leave_one_out: bool = False,
+        class_weight: dict[Any, float] | str | None = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        tol: float = 1e-5,
+        cache_size: float = 2000,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
+
+    def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
+        codes, weight = self._encode(y, weight)
+        return self._solve(kernel, X, codes, None, weight, pool)
+
+    def _from_values(self, values: Matrix) -> Matrix:
+        k = len(self.classes_)
+        votes, sums = tally(values, k, self.break_ties)
+        scores = votes + self.break_ties * sums / (3 * (np.abs(sums) + 1))
+        return self.classes_[scores.argmax(axis=1) if k > 2 else (values[:, 0] > 0).astype(np.intp)]
+
+
+class LSSVR(LeastSquares, KernelRegressor):
+    """Least-squares support vector regression: kernel ridge regression with `alpha = 1 / C` and a free offset.
+
+    With `leave_one_out`, `loo_predictions_` says what each training row would get from a model fitted without it.
+    docs/least-squares.md describes the rest.
+
+    >>> model = LSSVR(kernel="linear", C=1e6, leave_one_out=True).fit([[0], [1], [2]], [1, 3, 8])
+    >>> model.loo_predictions_.round(3)
+    array([-2. ,  4.5,  5. ])
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        leave_one_out: bool = False,
+        tol: float = 1e-5,
+        cache_size: float = 2000,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
+
+    def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
+        return self._solve(kernel, X, np.zeros(len(weight), np.intp), check_targets(y, len(weight)), weight, pool)
