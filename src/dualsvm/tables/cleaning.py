@@ -1,6 +1,5 @@
 """From values to features: fill, encode and z-score, all as learnt from the training rows."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -121,19 +120,6 @@ class Cleaning:
                     yield Note(
                         "ignored", name, f"all but the {MOST_LEVELS} commonest of {len(cells.levels):,} categories"
                     )
-
-    def surprises(self, values: Values) -> Counter[tuple[str, str, str]]:
-        """Count the cells that a model cannot use, by column, complaint and text."""
-        found = Counter[tuple[str, str, str]]()
-        for step in self.steps:
-            cells = values.columns[name := step.column.name]
-            if isinstance(step, Scaled):
-                found.update({(name, f"not a {step.column.kind}", text): times for text, times in cells.strays})
-                found[name, "missing", ""] += int(cells.missing.sum()) - sum(times for _, times in cells.strays)
-            else:
-                unseen = Counter(cells.x[cells.positions_in(step.levels, unseen=-1, missing=0) < 0].tolist())
-                found.update({(name, "a category unknown to the model", cells.levels[i]): n for i, n in unseen.items()})
-        return +found
 
 
 def fit_cleaning(values: Any) -> Cleaning | Scaling:

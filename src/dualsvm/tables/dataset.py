@@ -1,5 +1,6 @@
 """A file read whole for training: its useful columns as values, and its target."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from ..data import Index, Matrix
+from . import limits
 from .layout import ROW
 from .meaning import FEW, IDENTIFIER, counts_rows, guess_columns, is_code, useless_text
 from .notes import Note
@@ -50,9 +52,7 @@ def read_libsvm(data: Data) -> tuple[Any, pl.Series, Index]:
     """The rows of a LIBSVM file, their labels, and their numbers."""
     from ..formats.libsvm_data import read  # It needs Numba, which tables do not.
 
-    X, y = read(data)
-    if not len(y):
-        raise ValueError(f"{name_of(data)} has no rows.")
+    X, y = read(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
     if len(bad := np.flatnonzero(~np.isfinite(y))):
         raise ValueError(f"{name_of(data)}, row {bad[0] + 1}: the label is not a finite number.")
     whole = np.all(y % 1 == 0) and np.all(np.abs(y) < 2**53)
@@ -90,13 +90,14 @@ def read_table(data: Data, target: str | None, options: Options) -> Dataset:
         if column.kind == "category" and j != at and j not in forced:
             left_out |= {j: why} if (why := useless_text(cells[str(j)], column.name)) else {}
     if at is not None and columns[at].kind == "category" and options.task != "regression":
-        # Before each label is looked at in Python.
-        check_classes(header[at], cells[str(at)].n_unique() // 4, 4 * len(cells))
+        spellings = as_text(cells[str(at)]).drop_nulls().n_unique()
+        if spellings > 4 * limits.CLASSES:  # Too many to be a few labels spelt in many ways, and slow to compare.
+            check_classes(header[at], spellings, len(cells))
     kept = [j for j in places if j not in left_out]
     parsed = dict(zip(kept, Parser(table).parse(cells, [columns[j] for j in kept], kept)))
 
     keep, notes = np.ones(len(cells), bool), table.notes
-    if _ends_with_sums(list(parsed.values())):
+    if Sums().end(list(parsed.values())):
         keep[-1] = False
         notes.append(Note("skipped", None, f"row {cells[ROW][-1]}: totals"))
     task, found, y = "outliers", None, None
@@ -139,7 +140,7 @@ def _target(
         keep &= ~absent
     if not keep.any():
         raise ValueError(f"The target {quote(name)} has no values.")
-    parsed = replace(parsed, x=parsed.x[keep])
+    parsed = parsed[keep]
     if (task or task_of(parsed)) == "regression":
         return "regression", Target(parsed.column), parsed.x
     if parsed.column.kind != "category":
@@ -149,9 +150,20 @@ def _target(
     return "classification", Target(labels.column, typed_labels(labels.levels, cells.dtype)), labels.x
 
 
-def _ends_with_sums(columns: Sequence[Cells]) -> bool:
-    """Whether the last row holds the sums of the rows above, whatever it is called."""
-    numbers = [c.x for c in columns if c.column.kind == "number" and abs(c.x[-1]) > 0][:20]
-    # Centred columns sum to nothing, and one lone value is its own sum: neither is evidence.
-    sums = [np.isclose(np.nansum(x[:-1]), x[-1], 1e-4, 0) and np.count_nonzero(x[:-1]) > 5 for x in numbers]
-    return bool(sum(sums) >= max(2, len(sums) / 2))
+class Sums:
+    """The running sums of a table's numbers, to know a row of totals by its arithmetic, whatever it is called."""
+
+    def __init__(self) -> None:
+        self.sums, self.terms = Counter[str](), Counter[str]()
+
+    def end(self, batch: Sequence[Cells]) -> bool:
+        """Whether the last row of `batch` holds the sums of all the rows above it."""
+        matches = []
+        for cells in [c for c in batch if c.column.kind == "number"][:20]:
+            x, name = np.nan_to_num(cells.x), cells.column.name
+            self.sums[name] += x.sum()
+            self.terms[name] += int(np.count_nonzero(x))
+            # Centred columns sum to nothing, and one lone value is its own sum: neither is evidence.
+            if x[-1] and self.terms[name] > 5:
+                matches.append(abs(self.sums[name] - 2 * x[-1]) <= 1e-4 * abs(x[-1]))
+        return bool(sum(matches) >= max(2, len(matches) / 2))

@@ -1,5 +1,7 @@
 """Dates as people write them, counted in days as spreadsheets count them: so a serial number is the same date."""
 
+import re
+import unicodedata
 from collections.abc import Callable
 
 import numpy as np
@@ -10,11 +12,12 @@ from ..data import Vector
 UNIX_DAY = 25569  # 1 January 1970.
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(?:\.\d+)?)?")
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
-    r"(?<a>[0-9]{4}|[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?<mark>[-/., 年]) ?"
-    r"(?<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月] ?(?<c>[0-9]{4}|[0-9]{1,2})日?"
-    r"(?:[t ,]+(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?<half>[ap]m)?"
+    r"(?P<a>[0-9]{4}|[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/., 年]) ?"
+    r"(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月] ?(?P<c>[0-9]{4}|[0-9]{1,2})日?"
+    r"(?:[t ,]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|gmt|[-+][0-9]{2}:?[0-9]{2})?)?$"  # The time on the local clock is the one that is kept.
 )
 
@@ -25,11 +28,14 @@ def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vec
     >>> read_dates(pl.Series(["2024-01-31", "31 Jan 2024", "31/1/24 6:00 pm", "?"]), lambda cell, seen: seen).tolist()
     [45322.0, 45322.0, 45322.75, nan]
     """
-    if cells.drop_nulls().head(1).str.contains(r"^\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d$").any():
-        # Time stamps seldom repeat, and a fixed format is far quicker than the pattern.
-        stamps = cells.str.replace("T", " ", literal=True).str.to_datetime("%F %T", strict=False, cache=False)
-        if stamps.null_count() == cells.null_count():
-            return days(stamps)
+    if iso := _ISO.fullmatch(next(iter(cells.drop_nulls().head(1)), "")):
+        # By far the commonest spelling, and a fixed format is far quicker than the pattern.
+        stamps = cells.str.to_datetime(
+            f"%Y-%m-%d{iso[1]}%T%.f" if iso[1] else "%Y-%m-%d", strict=False, cache=not iso[1]
+        )
+        x = days(stamps)
+        if stamps.null_count() == cells.null_count() and not np.any(x < -300_000):  # "3-4-24" is not in the year 3.
+            return x
     distinct = cells.drop_nulls().unique(maintain_order=True)
     parts = (
         distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.extract_groups(_DATE).struct.unnest()
@@ -61,16 +67,17 @@ def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vec
     return np.append(x, np.nan)[cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]
 
 
-def looks_like_date(cells: pl.Series) -> float:
-    """The share of the cells that have the shape of a date.
+def is_date(cell: str) -> bool:
+    """Whether a cell has the shape of a date.
 
-    >>> looks_like_date(pl.Series(["31 Jan 2024", "soon"]))
-    0.5
+    >>> is_date("31 Jan 2024"), is_date("40-47-84")
+    (True, False)
     """
-    shaped = cells.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.contains(_DATE)
-    if not shaped.any():
-        return 0.0
-    return float(np.isfinite(read_dates(cells.filter(shaped), lambda cell, seen: "day-first")).sum() / len(cells))
+    if not (found := re.match(_DATE, unicodedata.normalize("NFKC", cell).lower().strip())):
+        return False
+    a, b, c = (int(part) if part.isdigit() else _MONTH.get(part, 0) for part in found.group("a", "b", "c"))
+    month, day = sorted((b, c) if a >= 1000 else (a, b))
+    return 1 <= month <= 12 and day <= 31 and (a >= 1000 or len(found["c"]) > 1)
 
 
 def days(moments: pl.Series) -> Vector:

@@ -14,6 +14,7 @@ HEAD = 200  # Rows among which the header is looked for.
 FOOT = 10  # Rows among which totals and footnotes are looked for.
 
 _NUMBER = re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?", re.IGNORECASE)
+_REMARK = re.compile(r"[^\W\d]:? |^[`*#(]")  # A sentence, and not an identifier whose row is otherwise empty.
 _TOTAL = re.compile(
     r"((grand|sub|overall)[ -]?)?(totals?|sum|mean|average|avg|median|count|totale|totaal|gesamt|(gesamt)?summe|somme"
     r"|suma|razem|итого|всего|合計|合计|总计|합계)( general| général| result| \(.*\))? ?:?"
@@ -61,16 +62,16 @@ def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bo
     [(2, 'totals')]
     """
     named = next(j for j, name in enumerate(header) if name)
-    for i in (cells.to_series(named) == header[named]).arg_true():
+    for i in (cells.to_series(named) == header[named]).arg_true().to_list():
         if _texts(cells.row(i)) == list(header):
             yield i, "a repeated header"
     if cells.width < 2:
         return
     lead = cells.to_series(0)
-    for i in lead.str.contains(r"(?i)^\s*(sub|grand)[ -]?total").arg_true():
+    for i in lead.str.contains("^ *(?i-u:(sub|grand)[ -]?total)").arg_true().to_list():
         yield i, "totals"
     if first and len(cells) > 3:
-        if _is_units(*map(_texts, cells.head(6).rows())):
+        if _is_units(_texts(cells.row(0)), cells.slice(1, 50)):
             yield 0, "units"
         elif _is_total(cells, 0):
             yield 0, "totals"
@@ -78,7 +79,7 @@ def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bo
         row = _texts(cells.row(i))
         if _is_total(cells, i):
             yield i, "totals"
-        elif len(row) > 2 and not any(row[1:]) and not _NUMBER.fullmatch(row[0]) and (lead == lead[i]).sum() == 1:
+        elif len(row) > 2 and not any(row[1:]) and _REMARK.search(row[0]) and (lead == lead[i]).sum() == 1:
             yield i, "a footnote"
         else:
             break
@@ -92,12 +93,17 @@ def _numbers(row: Sequence[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
 
 
-def _is_units(row: list[str], *below: list[str]) -> bool:
-    """Whether `row` has words above the columns of numbers, and no number of its own."""
+def _is_units(row: list[str], below: pl.DataFrame) -> bool:
+    """Whether `row` holds nothing but dashes, or words that stand above numbers and nothing that recurs below."""
     if _numbers(row):
         return False
-    above_numbers = [cell for cell, *column in zip(row, *below) if _numbers(column) == len(column)]
-    return any(not NO_NUMBER.fullmatch(key(cell)) for cell in above_numbers)
+    words = [
+        (cell, column) for cell, *column in zip(row, *map(_texts, below.rows())) if not NO_NUMBER.fullmatch(key(cell))
+    ]
+    if not words:
+        return any(cell.startswith("-") for cell in row)
+    above_numbers = any(2 * _numbers(column) > len(column) for _, column in words)
+    return above_numbers and not any(cell in column for cell, column in words)
 
 
 def _is_total(cells: pl.DataFrame, i: int) -> bool:

@@ -6,11 +6,12 @@ The target plays no part in this, so it is judged on all the rows.
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
-from .dates import looks_like_date
+from .dates import is_date
 from .numbers import read_numbers, unit_of
 from .values import Cells, Column, as_text
 from .words import MISSING, NO_NUMBER, key
@@ -19,6 +20,8 @@ SAMPLE = 1000  # Cells of a column by which its kind is judged.
 FEW = 20  # So few different values can be categories however short the table is.
 IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
+_PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
+_NUMBER_LIKE = re.compile(r"\W*(usd|eur|gbp|chf)?\W*\d", re.IGNORECASE)
 _CODE_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|zip|zip ?code|post(al)? ?code)$|^id[\W_]")
 _COUNTER_NAME = re.compile(r"(id|number|#|(^|[\W_])(no|nr|num|key|row|index|idx))$|^unnamed")
 _TEXT_NAME = re.compile(r"(comments?|notes?|remarks?|description)$")
@@ -44,9 +47,9 @@ def _spread(rows: int) -> np.ndarray:
 
 
 def _sample(cells: pl.Series, missing: re.Pattern[str]) -> Counter[str]:
-    cells = cells.drop_nulls()
-    found = Counter(as_text(cells.gather(_spread(len(cells)))))
-    return Counter({cell: times for cell, times in found.items() if not missing.fullmatch(key(cell))})
+    cells = cells.drop_nulls() if cells.null_count() else cells
+    found = Counter(as_text(cells if len(cells) <= SAMPLE else cells.gather(_spread(len(cells)))).to_list())
+    return Counter({cell: n for cell, n in found.items() if cell[-1:].isdigit() or not missing.fullmatch(key(cell))})
 
 
 def _guess(cells: pl.Series, name: str) -> Column:
@@ -54,15 +57,19 @@ def _guess(cells: pl.Series, name: str) -> Column:
         return Column(name, "date")
     if cells.dtype.is_numeric() or cells.dtype.is_temporal():
         return Column(name, "number")
-    texts = list(_sample(cells, NO_NUMBER).elements())
-    if cells.dtype != pl.String or not any(character.isdigit() for character in "".join(set(texts))):
+    sample = _sample(cells, NO_NUMBER)
+    texts = list(sample.elements())
+    if cells.dtype != pl.String or not texts:
         return Column(name, "category")
-    sample, allowed = pl.Series(texts), max(1, len(texts) // 20)
-    if looks_like_date(sample) >= 0.75:
+    if all(map(_PLAIN.fullmatch, sample)):
+        return Column(name, "number")
+    if np.mean([is_date(text) for text in texts[:: len(texts) // 40 + 1]]) >= 0.75:
         return Column(name, "date")
-    x = read_numbers(sample, unit := unit_of(texts), lambda cell: "point")
-    strays, distinct = Counter(sample.filter(np.isnan(x))), len(np.unique(x[~np.isnan(x)]))
-    if distinct > FEW:  # No set of categories, whatever else the column holds.
+    if 2 * sum(n for text, n in sample.items() if _NUMBER_LIKE.match(text)) <= len(texts):
+        return Column(name, "category")
+    x = read_numbers(pl.Series(texts), unit := unit_of(texts), lambda cell: "point")
+    strays, allowed = Counter(compress(texts, np.isnan(x))), max(1, len(texts) // 20)
+    if len(np.unique(x[~np.isnan(x)])) > FEW:  # No set of categories, whatever else the column holds.
         allowed = len(texts)
     elif max(strays.values(), default=0) >= 3:  # 1, 2, 3 and "more".
         allowed = 0
@@ -78,10 +85,12 @@ def useless_text(cells: pl.Series, name: str) -> str | None:
     """
     sample = _sample(cells, MISSING)
     filled, distinct = sample.total(), len(set(map(key, sample)))
+    if cells.count() > SAMPLE and distinct > filled / 4:  # A sample overstates how few values repeat.
+        filled, distinct = cells.count(), as_text(cells).n_unique()
     wordy = sum(len(cell.split()) for cell in sample) >= 3.5 * len(sample) > 0
     if wordy and (_TEXT_NAME.search(key(name)) or distinct > max(FEW, filled / 4)):
         return FREE_TEXT
-    if distinct > max(FEW, filled / (4 if is_code(name) else 2)) or distinct == filled > 5:
+    if distinct > max(FEW, min(5000, filled / (4 if is_code(name) else 2))) or distinct == filled > 5:
         return FREE_TEXT if wordy else IDENTIFIER
     return None
 
@@ -103,7 +112,7 @@ def counts_rows(cells: Cells) -> bool:
     """
     name, head = key(cells.column.name), cells.x[:SAMPLE]
     hinted = bool(_COUNTER_NAME.search(name))
-    if np.any(head % 1 > 0) or not (hinted or len(np.unique(head)) >= 0.9 * len(head)):
+    if head[0] % 1 > 0 or not (hinted or len(np.unique(head)) >= 0.9 * len(head)):
         return False
     x = cells.x[~cells.missing]
     distinct = np.unique(x)

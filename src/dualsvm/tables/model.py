@@ -1,7 +1,6 @@
 """A fitted estimator together with all that it takes to answer for the rows of a raw table."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,11 +14,11 @@ from .cleaning import Cleaning
 from .evaluation import Evaluation, evaluate_classes, evaluate_numbers, evaluate_outliers
 from .new_rows import read_rows
 from .notes import Note
-from .reading import Data, Spelling, name_of
+from .reading import Data, Spelling
 from .sparse import Scaling
 from .target import Target, Task
 from .values import Column
-from .words import count, listing, quote
+from .words import count, listing
 
 ENTRIES = 1 << 21  # Features or scores held at a time.
 
@@ -62,33 +61,23 @@ class TableModel:
         The columns are "row", those named in `keep`, "prediction", and then "probability LABEL" for each label if
         the model has probabilities, or "score" for outliers. `notes` receives what was skipped.
         """
-        surprises = Counter[tuple[str, str, str]]()
-        for batch in read_rows(data, self.columns, None, spelling, [] if notes is None else notes, keep):
-            surprises = self._noticed(surprises, batch.values, data)
+        for batch in read_rows(data, self.cleaning, None, spelling, [] if notes is None else notes, keep):
             answers = pl.concat(self._frame(X) for X in self._features(batch.values))
             taken = {"row", *answers.columns}
             kept = {f"{c.name} (input)" if c.name in taken else c.name: c for c in batch.kept}
             yield pl.DataFrame({"row": batch.rows, **kept}).hstack(answers)
-        for sentence in complaints(surprises):
-            warnings.warn(sentence, stacklevel=2)
 
     def evaluate(self, data: Data, spelling: Spelling | None = None, notes: list[Note] | None = None) -> Evaluation:
         """Score the model on a file or a data frame that has the target too."""
-        surprises, unseen = Counter[tuple[str, str, str]](), list[str]()
-        column = self.target.column if self.target else None
+        unseen = list[str]()
 
         def parts() -> Iterator[tuple[Rows, Matrix | None]]:
-            nonlocal surprises
-            for batch in read_rows(data, self.columns, column, spelling, [] if notes is None else notes):
-                surprises = self._noticed(surprises, batch.values, data)
+            for batch in read_rows(data, self.cleaning, self.target, spelling, [] if notes is None else notes):
                 y = self.target.values(batch.target, unseen) if self.target and batch.target else None
                 for rows in self._spans(batch.values):
                     yield self.cleaning.transform(batch.values[rows]), None if y is None else y[rows]
 
-        evaluation = self.score(parts(), unseen)
-        for sentence in complaints(surprises):
-            warnings.warn(sentence, stacklevel=2)
-        return evaluation
+        return self.score(parts(), unseen)
 
     def score(self, parts: Iterable[tuple[Rows, Matrix | None]], unseen: Sequence[str] = ()) -> Evaluation:
         """Score the model on pairs of features and targets. Classes past the model's own are named by `unseen`."""
@@ -147,36 +136,3 @@ class TableModel:
         chances = self.estimator.predict_proba(X)
         columns = {f"probability {label}": chance for label, chance in zip(labels, chances.T)}
         return pl.DataFrame({"prediction": pl.Series(labels).gather(chances.argmax(1)), **columns})
-
-    def _noticed(
-        self, earlier: Counter[tuple[str, str, str]], values: Any, data: Data
-    ) -> Counter[tuple[str, str, str]]:
-        """Add a batch's surprises, keeping a few texts for each column. Refuse a column that is mostly unreadable."""
-        found, unreadable = self.cleaning.surprises(values), Counter[tuple[str, str]]()
-        for (name, complaint, text), times in found.items():
-            unreadable[name, complaint] += times * complaint.startswith("not a")
-            if unreadable[name, complaint] > max(2, values.shape[0] / 2):
-                raise ValueError(
-                    f"{name_of(data)}, column {quote(name)}: most cells are {complaint}, such as {quote(text)}."
-                )
-        total, shown = Counter[tuple[str, str, str]](), Counter[tuple[str, str]]()
-        for (name, complaint, text), times in (earlier + found).most_common():
-            shown[name, complaint] += 1
-            total[name, complaint, text if shown[name, complaint] <= 3 else ""] += times
-        return total
-
-
-def complaints(surprises: Counter[tuple[str, str, str]]) -> Iterator[str]:
-    """One sentence for each column that held cells which the model could not use, and one for all that had holes."""
-    groups: dict[tuple[str, str], Counter[str]] = {}
-    for (name, complaint, text), times in surprises.most_common():
-        groups.setdefault((name, complaint), Counter())[text] = times
-    holes = {name: texts.total() for (name, complaint), texts in groups.items() if complaint == "missing"}
-    if holes:
-        yield f"Filled {count(sum(holes.values()), 'missing value')} with the training median, in {listing(holes)}."
-    for (name, complaint), texts in groups.items():
-        if complaint != "missing":
-            examples = f", such as {listing(list(filter(None, texts))[:3])}" * any(texts)
-            action = "Filled with the training median" if complaint.startswith("not a") else "Ignored"
-            where = f" in {quote(name)}" * bool(name)
-            yield f"{action}: {count(texts.total(), 'value')}{where} ({complaint}{examples})."

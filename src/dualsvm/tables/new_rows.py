@@ -8,11 +8,14 @@ import numpy as np
 import polars as pl
 
 from ..data import Index
-from .dataset import read_libsvm
+from .cleaning import Cleaning
+from .dataset import Sums, read_libsvm
 from .layout import ROW
 from .notes import Note
-from .reading import Data, Spelling, Table, name_of
-from .sparse import is_libsvm
+from .reading import Data, Spelling, Table, is_path, name_of
+from .sparse import Scaling, is_libsvm
+from .surprises import Surprises
+from .target import Target
 from .values import Cells, Column, Parser, Values, as_text, categories
 from .words import count, locate, quote
 
@@ -29,45 +32,74 @@ class Batch:
 
 def read_rows(
     data: Data,
-    columns: Sequence[Column] | None,
-    target: Column | None,
+    cleaning: Cleaning | Scaling,
+    target: Target | None,
     spelling: Spelling | None,
     notes: list[Note],
     keep: Sequence[str] = (),
     whole: bool = False,
 ) -> Iterator[Batch]:
-    """Read `columns` of a table, or with None a LIBSVM file. Given a `target`, skip the rows that have none."""
-    if (columns is None) != is_libsvm(data):
-        kinds = ("a LIBSVM file", "a table") if columns is None else ("a table", "a LIBSVM file")
-        raise ValueError(
-            f"The model is for {kinds[0]}, but {name_of(data)} {'is not one' if columns is None else 'is ' + kinds[1]}."
-        )
-    if columns is None:
-        if keep:
-            raise ValueError("A LIBSVM file has no named columns to keep.")
-        X, y, rows = read_libsvm(data)
-        labels = None if target is None else Cells(target, y.to_numpy() * 1.0)
-        if target is not None and target.kind == "category":
-            labels = categories(target, as_text(y))
-        yield Batch(rows, X, labels, [])
-        return
+    """Read the values that `cleaning` takes, in batches or `whole`. Given a `target`, skip the rows that have none."""
+    column, surprises = target.column if target else None, Surprises(cleaning, name_of(data))
+    if isinstance(cleaning, Scaling):
+        batches = _libsvm_rows(data, column, keep)
+    elif is_libsvm(data):
+        raise ValueError(f"The model is for a table with named columns, but {name_of(data)} is a LIBSVM file.")
+    else:
+        batches = _table_rows(data, cleaning.columns, column, spelling, notes, keep, whole)
+    for batch in batches:
+        surprises.add(batch.values)
+        yield batch
+    surprises.report(notes)
+
+
+def _libsvm_rows(data: Data, target: Column | None, keep: Sequence[str]) -> Iterator[Batch]:
+    if not is_path(data):
+        raise ValueError("The model is for a LIBSVM file, not for a data frame.")
+    if keep:
+        raise ValueError("A LIBSVM file has no named columns to keep.")
+    X, y, rows = read_libsvm(data)
+    labels = None if target is None else Cells(target, y.to_numpy() * 1.0)
+    if target is not None and target.kind == "category":
+        labels = categories(target, as_text(y))
+    yield Batch(rows, X, labels, [])
+
+
+def _table_rows(
+    data: Data,
+    columns: list[Column],
+    target: Column | None,
+    spelling: Spelling | None,
+    notes: list[Note],
+    keep: Sequence[str],
+    whole: bool,
+) -> Iterator[Batch]:
     wanted = [*columns, *filter(None, [target])]
     table = Table(data, [column.name for column in wanted], spelling)
     places = locate([column.name for column in wanted], table.header, table.name)
-    kept, parser, read, skipped = locate(keep, table.header, table.name), Parser(table), 0, 0
+    kept, parser, sums = locate(keep, table.header, table.name), Parser(table), Sums()
+    used = skipped = 0
     for batch in [table.whole()] if whole else table.batches():
         parsed = parser.parse(batch, wanted, places)
-        rows = batch[ROW].to_numpy().astype(np.intp)
-        values = Values({cells.column.name: cells for cells in parsed[: len(columns)]})
-        if target is None:
-            yield Batch(rows, values, None, [batch[str(j)].alias(table.header[j]) for j in kept])
-            continue
-        has = ~parsed[-1].missing
-        read, skipped = read + len(has), skipped + int((~has).sum())
-        if has.any():
-            yield Batch(rows[has], values[has], Values({"": parsed[-1]})[has].columns[""], [])
+        is_data = np.ones(len(batch), bool)
+        if is_path(data) and sums.end(parsed):
+            is_data[-1] = False
+            notes.append(Note("skipped", None, f"row {batch[ROW][-1]}: totals"))
+        if target is not None:
+            skipped += int(np.sum(is_data & parsed[-1].missing))
+            is_data &= ~parsed[-1].missing
+        if not is_data.all():
+            batch, parsed = batch.filter(is_data), [cells[is_data] for cells in parsed]
+        if len(batch):
+            used += len(batch)
+            yield Batch(
+                batch[ROW].to_numpy().astype(np.intp),
+                Values({cells.column.name: cells for cells in parsed[: len(columns)]}),
+                None if target is None else parsed[-1],
+                [batch[str(j)].alias(table.header[j]) for j in kept],
+            )
     notes += table.notes
     if target is not None and skipped:
-        if skipped == read:
+        if not used:
             raise ValueError(f"The target {quote(target.name)} has no values in {table.name}.")
         notes.append(Note("skipped", None, f"{count(skipped, 'row')} with no {quote(target.name)}"))

@@ -3,18 +3,30 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import polars as pl
 
 from ..data import Vector
 
-_EITHER = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$"  # 1,234 is a little over one, or over a thousand.
-_COMMA = r"^[^\d.,]*(\d+,\d+|\d{1,3}([. '\u00a0\u202f]\d{3})+,\d+|\d{1,3}(\.\d{3}){2,})([eE][-+]?\d+)?[^\d.,]*$"
-_POINT = r"^[^\d.,]*(\d*\.\d+|\d{1,3}([, '\u00a0\u202f]\d{2,3})+\.\d+|\d{1,3}(,\d{2,3})+,\d{3})([eE][-+]?\d+)?[^\d.,]*$"
+_AROUND = "^[^0-9.,]*({})([eE][-+]?[0-9]+)?[^0-9.,]*$"
+_EITHER = "^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"  # 1,234 is a little over one, or over a thousand.
+_COMMA = _AROUND.format("[0-9]+,[0-9]+|[0-9]{1,3}([. '\xa0\u202f][0-9]{3})+,[0-9]+|[0-9]{1,3}([.][0-9]{3}){2,}")
+_POINT = _AROUND.format("[0-9]*[.][0-9]+|[0-9]{1,3}([, '\xa0\u202f][0-9]{2,3})+([.][0-9]+|,[0-9]{3})")
 _UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]{1,8}[23]?(?:/\w{1,3})?|°[CF]?)")
 LARGEST = 1e150  # Squares must stay finite.
+
+
+def plain_numbers(cells: pl.DataFrame, decimal: str) -> pl.DataFrame:
+    """The cells that are digits and a `decimal` mark alone, as numbers, in one parallel pass. The rest are null.
+
+    >>> plain_numbers(pl.DataFrame({"x": ["0,5", "1.234", "7"]}), "comma")["x"].to_list()
+    [0.5, None, 7.0]
+    """
+    if decimal == "comma":
+        cells = cells.select(pl.all().str.replace(".", "_", literal=True).str.replace(",", ".", literal=True))
+    return cells.cast(pl.Float64, strict=False)
 
 
 def read_numbers(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> Vector:
@@ -23,28 +35,33 @@ def read_numbers(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> 
     >>> read_numbers(pl.Series(["1.234,5", "7%", "(3)", "80 kg", "?"]), "kg", lambda cell: "comma").tolist()
     [1234.5, 0.07, -3.0, 80.0, nan]
     """
-    either = cells.filter(cells.str.contains(_EITHER))
-    if len(either):
-        thousands = "," if decimal(either[0]) == "point" else "."
-        plain = pl.first().str.replace(thousands, "", literal=True)
-        cells = cells.to_frame().select(pl.when(pl.first().str.contains(_EITHER)).then(plain).otherwise(pl.first()))[
-            :, 0
-        ]
+    if (either := cells.str.contains(_EITHER)).any():
+        thousands = "," if decimal(cells.filter(either)[0]) == "point" else "."
+        cells = cells.str.replace(thousands, "", literal=True).zip_with(either, cells)
     x = _floats(cells.str.strip_chars().str.replace(",", ".", literal=True))
     if len(rest := np.flatnonzero(np.isnan(x) & cells.is_not_null().to_numpy())):
         x[rest] = _decorated(cells.gather(rest), unit)
     return x
 
 
-def decimal_of(cells: pl.Series) -> str | None:
+def decimal_of(cells: Iterable[str | None]) -> str | None:
     """The decimal mark of most of the cells that can be read in one way only.
 
-    >>> decimal_of(pl.Series(["1.234", "0,5"])), decimal_of(pl.Series(["1.234", "17"]))
+    >>> decimal_of(["1.234", "0,5"]), decimal_of(["1.234", "17"])
     ('comma', None)
     """
-    marked = cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(_EITHER)).head(2000)
-    lead = int(marked.str.contains(_COMMA).sum()) - int(marked.str.contains(_POINT).sum())
+    either, comma, point = (re.compile(pattern).match for pattern in (_EITHER, _COMMA, _POINT))
+    lead = sum(bool(comma(c)) - bool(point(c)) for c in cells if c and ("." in c or "," in c) and not either(c))
     return None if lead == 0 else "comma" if lead > 0 else "point"
+
+
+def telling(cells: pl.Series) -> list[str]:
+    """Some cells from which `decimal_of` can learn, however far down they are.
+
+    >>> telling(pl.Series(["1.234", "17", "0,5"]))
+    ['0,5']
+    """
+    return cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(_EITHER)).head(200).to_list()
 
 
 def unit_of(cells: list[str]) -> str:

@@ -132,18 +132,20 @@ class Table:
 
     def _data_rows(self, batches: Iterable[pl.DataFrame], above: int) -> Iterator[pl.DataFrame]:
         """Number the rows of a file, and keep those that are data."""
-        own, done, skipped = [str(j) for j in range(len(self.header))], 0, dict[str, list[int]]()
+        own, done, empty, skipped = [str(j) for j in range(len(self.header))], 0, 0, dict[str, list[int]]()
         for cells, following in pairwise(chain(batches, [None])):
             assert cells is not None
             first, batch = done == 0, cells.with_row_index(ROW, done + 1).slice(max(0, above - done))
             done += len(cells)
-            batch = _without(batch, _empty_rows(batch))
+            empty += len(blanks := _empty_rows(batch))
+            batch = _without(batch, blanks)
             others = dict(other_rows(batch.select(own), self.header, first, following is None))
             for i, what in others.items():
                 skipped.setdefault(what, []).append(batch[ROW][i])
             batch = _without(batch, list(others))
             self._check_widths(batch)
             yield batch.select(ROW, *own)
+        self.notes += [Note("skipped", None, count(empty, "empty row"))] * (empty > 0)
         for what, rows in skipped.items():
             more = f" and {len(rows) - 1:,} more" * (len(rows) > 1)
             self.notes.append(Note("skipped", None, f"row {min(rows)}{more}: {what}"))
@@ -155,7 +157,7 @@ class Table:
             if spare.count() and len(rows := batch[ROW].filter(spare.str.strip_chars() != "")):
                 raise ValueError(
                     f"{self.name}, row {rows[0]}, has more cells than the header has names ({width}). "
-                    f"Put quotation marks around a cell that holds {quote(self.separator)}."
+                    "Put quotation marks around a cell that holds the separator."
                 )
         if self.separator == " " and len(rows := batch[ROW].filter(batch[str(width - 1)].is_null())):
             raise ValueError(

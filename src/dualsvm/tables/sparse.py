@@ -1,7 +1,6 @@
 """LIBSVM data files, which stay sparse from the file to the model."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +36,7 @@ class Scaling:
 
     >>> scaling = Scaling.fit(sp.csr_array([[0.0, 4.0], [0.0, -8.0]]))
     >>> scaling.features, scaling.transform(sp.csr_array([[1.0, 2.0, 3.0]])).toarray().tolist()
-    (['2'], [[0.25]])
+    (['1'], [[0.25]])
     """
 
     used: Index  # The columns that are not zero throughout the training rows, ascending.
@@ -55,7 +54,7 @@ class Scaling:
     @property
     def features(self) -> list[str]:
         """Each feature's index in the file."""
-        return [str(j + 1) for j in self.used]
+        return [str(j) for j in self.used]
 
     sources = features
 
@@ -74,13 +73,12 @@ class Scaling:
     def describe(self, values: sp.csr_array) -> Iterator[Note]:
         """What becomes of the file that this was fitted on."""
         yield Note("read", None, "a LIBSVM file: each feature is divided by its largest size, and zeros stay zeros")
-        if unused := len(np.unique(values.indices[~self._locate(values)[1]])):
+        if unused := len(np.unique(self.unused(values))):
             yield Note("ignored", None, f"{count(unused, 'feature')}: zero in all the training rows")
 
-    def surprises(self, values: sp.csr_array) -> Counter[tuple[str, str, str]]:
-        """Count the values that a model cannot use."""
-        unused = np.count_nonzero(values.data[~self._locate(values)[1]])
-        return +Counter({("", "of a feature that was always zero in training", ""): int(unused)})
+    def unused(self, values: sp.csr_array) -> Index:
+        """The column of each value that `transform` drops."""
+        return values.indices[~self._locate(values)[1] & (values.data != 0)]
 
     def _locate(self, values: sp.csr_array) -> tuple[Index, np.ndarray]:
         if values.shape[1] <= 4 * values.nnz:

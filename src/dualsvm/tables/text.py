@@ -47,40 +47,51 @@ def text_header(path: Path, encoding: str, wanted: Sequence[str]) -> tuple[Heade
         while head.count("\n") < 8 and (more := _block(file, len(head))):  # A wide table.
             head += more
     guesses = []
-    for separator in SEPARATORS:
-        if separator in head or separator == SEPARATORS[0]:
-            rows = list(islice(_records(_squeeze(head) if separator == " " else head, separator), HEAD))
-            limits.check(max(map(len, rows), default=0), limits.COLUMNS, "The table has more than {} columns.")
-            header = find_header(rows, wanted)
-            if separator in " \t" and {len(row) for row in rows[header.at + 1 :] if row} == {len(header.names) + 1}:
-                # R writes no name above its row names. A tab that ends each row looks alike, but leaves a cell empty.
-                header = header._replace(
-                    names=[""] * any(row[-1] for row in rows[header.at + 1 :] if row) + header.names
-                )
-            guesses.append((header, separator))
+    for separator in [*filter(head.__contains__, SEPARATORS), "\x1f"]:  # The last is for a table of one column.
+        rows = list(islice(_records(_squeeze(head) if separator == " " else head, separator), HEAD))
+        limits.check(max(map(len, rows), default=0), limits.COLUMNS, "The table has more than {} columns.")
+        header = find_header(rows, wanted)
+        below = [row for row in rows[header.at + 1 :] if row]
+        if separator in " \t" and set(map(len, below)) == {len(header.names) + 1} and any(row[-1] for row in below):
+            header = header._replace(names=["", *header.names])  # R writes no name above its row names.
+        guesses.append((header, separator))
+        if header.score >= (len(wanted), 0.9):
+            break
     return max(guesses, key=lambda guess: guess[0].score)
 
 
 def text_cells(path: Path, encoding: str, separator: str, width: int) -> Iterator[pl.DataFrame]:
     """Every row of a text file, as `width` strings. The last batch is never a small remainder."""
-    schema = dict.fromkeys(map(str, range(width)), pl.String)
     with unpacked(path, "rt", encoding) as file:
         block, done = _block(file, BLOCK), 0
         while block:
             following = _block(file, BLOCK)
             if len(following) < BLOCK // 8:
                 block, following = block + following, ""
-            cells = pl.read_csv(
-                _standard(block, separator, width, f"{path}, row", done).encode(),
-                has_header=False,
-                separator=separator,
-                schema=schema,
-                truncate_ragged_lines=True,
-                missing_columns="insert",
-                extra_columns="ignore",
-            )
+            block = _squeeze(block) if separator == " " else block
+            # Polars insists on RFC 4180, but people type `a, "b, c"` and `5" pipe`.
+            cells = None if _loose_quotes(block, separator) else _split(block, separator, width)
+            if cells is None:
+                cells = _split(_requoted(block, separator, width, f"{path}, row", done), separator, width)
+            assert cells is not None
             block, done = following, done + len(cells)
             yield cells
+
+
+def _split(block: str, separator: str, width: int) -> pl.DataFrame | None:
+    try:
+        return pl.read_csv(
+            block.encode(),
+            has_header=False,
+            separator=separator,
+            schema=dict.fromkeys(map(str, range(width)), pl.String),
+            truncate_ragged_lines=True,
+            raise_if_empty=False,
+            missing_columns="insert",
+            extra_columns="ignore",
+        )
+    except pl.exceptions.ComputeError:
+        return None
 
 
 def _block(file: io.TextIOBase, size: int) -> str:
@@ -101,18 +112,21 @@ def _records(text: str, separator: str) -> Iterator[list[str]]:
 
 def _squeeze(text: str) -> str:
     """Columns aligned by spaces, with one space between them."""
-    text = text.replace("\t", " ")
+    text = text.replace("\t", " ").replace("\xa0", " ")
     while "  " in text:
         text = text.replace("  ", " ")
     return text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
 
 
-def _standard(block: str, separator: str, width: int, where: str, done: int) -> str:
-    """A block as RFC 4180 has it, which Polars insists on. People type `5" pipe` and `a, "b, c"`."""
-    block = _squeeze(block) if separator == " " else block
-    cell = f'("([^"]|"")*"|[^"{separator}\n]*)'
-    if '"' not in block or pl.Series([block]).str.contains(rf"\A({cell}[{separator}\n])*{cell}\z")[0]:
-        return block
+def _loose_quotes(block: str, separator: str) -> bool:
+    return (
+        separator != " "
+        and '"' in block
+        and (' "' in block and pl.Series([block]).str.contains(f'(^|[{separator}\n]) +"')[0])
+    )
+
+
+def _requoted(block: str, separator: str, width: int, where: str, done: int) -> str:
     rewritten = io.StringIO()
     writer = csv.writer(rewritten, delimiter=separator, lineterminator="\n")
     for number, row in enumerate(_records(block, separator), done + 1):

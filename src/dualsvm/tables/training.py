@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..data import Index, Matrix, Rows
-from .cleaning import Cleaning, fit_cleaning
+from .cleaning import fit_cleaning
 from .dataset import Dataset, read_dataset
 from .evaluation import Evaluation
 from .leaks import copies, giveaways
-from .model import TableModel, complaints
+from .model import TableModel
 from .new_rows import read_rows
 from .notes import Note, recorded
 from .options import Options
@@ -118,13 +118,11 @@ def prepare(dataset: Dataset, test: Data, options: Options) -> tuple[Any, Target
     target = None if dataset.target is None or y is None else _fit_target(dataset.target, y)
     cleaning = fit_cleaning(values)
     if test is not None:
-        columns, notes = cleaning.columns if isinstance(cleaning, Cleaning) else None, list[Note]()
-        (batch,) = read_rows(test, columns, target.column if target else None, options.spelling, notes, whole=True)
+        notes = list[Note]()
+        (batch,) = read_rows(test, cleaning, target, options.spelling, notes, whole=True)
         test_rows, test_values = batch.rows, batch.values
         test_y = target.values(batch.target, unseen) if target and batch.target else None
         dataset.notes.extend(note._replace(reason=f"{note.reason}, in the test file") for note in notes)
-        for sentence in complaints(cleaning.surprises(test_values)):
-            warnings.warn(f"In the test file: {sentence}", stacklevel=2)
 
     def part(rows: Index, values: Any, y: Matrix | None) -> Part:
         if target is not None and y is not None and not target.labels:

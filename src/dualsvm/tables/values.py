@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 
 from ..data import Index, Matrix, Vector
 from .dates import days, read_dates
-from .numbers import decimal_of, finite, read_numbers
+from .numbers import decimal_of, finite, plain_numbers, read_numbers, telling
 from .reading import Table
 from .words import MISSING, NO_NUMBER, key, quote
 
@@ -36,6 +37,9 @@ class Cells:
     x: Matrix
     levels: tuple[str, ...] = ()  # Each category in its commonest spelling.
     strays: tuple[tuple[str, int], ...] = ()  # The texts that were neither a value nor a mark for none, counted.
+
+    def __getitem__(self, rows: Any) -> "Cells":
+        return Cells(self.column, self.x[rows], self.levels, self.strays)
 
     @property
     def missing(self) -> Matrix:
@@ -63,7 +67,7 @@ class Values:
         return len(next(iter(self.columns.values())).x), len(self.columns)
 
     def __getitem__(self, rows: Any) -> "Values":
-        return Values({name: Cells(c.column, c.x[rows], c.levels, c.strays) for name, c in self.columns.items()})
+        return Values({name: cells[rows] for name, cells in self.columns.items()})
 
 
 class Parser:
@@ -84,20 +88,23 @@ class _Batch:
         self.texts = [c for c, column in zip(self.cells, columns) if column.kind == "number" and c.dtype == pl.String]
 
     def parse(self) -> list[Cells]:
-        # Most columns are plain numbers, and one cast reads them all, in parallel.
-        plain = {}
-        if self.texts and self.table_decimal == "point":
-            cast = pl.DataFrame(self.texts).cast(pl.Float64, strict=False)
-            plain = {x.name: x for x, cells in zip(cast, self.texts) if x.null_count() == cells.null_count()}
+        # Most columns hold plain numbers, and at most a mark for the missing ones.
+        plain, mark = {}, self.table_decimal
+        for x, cells in zip(plain_numbers(pl.DataFrame(self.texts), mark) if mark else (), self.texts):
+            if x.null_count() == cells.null_count() or _only_marks(cells.filter(x.is_null())):
+                plain[x.name] = x
+        if mark == "comma":
+            self.habits |= {column.name: mark for column, c in zip(self.columns, self.cells) if c.name in plain}
         return [self.column(column, plain.get(c.name, c)) for column, c in zip(self.columns, self.cells)]
 
     def column(self, column: Column, cells: pl.Series) -> Cells:
         if column.kind == "category":
             return categories(column, as_text(cells))
-        if cells.dtype in (pl.Date, pl.Datetime):
+        if (dtype := cells.dtype).is_numeric() or dtype in (pl.Boolean, pl.Null):
+            x = (cells if dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy()
+            return Cells(Column(column.name, column.kind, column.unit, self.habits.get(column.name, "")), finite(x))
+        if dtype in (pl.Date, pl.Datetime):
             return Cells(column, days(cells))
-        if cells.dtype.is_numeric() or cells.dtype in (pl.Boolean, pl.Null):
-            return Cells(column, finite(cells.cast(pl.Float64).to_numpy()))
         if cells.dtype in (pl.Duration, pl.Time):
             return Cells(column, cells.cast(pl.Duration("ms")).to_physical().to_numpy() / 86_400_000)
         cells = as_text(cells)
@@ -110,17 +117,15 @@ class _Batch:
     @cached_property
     def table_decimal(self) -> str | None:
         """The decimal mark of the table as a whole. Semicolons go with decimal commas, so they leave it open."""
-        sample = (
-            pl.DataFrame(self.texts).head(max(5, 2000 // len(self.texts))).to_numpy() if self.texts else np.empty(0)
-        )
-        seen = self.table.spelling.decimal or decimal_of(pl.Series(sample.ravel().tolist(), dtype=pl.String))
+        sample = chain.from_iterable(cells.head(50).to_list() for cells in self.texts[:: len(self.texts) // 20 + 1])
+        seen = self.table.spelling.decimal or decimal_of(sample)
         trained = {column.habit for column in self.columns}
         return seen or (None if self.table.separator == ";" or "comma" in trained else "point")
 
     def decimal(self, column: Column, cells: pl.Series, cell: str) -> str:
-        found = self.table.spelling.decimal or decimal_of(cells) or self.habits.get(column.name)
+        found = self.table.spelling.decimal or decimal_of(telling(cells)) or self.habits.get(column.name)
         if not found:
-            others = Counter(filter(None, map(decimal_of, self.texts[:100]))).most_common(1)
+            others = Counter(filter(None, map(decimal_of, map(telling, self.texts[:100])))).most_common(1)
             usual = self.table.separator == "," or ("," not in cell and self.table.separator != ";")
             found = others[0][0] if others else column.habit or ("point" if usual else None)
         if not found:
@@ -164,13 +169,12 @@ def categories(column: Column, cells: pl.Series) -> Cells:
     >>> found.levels, found.x.tolist()
     (('female', 'Male'), [1, 0, 1, 1, -1])
     """
-    spellings = cells.drop_nulls().rename("cell").value_counts().sort("count", "cell", descending=[True, False])["cell"]
-    keys = [key(spelling) for spelling in spellings]
-    commonest = {
-        k: spelling.strip() for k, spelling in reversed(list(zip(keys, spellings))) if not MISSING.fullmatch(k)
-    }
+    distinct = cells.unique().drop_nulls()
+    positions = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(len(distinct)).to_numpy()
+    spellings, keys = distinct.to_list(), [key(spelling) for spelling in distinct]
+    by_count = sorted(zip((-np.bincount(positions)).tolist(), spellings, keys), reverse=True)
+    commonest = {k: spelling.strip() for _, spelling, k in by_count if not MISSING.fullmatch(k)}
     code = {k: i for i, k in enumerate(sorted(commonest, key=_in_order))}
-    positions = cells.cast(pl.Enum(spellings)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
     codes = np.array([*(code.get(k, -1) for k in keys), -1], np.int32)[positions]
     return Cells(column, codes, tuple(commonest[k] for k in code))
 
@@ -179,7 +183,7 @@ def as_text(cells: pl.Series) -> pl.Series:
     """Cells of any type as strings."""
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary, pl.Duration):
         return pl.Series([None if cell is None else str(cell) for cell in cells.to_list()], dtype=pl.String)
-    return cells.cast(pl.String)
+    return cells if cells.dtype == pl.String else cells.cast(pl.String)
 
 
 def _in_order(text: str) -> tuple[float, str]:
@@ -187,7 +191,13 @@ def _in_order(text: str) -> tuple[float, str]:
     return float(text) if text.isascii() and text.removeprefix("-").replace(".", "", 1).isdigit() else np.inf, text
 
 
+def _only_marks(cells: pl.Series) -> bool:
+    return all(
+        NO_NUMBER.fullmatch(key(cell or "")) for cell in (cells.to_list() if len(cells) < 100 else cells.unique())
+    )
+
+
 def _strays(cells: pl.Series, x: Vector) -> tuple[tuple[str, int], ...]:
-    unread = cells.filter(np.isnan(x)).drop_nulls().rename("cell").value_counts()
-    found = unread.sort("count", "cell", descending=[True, False]).iter_rows()
-    return tuple((cell, times) for cell, times in found if not NO_NUMBER.fullmatch(key(cell)))
+    unread = np.flatnonzero(np.isnan(x))
+    found = Counter(cells.gather(unread).to_list() if len(unread) > cells.null_count() else ())
+    return tuple((cell, n) for cell, n in found.most_common() if cell and not NO_NUMBER.fullmatch(key(cell)))

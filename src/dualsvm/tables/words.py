@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 # What people and spreadsheets write for "no value", as `key` gives it.
 MISSING = re.compile(r"|\.|\?+|n/?a|n\.a|nan|nat|null|<na>|\\n|#(n/a|div/0!|value!|ref!|name\?|num!|null!|#+)")
@@ -14,6 +15,7 @@ _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")
 _DECIMAL = re.compile(r"[-+]?\d{1,20}([.,]\d{1,20})?(e[-+]?\d\d?)?", re.ASCII)
 
 
+@lru_cache(1 << 16)
 def key(cell: str) -> str:
     """The form that all spellings of one category share.
 
@@ -25,13 +27,14 @@ def key(cell: str) -> str:
     return format(Decimal(text.replace(",", ".")).normalize(), "f") if _DECIMAL.fullmatch(text) else text
 
 
+@lru_cache(1 << 16)
 def name_key(name: str) -> str:
     """The form that all spellings of one column name share.
 
     >>> name_key("Body Mass (g)") == name_key("body_mass(G)")
     True
     """
-    return re.sub(r"[\s_]", "", key(name))
+    return key(name).replace(" ", "").replace("_", "")
 
 
 def locate(wanted: Sequence[str], header: Sequence[str], where: str) -> list[int]:
