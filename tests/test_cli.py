@@ -50,7 +50,8 @@ def test_train_predict_evaluate(dualsvm, tmp_path):
     assert json.loads(dualsvm("evaluate m data.csv --json")[1])["metrics"] == trained["metrics"]
     assert "The model beats" in dualsvm("evaluate m data.csv")[1]
     assert dualsvm("predict m data.csv --keep name --out out.csv") == (0, "", "Wrote 90 predictions to out.csv.\n")
-    assert dualsvm("predict m data.csv --keep name")[1] == (written := (tmp_path / "out.csv").read_text())
+    written = (tmp_path / "out.csv").read_text()
+    assert dualsvm("predict m data.csv --keep name")[1] == written
     rows = list(csv.DictReader(io.StringIO(written)))
     assert [(row["row"], row["name"]) for row in rows] == [(str(i + 2), f"'@p{i}") for i in range(90)]
     right = [row["prediction"] == ["[bold]x[/]", "'=1+1", "-"][i % 3] for i, row in enumerate(rows)]

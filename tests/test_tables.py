@@ -116,6 +116,14 @@ def test_regression_answers_in_the_users_units():
     assert small.evaluation.metrics["r2"] == pytest.approx(run.evaluation.metrics["r2"], abs=1e-3)
 
 
+def test_a_row_of_totals_is_not_scored(tmp_path):
+    frame = people().dropna()
+    model = tables.train(frame, "income").model
+    totals = frame.sum(numeric_only=True).to_frame().T.assign(city="Alle")
+    pd.concat([frame, totals]).to_csv(tmp_path / "totals.csv", index=False)
+    assert model.evaluate(tmp_path / "totals.csv") == model.evaluate(frame)
+
+
 def test_outliers():
     model = tables.train(people(), task="outliers", drop="buys").model
     odd = pl.DataFrame({"age": [40, 400], "city": ["Rome", "Rome"], "income": [40000, 5]})
@@ -152,7 +160,7 @@ def test_new_rows(run):
     expected = run.model.predict(new).tolist()
     messy = new.assign(city=" " + new.city.str.upper(), extra=1).iloc[:, ::-1].rename(columns=str.title)
     assert run.model.predict(messy).tolist() == expected
-    with pytest.warns(UserWarning, match="1 value in 'city'.*'Bern'"):
+    with pytest.warns(UserWarning, match="'city': 1 value in no category.*'Bern'"):
         assert len(run.model.predict(new.assign(city=["Bern", *new.city[1:]]))) == len(new)
     with pytest.raises(ValueError, match="no column named 'age' or 'city'"):
         run.model.predict(new[["income"]])
