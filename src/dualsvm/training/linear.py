@@ -19,6 +19,7 @@ from dualsvm.solvers.linear.table import Table, repack
 
 Rounds = Callable[[], Iterator[Certificate]]
 
+TOY_ROWS = 64  # A problem that people may check by hand is solved almost to rounding, whatever `tol` is.
 THREAD_SIZE = 1 << 16  # With fewer entries, threads would only queue for the interpreter.
 
 
@@ -42,19 +43,22 @@ class LinearTrainer:
         source, self.columns = repack(X, np.full((X.shape[0], 1), constant))
         self.X, self.width, self.constant = Table(source, pool), X.shape[1], constant
         self.tol, self.max_iter, self.verbose, self.pool, self.previous = tol, max_iter, verbose, pool, previous
+        self.aim = tol if self.X.n > TOY_ROWS else min(tol, 1e-10)
 
     def one_vs_rest(self, y: Index, C: Vector, factors: Vector, squared: bool, l1: bool) -> LinearFit:
         """As in LIBLINEAR, with three classes or more a class's factor counts only in its own machine."""
 
         def problem(label: int) -> LinearProblem:
             own, others = y == label, factors[0] if len(factors) == 2 else 1.0
-            return classification(self.X, 2.0 * own - 1, C * np.where(own, factors[label], others), squared)
+            return classification(
+                self.X, self.constant, 2.0 * own - 1, C * np.where(own, factors[label], others), squared
+            )
 
         labels = [1] if len(factors) == 2 else range(len(factors))
         return self._separately(len(labels), lambda k: problem(labels[k]), l1_rounds if l1 else l2_rounds)
 
     def regress(self, y: Vector, C: Vector, epsilon: float, squared: bool) -> LinearFit:
-        return self._separately(1, lambda _: regression(self.X, y, C, epsilon, squared), l2_rounds)
+        return self._separately(1, lambda _: regression(self.X, self.constant, y, C, epsilon, squared), l2_rounds)
 
     def crammer_singer(self, y: Index, C: Vector, factors: Vector) -> LinearFit:
         if len(factors) == 2:  # The two columns are then -w / 2 and w / 2, so the penalty is half of the usual one.
@@ -62,7 +66,7 @@ class LinearTrainer:
         W = np.ascontiguousarray(self._start(len(factors)).T)
         P = self._earlier(0, np.eye(len(factors))[y])
         machine = CrammerSinger(self.X, y, C * factors[y], W, P)
-        return self._finish(W.T, self._run(1, lambda _: (lambda: machine.rounds(self.tol), P)))
+        return self._finish(W.T, self._run(1, lambda _: (lambda: machine.rounds(self.aim), P)))
 
     def _separately(self, count: int, build: Callable[[int], LinearProblem], solver: Callable[..., Any]) -> LinearFit:
         W = self._start(count)
@@ -73,7 +77,7 @@ class LinearTrainer:
             if self.previous is not None:
                 a = self._earlier(k, problem.C * (problem.p - problem.X.times(W[k])) / (problem.softness or 0.1))
                 np.clip(a, problem.low, problem.high, out=a)
-            return lambda: solver(problem, W[k], a, self.tol), a
+            return lambda: solver(problem, W[k], a, self.aim), a
 
         return self._finish(W, self._run(count, machine))
 
@@ -94,9 +98,9 @@ class LinearTrainer:
     def _run(self, count: int, machine: Callable[[int], tuple[Rounds, Matrix]]) -> list[tuple[Outcome, Matrix]]:
         def task(k: int) -> tuple[Outcome, Matrix]:
             def done(certificate: Certificate) -> bool:
-                worst = max(*certificate, self.tol)
-                report(k, math.log(worst) / math.log(min(self.tol, 0.5)), f"gap {certificate.gap:.1e}")
-                return worst <= self.tol
+                worst = max(*certificate, self.aim)
+                report(k, math.log(worst) / math.log(min(self.aim, 0.5)), f"gap {certificate.gap:.1e}")
+                return worst <= self.aim
 
             with np.errstate(all="ignore"):  # An overflow shows in the certificate.
                 rounds, multipliers = machine(k)

@@ -1,18 +1,19 @@
 """Dual coordinate descent with shrinking (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008).
 
-The quickest way for many well-scaled features, and hopeless on others. So it gives up when it slows down.
+The quickest way for many well-scaled features, and hopeless on others. Newton's method takes over then.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from dualsvm.data import Index, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify, clip
-from dualsvm.solvers.linear.table import Arrays, add, dot
+from dualsvm.solvers.linear.table import Arrays, Table, add, dot
 
 PASSES = 20  # The work of one round, in passes over all the rows.
+OVERSHOOT = 1.15  # Over-relaxation.
 
 
 @leaf
@@ -33,48 +34,94 @@ def _sweep(
     low: Vector,
     high: Vector,
     give: Vector,
-    norms: Vector,
+    curvature: Vector,
     w: Vector,
     a: Vector,
-    settled: float,
+    lag: float,
+    pressed: float,
+    negligible: float,
 ) -> tuple[int, float]:
     """Improve each active multiplier in turn. Return how many stay active, now first, and the worst violation.
 
-    A multiplier leaves when its gradient presses it against a bound by more than `settled`.
+    One leaves when its gradient holds it on a bound by more than `pressed`, or would move it by a `negligible` amount.
     """
     count, worst = 0, 0.0
     for i in active:
         g = p[i] - dot(X, i, w) - give[i] * a[i]
-        if a[i] != (high[i] if g > 0 else low[i]) and g != 0:
+        if a[i] != (high[i] if g > 0 else low[i]):
+            if abs(g) <= negligible:
+                continue
             worst = abs(g) if abs(g) > worst else worst
-            new = clip(a[i] + g / (norms[i] + give[i]), low[i], high[i])
+            new = clip(a[i] + g / curvature[i], low[i], high[i])
             add(X, i, new - a[i], w)
+            w[-1] -= lag * (new - a[i])
             a[i] = new
-        elif abs(g) > settled:
+        elif abs(g) > pressed:
             continue
         active[count] = i
         count += 1
     return count, worst
 
 
-def coordinate_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
-    """Improve `a` in place, and keep `w = origin + X'a`. Yield after each round, and end when progress is slow."""
-    X, p, low, high, C, softness, origin, unit = problem
-    give, active, seed, best = softness / C, np.arange(X.n), 0, (np.inf, np.inf)
+def descend(
+    sweep: Callable[[Index, float, float], tuple[int, float]],
+    judge: Callable[[], tuple[Certificate, Vector]],
+    X: Table,
+    aim: float,
+    passes: float,
+) -> Iterator[Certificate]:
+    """Run rounds of `sweep(active, pressed, negligible)`, each at most the work of `passes` over all the rows.
+
+    `judge` returns the certificate, and how firmly each row is held on a bound.
+    """
+    active, seed, worst, enough = np.arange(X.n), 0, 1.0, aim
     while True:
-        w[:] = origin + X.combine(a)
-        work, worst, target = 0, np.inf, 0.0
-        while work < PASSES * X.n and worst > target:
+        # Rows that have left may be needed again, so look at them all before going much further.
+        work, target = 0, max(worst / 100, enough / 2)
+        while not work or (work < passes * X.n and worst > target):
             X.pool.check()
             shuffle(active, seed := seed + 1)
-            work += len(active) + X.n // 100
-            count, worst = _sweep(X.arrays, active, p, low, high, give, X.norms, w, a, worst)
-            # Rows that have left may be needed again, so look at them before going much further.
-            active, target = active[:count], target or max(worst / 100, aim * unit / 2)
-        certificate, r, _ = certify(problem, w, a)
+            work += len(active) + X.n // 100 + 1
+            count, worst = sweep(active, worst / 3, target / 20)
+            active = active[:count]
+        certificate, held = judge()
         yield certificate
-        if not (certificate.violation < best[0] / 2 or certificate.gap < best[1] / 2):
-            return
-        best = min(best[0], certificate.violation), min(best[1], certificate.gap)
+        worst = certificate.violation
+        enough = aim * worst / (max(certificate) or 1.0)  # The gap may need a smaller violation than `aim`.
+        active = (held < worst / 3).nonzero()[0]
+
+
+def coordinate_rounds(
+    problem: LinearProblem, w: Vector, a: Vector, aim: float, passes: float = PASSES
+) -> Iterator[Certificate]:
+    """Improve `a` in place, and keep `w` close to `origin + X'a`. Yield after each round."""
+    X, p, low, high, C, softness, origin, unit, constant = problem
+    give = softness / C
+    # A constant feature couples all the rows and shortens every step. So its weight takes only a share of each
+    # update, and catches up between sweeps. That is the method of multipliers again, and it halves the work on text.
+    curvature = np.maximum(X.norms - constant**2, 0) + give
+    share = min(1.0, 0.1 * np.median(curvature) / constant**2 or 1.0) if constant else 1.0
+    curvature = (curvature + share * constant**2) / OVERSHOOT
+    lag, lagging = (1 - share) * constant, w[-1]
+    w[:] = origin + X.combine(a)
+    w[-1] = lagging if constant else w[-1]
+    centre = origin.copy()
+
+    def sweep(active: Index, pressed: float, negligible: float) -> tuple[int, float]:
+        count, worst = _sweep(
+            X.arrays, active, p, low, high, give, curvature, w, a, lag, pressed * unit, negligible * unit
+        )
+        if constant:
+            w[-1] += share * (origin[-1] + constant * a.sum() - w[-1])
+        return count, worst / unit
+
+    def judge() -> tuple[Certificate, Vector]:
+        certificate, r = certify(problem, w, a)
         g = r - give * a
-        active = np.flatnonzero((a != np.where(g > 0, high, low)) | (np.abs(g) < certificate.violation * unit))
+        return certificate, np.abs(g) / unit * (a == np.where(g > 0, high, low))
+
+    for certificate in descend(sweep, judge, X, aim, passes):
+        yield certificate
+        if not constant:  # The caller may have moved the origin.
+            w += origin - centre
+            centre[:] = origin

@@ -13,10 +13,12 @@ import numpy as np
 
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
-from dualsvm.solvers.linear.coordinate import PASSES, shuffle
-from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, conjugate_gradients, few_features, solve_positive
-from dualsvm.solvers.linear.newton import MAX_STEPS, NARROWEST, narrower
+from dualsvm.solvers.linear.cholesky import solve_positive
+from dualsvm.solvers.linear.coordinate import PASSES, descend
+from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, conjugate_gradients, few_features
+from dualsvm.solvers.linear.newton import MAX_STEPS, first_width, narrower
 from dualsvm.solvers.linear.problem import Certificate, clip, relative
+from dualsvm.solvers.linear.rounds import until_stalled, while_improving, while_quick
 from dualsvm.solvers.linear.table import Arrays, Table, inlined
 
 
@@ -76,7 +78,16 @@ def _judge(S: Matrix, P: Matrix, y: Index, C: Vector, slack: Vector) -> tuple[fl
 
 @leaf
 def _sweep(
-    X: Arrays, active: Index, y: Index, C: Vector, norms: Vector, W: Matrix, P: Matrix, S: Matrix, settled: float
+    X: Arrays,
+    active: Index,
+    y: Index,
+    C: Vector,
+    norms: Vector,
+    W: Matrix,
+    P: Matrix,
+    S: Matrix,
+    pressed: float,
+    negligible: float,
 ) -> tuple[int, float]:
     """Optimise each active row's distribution in turn, as `coordinate._sweep` does for two classes."""
     values, columns, start, stop = X
@@ -93,7 +104,7 @@ def _sweep(
             rising = clip(S[0, m], rising, np.inf) if P[i, m] < 1 else rising
             falling = clip(S[0, m], -np.inf, falling) if P[i, m] > 0 else falling
             S[0, m] = P[i, m] + S[0, m] / (C[i] * norms[i] + 1e-100)
-        if rising > falling:
+        if rising - falling > negligible:
             worst = clip(rising - falling, worst, np.inf)
             _project_row(S, 0)
             for m in range(k):
@@ -101,7 +112,7 @@ def _sweep(
                 if change != 0:
                     for e in range(start[i], stop[i]):
                         W[columns[e] if len(columns) else e - start[i], m] += change * values[e]
-        elif falling - rising > settled:
+        elif rising > falling or falling - rising > pressed:
             continue
         active[count] = i
         count += 1
@@ -129,23 +140,19 @@ class CrammerSinger:
 
     def rounds(self, aim: float) -> Iterator[Certificate]:
         """Yield the certificate of the start, and one after each round."""
-        X, seed, scratch, best = self.X, 0, np.empty((1, self.W.shape[1])), (np.inf, np.inf)
+        X, scratch = self.X, np.empty((1, self.W.shape[1]))
+
+        def sweep(active: Index, pressed: float, negligible: float) -> tuple[int, float]:
+            return _sweep(X.arrays, active, self.y, self.C, X.norms, self.W, self.P, scratch, pressed, negligible)
+
         yield (certificate := self._certify())
-        self.W[:], active = self._combine(self.Y - self.P), np.arange(X.n)
-        while True:
-            work, worst, target = 0, np.inf, 0.0
-            while work < PASSES * X.n and worst > target:
-                X.pool.check()
-                shuffle(active, seed := seed + 1)
-                work += len(active) + X.n // 100
-                count, worst = _sweep(X.arrays, active, self.y, self.C, X.norms, self.W, self.P, scratch, worst)
-                active, target = active[:count], target or max(worst / 100, aim / 2)
-            yield (certificate := self._certify())
-            if self.stiff or not (certificate.violation < best[0] / 2 or certificate.gap < best[1] / 2):
-                break
-            best = min(best[0], certificate.violation), min(best[1], certificate.gap)
-            active = np.flatnonzero(self.slack < certificate.violation)
-        width = max(min(certificate.gap, 1.0) ** 0.5, NARROWEST)
+        self.W[:] = self._combine(self.Y - self.P)
+        opening = descend(sweep, lambda: (self._certify(), self.slack), X, aim, PASSES)
+        for certificate in while_improving(opening, 0.5, 1) if self.stiff else while_quick(opening):
+            yield certificate
+        yield from until_stalled(self._newton_rounds(first_width(certificate)))
+
+    def _newton_rounds(self, width: float) -> Iterator[Certificate]:
         while True:
             width = narrower(width, self._newton_round(width))
             yield self._certify()

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg.lapack import dposv
 
 from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.linear.cholesky import solve_positive
 from dualsvm.solvers.linear.table import Table
 
 LARGEST_FACTOR = 4000  # A Cholesky factorisation of this order takes 128 MB and about half a second.
@@ -17,20 +17,6 @@ BLAS_GAIN = 20  # How many multiplications BLAS does while a pass over the rows 
 def few_features(d: int, size: int) -> bool:
     """Whether a d x d factorisation costs no more than a few passes over `size` entries."""
     return d <= 64 or (d <= LARGEST_FACTOR and d**3 <= 200 * size)
-
-
-def solve_positive(G: Matrix, ridge: float, b: Vector) -> Vector:
-    """Solve (G + ridge I) s = b, given the upper triangle of G."""
-    jitter = 0.0
-    while jitter < 1:
-        H = G.copy()
-        diagonal = H.ravel()[:: len(H) + 1]
-        diagonal += ridge + jitter * np.abs(diagonal) if jitter else ridge
-        _, s, failed = dposv(H.T, b, 1, 1)
-        if not failed:
-            return s
-        jitter = max(1e-15, 100 * jitter)  # Rounding has hidden the ridge. A damped step still goes downhill.
-    return b / (np.abs(G.diagonal()) + ridge)
 
 
 def conjugate_gradients(
@@ -90,14 +76,13 @@ class Hessian:
         return solve_positive(self.gram(weight), h, h * b) if F.d <= F.n else _by_rows(F, curvature, b)
 
     def gram(self, weight: Vector) -> Matrix:
-        """X' diag(weight) X in the upper triangle. The caller changes neither it nor `weight`."""
-        rows, used = (weight != self.weight).nonzero()[0], weight != 0
-        if self.G is None or len(rows) >= np.count_nonzero(used):
-            self.G, rows = np.zeros((self.X.d, self.X.d)), used.nonzero()[0]
-            self.X.add_gram(rows, weight[rows], self.G)
+        """X' diag(weight) X in the upper triangle. The caller must not change it."""
+        rows = (weight != self.weight).nonzero()[0]
+        if self.G is None or len(rows) >= np.count_nonzero(weight != 0):
+            self.G = self.X.gram(weight)
         else:
             self.X.add_gram(rows, weight[rows] - self.weight[rows], self.G)
-        self.weight = weight
+        self.weight[:] = weight
         return self.G
 
 

@@ -10,12 +10,15 @@ import scipy.sparse as sp
 
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
+from dualsvm.solvers.linear.cholesky import factorise, remove, substitute
 from dualsvm.solvers.linear.coordinate import shuffle
-from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, Hessian, few_features, solve_positive
+from dualsvm.solvers.linear.hessian import Hessian, few_features
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, clip, relative
+from dualsvm.solvers.linear.rounds import until_stalled
 from dualsvm.solvers.linear.table import Arrays, Table, add, dot
 
 MAX_STEPS = 20  # On one working set.
+LARGEST_GRAM = 2000  # Columns. A larger working set has sweeps alone.
 SWEEPS = 10  # Between two looks at the clock.
 
 
@@ -54,27 +57,37 @@ def _sweeps(
     return False
 
 
+@leaf
 def _settle_support(H: Matrix, c: Vector, u: Vector, w: Vector) -> None:
     """Minimise the model while no sign changes. This does at once what correlated columns make sweeps crawl over."""
-    support = w.nonzero()[0]
-    while len(support):
-        rows, old = H[support], w[support]
-        block = rows[:, support]
-        block.ravel()[:: len(block) + 1] *= 1 + 1e-12  # Along dependent columns, run until a weight reaches 0.
-        s = solve_positive(block, 0.0, (c - u)[support] - np.sign(old))
-        reach = np.where(s * old < 0, -old / s, np.inf)
-        t = min(1.0, reach.min())
-        w[support] = np.where(reach <= t, 0.0, old + t * s)
-        u += t * s @ rows
-        if t == 1 or len(support) > 200:  # Sweeps drop weights more cheaply than large factorisations do.
+    support, size = np.empty(len(w), np.intp), 0
+    for j in range(len(w)):
+        support[size] = j
+        size += w[j] != 0
+    block, L, b, s = np.empty((size, size)), np.empty((size, size)), np.empty(size), np.empty(size)
+    for k in range(size):
+        b[k] = c[support[k]] - u[support[k]] - np.sign(w[support[k]])
+        for m in range(k, size):
+            block[k, m] = H[support[k], support[m]]
+    factorise(block, 0.0, L)
+    for _ in range(min(size, 200)):
+        substitute(L, b, 1.0, s)
+        t, first = 1.0, -1
+        for k in range(size):
+            if 0 < -w[support[k]] / s[k] < t:
+                t, first = -w[support[k]] / s[k], k
+        for k in range(size):
+            w[support[k]] = 0.0 if k == first else w[support[k]] + t * s[k]
+            b[k] = 0.0 if k == first else (1 - t) * b[k]
+        if first < 0:
             return
-        support = support[reach > t]
+        remove(L, first, s, block[0])
 
 
-def _minimise_model(hessian: Hessian, curvature: Vector, c: Vector, w: Vector, aim: float) -> Vector:
+def _minimise_model(hessian: Hessian, curvature: Vector, damping: Vector, c: Vector, w: Vector, aim: float) -> Vector:
     """Minimise |w + s|_1 - c.s + s.H.s / 2, where H = X' diag(curvature) X. Return w + s."""
-    X, w, order, H = hessian.X, w.copy(), np.arange(len(w)), None
-    if not (hessian.narrow or hessian.stiff):
+    X, start, w, order, H = hessian.X, w, w.copy(), np.arange(len(w)), None
+    if X.d > LARGEST_GRAM or not (hessian.narrow or hessian.stiff):
         F = X.subset(rows := np.flatnonzero(curvature > 0)).matrix()
         F = sp.diags_array(np.sqrt(curvature[rows])) @ F
         Z = Table(np.ascontiguousarray(F.T) if X.dense else F.T.tocsr(), X.pool)
@@ -82,7 +95,9 @@ def _minimise_model(hessian: Hessian, curvature: Vector, c: Vector, w: Vector, a
     else:
         G = hessian.gram(curvature)
         H = np.where(order[:, None] <= order, G, G.T)
-        Z, diagonal = Table(H, X.pool), H.diagonal().copy()
+        diagonal = np.abs(G.diagonal()) + damping
+        H.ravel()[:: len(H) + 1] = diagonal
+        Z = Table(H, X.pool)
     u = np.zeros(Z.d)
     for seed in range(10):
         X.pool.check()
@@ -90,7 +105,8 @@ def _minimise_model(hessian: Hessian, curvature: Vector, c: Vector, w: Vector, a
             return w
         if H is not None:
             _settle_support(H, c, u, w)
-    hessian.stiff = X.d <= LARGEST_FACTOR
+            u = H @ (w - start)
+    hessian.stiff = True
     return w
 
 
@@ -117,10 +133,11 @@ def _backtrack(r: Vector, q: Vector, y: Vector, C: Vector, w: Vector, s: Vector,
 def _improve(hessian: Hessian, y: Vector, C: Vector, r: Vector, c: Vector, w: Vector, aim: float) -> None:
     """Take steps in `w`, whose residuals are `r` and whose pull is `c`, until its violation is under `aim`."""
     X = hessian.X
+    damping = 1e-13 * X.gram_diagonal(C)  # Outweighs rounding, so that dependent columns leave the model convex.
     for _ in range(MAX_STEPS):
         if (violation := _violation(c, w)) <= aim:
             return
-        s = _minimise_model(hessian, 2 * C * (y * r > 0), c, w, max(aim / 2, violation / 20)) - w
+        s = _minimise_model(hessian, 2 * C * (y * r > 0), damping, c, w, max(aim / 2, violation / 20)) - w
         q = X.times(s)
         if not (t := _backtrack(r, q, y, C, w, s, c)):
             return
@@ -131,6 +148,10 @@ def _improve(hessian: Hessian, y: Vector, C: Vector, r: Vector, c: Vector, w: Ve
 
 def l1_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
     """Minimise |w|_1 + sum(C max(0, 1 - y X w)^2) in place. Yield at the start and after each round."""
+    return until_stalled(_rounds(problem, w, a, aim))
+
+
+def _rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
     X, y, C = problem.X, problem.p, problem.C
     hessian = Hessian(X)
     while True:
@@ -147,7 +168,7 @@ def l1_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Itera
         chosen = np.flatnonzero(urge > 1)
         if len(chosen) > (limit := 100 + 2 * np.count_nonzero(w)):
             chosen = np.sort(chosen[np.argpartition(-urge[chosen], limit)[:limit]])
-        part, stiff = w[chosen], hessian.stiff and len(chosen) <= LARGEST_FACTOR
+        part, stiff = w[chosen], hessian.stiff
         hessian = Hessian(X.only_columns(chosen))
         hessian.stiff = stiff
         try:

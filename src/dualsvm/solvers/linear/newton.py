@@ -7,15 +7,23 @@ Only the free rows enter the Hessian, and the other multipliers lie exactly on t
 """
 
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 
-from dualsvm.data import Vector
+from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.leaf import leaf
+from dualsvm.solvers.linear.cholesky import factorise, substitute
 from dualsvm.solvers.linear.hessian import Hessian
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify, clip
+from dualsvm.solvers.linear.table import Arrays, add, add_outer, dot
+
+Box: TypeAlias = tuple[Vector, Vector, Vector]  # low, high and C.
+# The multipliers before clipping, after it, and at the round's start; and each row's weight in the Hessian.
+State: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
 MAX_STEPS = 50  # In one round.
+SMALL_WORK = 1 << 23  # Multiplications in a Hessian, below which BLAS and threads gain nothing.
 NARROWEST = 1e-9  # Of a typical residual. Below this, rounding in the residuals would decide which rows are free.
 
 
@@ -42,50 +50,119 @@ def _step_length(
 
 
 @leaf
-def _move(
-    v: Vector, q: Vector, low: Vector, high: Vector, C: Vector, t: float, a: Vector, before: Vector, weight: Vector
-) -> float:
-    """Take the step in `v` and `a`, and overwrite `q` with the change in `a`. Return how far the round has come."""
-    distance = 0.0
+def _move(box: Box, state: State, q: Vector, t: float) -> tuple[float, int]:
+    """Move the unclipped multipliers by `-t C q`, and overwrite `q` with the change in `a`.
+
+    Return how far the round has come, and how many rows became free or ceased to be.
+    """
+    (low, high, C), (v, a, before, weight) = box, state
+    distance, switched = 0.0, 0
     for i in range(len(v)):
-        v[i] -= t * C[i] * q[i]
-        new = clip(v[i], low[i], high[i])
-        q[i], a[i] = new - a[i], new
-        weight[i] = C[i] if (low[i] < v[i]) & (v[i] < high[i]) else 0.0
-        distance += (new - before[i]) ** 2 / C[i]
-    return distance
+        moved, lowest, highest, price = v[i] - t * C[i] * q[i], low[i], high[i], C[i]
+        new, free = clip(moved, lowest, highest), price if (lowest < moved) & (moved < highest) else 0.0
+        distance += (new - before[i]) ** 2 / price
+        switched += free != weight[i]
+        v[i], q[i], a[i], weight[i] = moved, new - a[i], new, free
+    return distance, switched
+
+
+@leaf
+def _advance(box: Box, state: State, h: float, rough: bool, s: Vector, q: Vector, w: Vector, downhill: Vector) -> bool:
+    """Step along `s`, where `q = X s`. Tell whether the round is over. `downhill` still lacks X'q."""
+    descent = square = 0.0
+    for j in range(len(s)):
+        descent += s[j] * downhill[j]
+        square += s[j] ** 2
+    if not descent > 0:
+        for i in range(len(q)):
+            q[i] = 0.0
+        return True
+    t = _step_length(state[0], q, box[0], box[1], box[2], h, descent, square)
+    distance, switched = _move(box, state, q, t / h)
+    for j in range(len(s)):
+        w[j] += t * s[j]
+        downhill[j] -= t * s[j]
+    # The next round will move the target, so precision beyond the distance covered would be wasted.
+    return not switched or (rough and descent < 0.03 * h * distance)
+
+
+@leaf
+def _small_steps(
+    X: Arrays, box: Box, state: State, h: float, rough: bool, w: Vector, downhill: Vector, G: Matrix, held: Vector
+) -> int:
+    """The steps of a round in one call, for tables so small that the interpreter would be most of the work."""
+    factor, s, q, weight = np.empty(G.shape), np.empty(len(w)), np.empty(len(held)), state[3]
+    for steps in range(1, MAX_STEPS + 1):
+        for i in range(len(held)):
+            if weight[i] != held[i]:
+                add_outer(X, i, weight[i] - held[i], G)
+                held[i] = weight[i]
+        factorise(G, h, factor)
+        substitute(factor, downhill, h, s)
+        for i in range(len(q)):
+            q[i] = dot(X, i, s)
+        if _advance(box, state, h, rough, s, q, w, downhill):
+            return steps
+        for i in range(len(q)):
+            if q[i] != 0:
+                add(X, i, q[i], downhill)
+    return MAX_STEPS
+
+
+def _steps(hessian: Hessian, box: Box, state: State, h: float, rough: bool, w: Vector, downhill: Vector) -> int:
+    """Take the steps of one round, and count them."""
+    X, weight = hessian.X, state[3]
+    if X.size * X.d <= SMALL_WORK and hessian.narrow:
+        G = hessian.gram(weight) if hessian.G is None else hessian.G
+        return _small_steps(X.arrays, box, state, h, rough, w, downhill, G, hessian.weight)
+    for steps in range(1, MAX_STEPS + 1):
+        X.pool.check()
+        s, error = hessian.solve(weight, h, downhill), downhill.dot(downhill)
+        over = _advance(box, state, h, rough, s, q := X.times(s), w, downhill)
+        if over and (rough or hessian.narrow):
+            return steps
+        downhill += X.combine(q)
+        if over and not 1e-12 * w.dot(w) < downhill.dot(downhill) < error / 2:  # An inexact solve is worth repeating.
+            return steps
+    return MAX_STEPS
+
+
+def first_width(start: Certificate) -> float:
+    """The corner's width in the first round. From a cold start it covers every row."""
+    return max(2 * min(start.gap, 1.0) ** 0.5, NARROWEST)
 
 
 def narrower(width: float, steps: int) -> float:
     """The corner's next width. A narrow one needs fewer rounds, but more steps in each."""
-    return max(width / (8 if steps <= 2 else 3 if steps < 8 else 1.5 if steps < MAX_STEPS else 1), NARROWEST)
+    if steps <= 2:
+        return max(width / (50 if width > 100 else 8), NARROWEST)
+    return max(width / (3 if steps < 8 else 1.5 if steps < MAX_STEPS else 1), NARROWEST)
 
 
-def newton_rounds(problem: LinearProblem, w: Vector, a: Vector, start: Certificate) -> Iterator[Certificate]:
-    """Improve `w` and `a` in place, and yield after each round. A good `start` skips the coarse rounds."""
-    X, p, low, high, C, softness, origin, unit = problem
-    hessian, width, r = Hessian(X), max(min(start.gap, 1.0) ** 0.5, NARROWEST), p - X.times(w)
+def newton_rounds(
+    problem: LinearProblem, w: Vector, a: Vector, certificate: Certificate, aim: float
+) -> Iterator[Certificate]:
+    """Improve `w` and `a`, which have this `certificate`, in place. Yield after each round."""
+    X, p, low, high, C, softness, origin, unit, _ = problem
+    hessian, width, r, box = Hessian(X), first_width(certificate), p - X.times(w), (low, high, C)
+    if not hessian.narrow:
+        # Long rows need multipliers far below C, and the equations are then easier with a wider corner.
+        width = max(width, np.median(C * X.norms) / unit / 100)
     while True:
-        h, before, weight = softness or width * unit, a.copy(), np.empty(X.n)
-        v = np.zeros(X.n) if softness else a.copy()  # The multipliers, were they not clipped.
-        _move(v, r, low, high, C, -1 / h, a, before, weight)
-        downhill = origin + X.combine(a) - w
-        for steps in range(1, MAX_STEPS + 1):  # noqa: B007
-            X.pool.check()
-            s = hessian.solve(weight, h, downhill)
-            descent = s.dot(downhill)
-            if not descent > 0:
-                break
-            q = X.times(s)
-            t = _step_length(v, q, low, high, C, h, descent, s.dot(s))
-            weight, old = np.empty(X.n), weight
-            distance = _move(v, q, low, high, C, t / h, a, before, weight)
-            s *= t
-            w += s
-            # The next round will move the target, so precision beyond the distance covered would be wasted.
-            if (not softness and descent < 0.03 * h * distance) or (weight == old).all():
-                break
-            downhill += X.combine(q) - s
-        certificate, r, _ = certify(problem, w, a)
+        # A squared loss has no corner, so one round solves it.
+        h, state = softness or width * unit, (np.zeros(X.n) if softness else a.copy(), a, a.copy(), np.zeros(X.n))
+        _move(box, state, r, -1 / h)
+        rough = not softness and certificate.violation > aim
+        steps = _steps(hessian, box, state, h, rough, w, origin + X.combine(a) - w)
+        previous, (certificate, r) = certificate, certify(problem, w, a)
+        if not certificate.gap < previous.gap:
+            hessian.G = None  # Taking out a row far larger than the rest may have left only rounding behind.
+        if not softness and certificate.violation < 1e-10 and certificate.gap > aim and not origin.any():
+            # Beside a tiny penalty, even margins that rounding leaves short are costly. Stretch `w` past them.
+            stretched = certify(problem, w * (1 + 1e-9), a)
+            if stretched[0].gap <= aim:
+                w *= 1 + 1e-9
+                certificate, r = stretched
         yield certificate
-        width = narrower(width, steps)
+        if hessian.narrow or certificate.violation > max(previous.violation / 5, 1e-10):
+            width = narrower(width, steps)

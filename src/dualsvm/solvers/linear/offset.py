@@ -10,12 +10,12 @@ from dualsvm.data import Rows, Vector
 from dualsvm.problems import DualProblem
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.pool import Pool
-from dualsvm.solvers.linear.hessian import few_features
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem
 from dualsvm.solvers.linear.rounds import converge, l2_rounds
 from dualsvm.solvers.linear.table import Table, repack
 
-MAX_ROUNDS = 200
+MAX_ROUNDS = 1000
+HARD_MARGIN = 1e6  # Stands in for an infinite bound. If no multiplier reaches it, it made no difference.
 
 
 def _restore_sum(a: Vector, low: Vector, high: Vector, g: Vector, total: float) -> None:
@@ -53,9 +53,9 @@ def _relax(problem: DualProblem, X: Rows, groups: list[slice], pool: Pool) -> tu
         source -= origin
         origin *= start.sum()
     table = Table(source, pool, rows)
-    # Tall columns free the offsets sooner, but slow coordinate descent down.
+    # Tall columns free the offsets sooner, but worsen the condition of Newton's equations.
     typical = float(np.median(Table(source, pool).norms)) - 1
-    height = max(typical * (4 if few_features(table.d, table.size) else 0.25), 100 / C.sum()) ** 0.5
+    height = max(4 * typical, 100 / C.sum()) ** 0.5
     if dense:
         source[:, -len(groups) :] *= height
     else:
@@ -65,17 +65,25 @@ def _relax(problem: DualProblem, X: Rows, groups: list[slice], pool: Pool) -> tu
         p[group] -= p[group].mean()
     origin[-len(groups) :] = [-height * start[group].sum() for group in groups]
     unit = np.abs(p).mean() or table.times(origin + table.combine(start)).std() or 1.0
-    return LinearProblem(table, p, low, high, C, 0.0, origin, unit), height
+    return LinearProblem(table, p, low, high, C, 0.0, origin, unit, height if len(groups) == 1 else 0.0), height
 
 
 def linear_start(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector | None:
     """Return feasible multipliers for the linear kernel, with a KKT violation under `tol` if float64 and time allow.
 
-    Return None if a variable's bounds are infinite or equal, or if the arithmetic overflows.
+    Return None if the arithmetic overflows, or if a multiplier with no bound grows past `HARD_MARGIN`.
     """
+    p, low, high, start, split, rows = problem
+    a, moving = start.copy(), np.flatnonzero(low < high)  # A row of weight 0 stays at 0.
+    if len(moving) < len(a):
+        split, rows = int(np.searchsorted(moving, split)), moving if rows is None else rows[moving]
+    low, high = np.nan_to_num(low[moving], neginf=-HARD_MARGIN), np.nan_to_num(high[moving], posinf=HARD_MARGIN)
+    a[moving] = _solve(DualProblem(p[moving], low, high, start[moving], split % len(moving), rows), X, tol, pool)
+    return a if (np.abs(a) < np.where(problem.high - problem.low < np.inf, np.inf, HARD_MARGIN)).all() else None
+
+
+def _solve(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector:
     _, low, high, start, split, _ = problem
-    if not (np.isfinite(high - low) & (low < high)).all():
-        return None
     groups = [slice(split), slice(split, None)] if split else [slice(None)]
     with one_blas_thread(), np.errstate(all="ignore"):
         relaxed, height = _relax(problem, X, groups, pool)
@@ -98,4 +106,4 @@ def linear_start(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vecto
             return all(_violation(out[k], low[k], high[k], g[k]) < 0.9 * tol for k in groups)
 
         converge(lambda: l2_rounds(relaxed, w, a, tol / 2 / relaxed.unit), done, MAX_ROUNDS, pool)
-        return feasible() if np.isfinite(w).all() else None
+        return feasible() if np.isfinite(w).all() else np.full(len(a), np.nan)

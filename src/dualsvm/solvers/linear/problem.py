@@ -28,25 +28,26 @@ class LinearProblem(NamedTuple):
     softness: float
     origin: Vector
     unit: float  # The size of a typical residual at the start: 1 for classes.
+    constant: float  # The value of the last column if it is the same in every row, or else 0.
 
 
-def classification(X: Table, y: Vector, C: Vector, squared: bool) -> LinearProblem:
+def classification(X: Table, constant: float, y: Vector, C: Vector, squared: bool) -> LinearProblem:
     """The hinge loss or its square, for labels -1 and +1."""
     if not C.all():
         rows = C.nonzero()[0]
         X, y, C = X.subset(rows), y[rows], C[rows]
     bound = y * (np.inf if squared else C)
-    return LinearProblem(X, y, np.minimum(bound, 0), np.maximum(bound, 0), C, squared / 2, np.zeros(X.d), 1.0)
+    return LinearProblem(X, y, np.minimum(bound, 0), np.maximum(bound, 0), C, squared / 2, np.zeros(X.d), 1.0, constant)
 
 
-def regression(X: Table, y: Vector, C: Vector, epsilon: float, squared: bool) -> LinearProblem:
+def regression(X: Table, constant: float, y: Vector, C: Vector, epsilon: float, squared: bool) -> LinearProblem:
     """The distance outside a tube, or its square. A tube that has a width takes two multipliers for each row."""
     high, unit = C * (np.inf if squared else 1.0), float(C.dot(np.abs(y)) / C.sum()) or 1.0
     if not epsilon:
-        return LinearProblem(X, y.copy(), -high, high, C, squared / 2, np.zeros(X.d), unit)
+        return LinearProblem(X, y.copy(), -high, high, C, squared / 2, np.zeros(X.d), unit, constant)
     zero, X, p = np.zeros(X.n), X.subset(np.tile(np.arange(X.n), 2)), np.append(y - epsilon, y + epsilon)
     low, high = np.append(zero, -high), np.append(high, zero)
-    return LinearProblem(X, p, low, high, np.tile(C, 2), squared / 2, np.zeros(X.d), unit)
+    return LinearProblem(X, p, low, high, np.tile(C, 2), squared / 2, np.zeros(X.d), unit, constant)
 
 
 class Certificate(NamedTuple):
@@ -60,35 +61,34 @@ def clip(value: float, low: float, high: float) -> float:
     return value if value < high else high
 
 
-@leaf
-def judge_rows(
-    r: Vector, a: Vector, low: Vector, high: Vector, C: Vector, softness: float
-) -> tuple[float, float, float]:
-    """Return the total loss, the rows' share of the duality gap, and the largest violation."""
-    loss = gap = violation = 0.0
-    for i in range(len(r)):
-        give, lowest, highest = softness / C[i], low[i], high[i]
-        best = clip(r[i] / give, lowest, highest) if softness else highest if r[i] > 0 else lowest
-        loss += best * (r[i] - give * best / 2)
-        gap += (best - a[i]) * (r[i] - give * (best + a[i]) / 2)  # Never negative, so the sum cannot cancel.
-        slope = abs(r[i] - give * a[i]) if best != a[i] else 0.0
-        violation = slope if slope > violation else violation
-    return loss, gap, violation
-
-
 def relative(gap: float, primal: float) -> float:
     if not math.isfinite(gap + primal):
         return math.inf
     return max(gap, 0.0) / primal if primal else float(gap > 0)
 
 
-def certify(problem: LinearProblem, w: Vector, a: Vector) -> tuple[Certificate, Vector, Vector]:
-    """Judge `w` and a feasible `a` against every row, trusting nothing that a solver has kept.
+@leaf
+def _judge(
+    r: Vector, pull: Vector, w: Vector, a: Vector, low: Vector, high: Vector, C: Vector, softness: float, origin: Vector
+) -> tuple[float, float, float]:
+    """Given the residuals and X'a, return the objective, the duality gap and the largest violation."""
+    primal = gap = violation = 0.0
+    for i in range(len(r)):
+        give, lowest, highest = softness / C[i], low[i], high[i]
+        best = clip(r[i] / give, lowest, highest) if softness else highest if r[i] > 0 else lowest
+        primal += best * (r[i] - give * best / 2)
+        gap += (best - a[i]) * (r[i] - give * (best + a[i]) / 2)  # Never negative, so the sum cannot cancel.
+        slope = abs(r[i] - give * a[i]) if best != a[i] else 0.0
+        violation = slope if slope > violation else violation
+    for j in range(len(w)):
+        primal += (w[j] - origin[j]) ** 2 / 2
+        gap += (w[j] - origin[j] - pull[j]) ** 2 / 2
+    return primal, gap, violation
 
-    Also return the residuals, and `origin + X'a - w`.
-    """
-    X, p, low, high, C, softness, origin, unit = problem
-    r, shift = p - X.times(w), w - origin
-    loss, gap, violation = judge_rows(r, a, low, high, C, softness)
-    error = X.combine(a) - shift
-    return Certificate(violation / unit, relative(gap + error.dot(error) / 2, loss + shift.dot(shift) / 2)), r, error
+
+def certify(problem: LinearProblem, w: Vector, a: Vector) -> tuple[Certificate, Vector]:
+    """Judge `w` and a feasible `a` against every row, trusting nothing that a solver has kept. Also return `p - X w`."""
+    X, p, low, high, C, softness, origin, unit, _ = problem
+    r = p - X.times(w)
+    primal, gap, violation = _judge(r, X.combine(a), w, a, low, high, C, softness, origin)
+    return Certificate(violation / unit, relative(gap, primal)), r

@@ -77,20 +77,25 @@ def _squares(X: Arrays, weight: Vector, by_row: Vector, by_column: Vector) -> No
         by_row[i] = total
 
 
-@leaf
-def _add_outer(X: Arrays, rows: Index, weight: Vector, G: Matrix) -> None:
+@inlined
+def add_outer(X: Arrays, i: int, weight: float, G: Matrix) -> None:
     values, columns, start, stop = X
+    first, last = start[i], stop[i]
+    for k in range(first, last):
+        factor = weight * values[k]
+        if len(columns):
+            j = columns[k]
+            for m in range(k, last):
+                G[j, columns[m]] += factor * values[m]
+        elif factor != 0:
+            for m in range((k - first) & ~np.uintp(7), last - first):  # From a multiple of 8, for whole vectors.
+                G[k - first, m] += factor * values[first + m]
+
+
+@leaf
+def _add_outers(X: Arrays, rows: Index, weight: Vector, G: Matrix) -> None:
     for t in range(len(rows)):
-        first, last = start[rows[t]], stop[rows[t]]
-        for k in range(first, last):
-            factor = weight[t] * values[k]
-            if len(columns):
-                j = columns[k]
-                for m in range(k, last):
-                    G[j, columns[m]] += factor * values[m]
-            else:
-                for m in range(k - first, last - first):
-                    G[k - first, m] += factor * values[first + m]
+        add_outer(X, rows[t], weight[t], G)
 
 
 class Table:
@@ -100,6 +105,7 @@ class Table:
         self.source, self.pool, self.dense = source, pool, isinstance(source, np.ndarray)
         self.rows = np.arange(source.shape[0]) if rows is None else rows
         self.n, self.d = len(self.rows), source.shape[1]
+        self._whole: tuple[Vector, Matrix] | None = None
         if self.dense:
             start = (self.rows * self.d).view(np.uintp)
             self.arrays = source.ravel(), np.empty(0, np.uint32), start, start + self.d
@@ -162,7 +168,7 @@ class Table:
         """Add X[rows]' diag(weight) X[rows] to the upper triangle of G. The lower one holds no meaning."""
         work = len(rows) * (self.size / self.n) ** 2 / (16 if self.dense else 2)
         if work < (THREAD_WORK // 100 if self.dense else 2 * THREAD_WORK):
-            _add_outer(self.arrays, rows, weight, G)
+            _add_outers(self.arrays, rows, weight, G)
             return
 
         def task(part: slice) -> Matrix:
@@ -171,7 +177,7 @@ class Table:
                 self.pool.check()
                 chosen, factor = rows[part][chunk], weight[part][chunk]
                 if not self.dense:
-                    _add_outer(self.arrays, chosen, factor, out)
+                    _add_outers(self.arrays, chosen, factor, out)
                     continue
                 for accumulate, side in (np.add, factor > 0), (np.subtract, factor < 0):
                     if side.any():
@@ -183,6 +189,16 @@ class Table:
         for out in self._in_parts(task, len(rows), min(work, len(rows) / self.d * THREAD_WORK)):
             G += out
 
+    def gram(self, weight: Vector) -> Matrix:
+        """X' diag(weight) X in the upper triangle. The machines of one model all start with the same one."""
+        if (whole := self._whole) and (whole[0] == weight).all():
+            return whole[1].copy()
+        G, rows = np.zeros((self.d, self.d)), (weight != 0).nonzero()[0]
+        self.add_gram(rows, weight[rows], G)
+        if len(rows) == self.n:
+            self._whole = weight.copy(), G.copy()
+        return G
+
     def matrix(self) -> Rows:
         """The rows, copied to an array or to CSR."""
         return self.source[self.rows]
@@ -190,14 +206,25 @@ class Table:
 
 def _compress(X: Matrix) -> sp.csr_array:
     """Several times quicker than SciPy's conversion."""
-    places = np.flatnonzero(X != 0)
-    rows, columns = np.divmod(places, X.shape[1])
-    edges = np.searchsorted(rows, np.arange(len(X) + 1))
-    return sp.csr_array((X[rows, columns].astype(np.float64, copy=False), columns, edges), shape=X.shape)
+    places, (n, d) = np.flatnonzero(X != 0), X.shape
+    edges = np.searchsorted(places, np.arange(n + 1) * d)
+    return sp.csr_array((X.take(places).astype(np.float64, copy=False), places % d, edges), shape=X.shape)
+
+
+def _extend(X: sp.csr_array, extra: Matrix) -> sp.csr_array:
+    """Append the columns `extra`, storing only the largest entry of each of their rows."""
+    n, d = X.shape
+    kind = sp.get_index_dtype(maxval=max(X.nnz + n, d + extra.shape[1]))
+    edges, old = (X.indptr + np.arange(n + 1)).astype(kind), np.ones(X.nnz + n, bool)
+    values, columns, last = np.empty(len(old)), np.empty(len(old), kind), edges[1:] - 1
+    old[last] = False
+    values[old], columns[old] = X.data[: X.nnz], X.indices[: X.nnz]
+    values[last], columns[last] = extra.max(axis=1), d + extra.argmax(axis=1)
+    return sp.csr_array((values, columns, edges), shape=(n, d + extra.shape[1]))
 
 
 def repack(X: Rows, extra: Matrix) -> tuple[Rows, Index | slice]:
-    """Copy `X` to the storage that suits its density, with the dense columns `extra` on its right.
+    """Copy `X` to the storage that suits its density, with the columns `extra` on its right: one entry in a row.
 
     Many empty columns are dropped, so also return the columns of `X` that stay.
     """
@@ -211,7 +238,7 @@ def repack(X: Rows, extra: Matrix) -> tuple[Rows, Index | slice]:
     elif X.size > SMALL and np.count_nonzero(sample := X[:: n // 200 + 1]) <= DENSE_SHARE * sample.size:
         X = _compress(X)
     if sp.issparse(X):
-        return sp.hstack([X, _compress(extra)], format="csr"), columns
+        return _extend(X, extra), columns
     out = np.empty((n, X.shape[1] + extra.shape[1]))
     out[:, : X.shape[1]], out[:, X.shape[1] :] = X, extra
     return out, columns
