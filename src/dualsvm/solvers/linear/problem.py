@@ -87,7 +87,7 @@ def _judge(
 
 
 def certify(problem: LinearProblem, w: Vector, a: Vector) -> tuple[Certificate, Vector]:
-    """Judge `w` and a feasible `a` against every row, trusting nothing that a solver has kept. Also return `p - X w`."""
+    """Judge `w` and a feasible `a` on every row, trusting nothing that a solver has kept. Also return `p - X w`."""
     X, p, low, high, C, softness, origin, unit, _ = problem
     r = p - X.times(w)
     primal, gap, violation = _judge(r, X.combine(a), w, a, low, high, C, softness, origin)
