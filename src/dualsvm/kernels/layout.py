@@ -130,7 +130,7 @@ def outline(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
         # A median ignores far rows, and turns a z-scored indicator back into a column of mostly zeros.
         centre = np.sort(sample, axis=0)[len(sample) // 2] if kernel.stationary else None
         entries = np.count_nonzero(sample != (0 if centre is None else centre)) / len(sample)
-    sparse = entries + 3 < SPARSE_BELOW * width
+    sparse = entries * (1.5 if width <= 128 else 3) + 6 < width  # Wide panels leave the first-level cache.
     expand = isinstance(kernel, EuclideanKernel) and (sparse or width > 4)
     return dataclasses.replace(plain, centre=centre, sparse=sparse, expand=expand, entries=entries if sparse else width)
 
@@ -150,7 +150,7 @@ def settle(layout: Layout, reach: float) -> Layout | None:
     if layout.expand:
         # The expansion cancels, as if equal rows lay this far apart.
         error = fall(kernel, np.sqrt(eps * reach))
-        if error < (3e-5 if single else 1e-7 if layout.sparse else 1e-13):
+        if error < (2e-4 if single else 1e-7 if layout.sparse else 1e-13):
             return dataclasses.replace(layout, error=error)
         if single and layout.sparse and layout.width > 256:
             return None

@@ -65,6 +65,8 @@ def solve(
 
     def in_float32(rough: View) -> bool:
         refresh(rough)
+        if not state.a.any():
+            search.grow(rough, state, HEADROOM * limits.tol)
         certificate = Certificate(view(gram.exact(pool), cached=False), problem.p, gram.roughness(rows))
         for _ in range(ATTEMPTS):
             search.descend(rough, state, HEADROOM * limits.tol)

@@ -84,6 +84,8 @@ class RowCache:
             values = self.gram.values(self.columns[new], self.columns[unknown], self.pool)
             _insert(self.store, self.used, self.slots, new, values, unknown, known)
             self.used += len(new)
+            from dualsvm.solvers.decomposition import STAT
+            STAT["fill"] = STAT.get("fill", 0) + values.size
         return True
 
     def block(self, rows: Index) -> Matrix:

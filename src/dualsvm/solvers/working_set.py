@@ -42,51 +42,40 @@ def violators(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends:
 
 
 @leaf
-def select(
-    g: Vector,
-    a: Vector,
-    low: Vector,
-    high: Vector,
-    split: int,
-    ends: Matrix,
-    among: Index,
-    last_used: Index,
-    now: int,
-    fresh: int,
-    kept: int,
-) -> Index:
-    """The next working set, in order: the `fresh` worst of the violators `among`, and `kept` recent free variables.
+def select(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix, among: Index, recent: Index, fresh: int, kept: int) -> Index:
+    """The next working set: the `fresh` worst of the violators `among`, then `kept` of the `recent` set's free variables.
 
-    Keeping those stops rows from cycling in and out. Histograms stand in for sorting.
+    Keeping those stops rows from cycling in and out. A histogram for each end of each group stands in for sorting.
     """
-    sides, counts = np.empty(len(among), np.int32), np.zeros(5 * BINS, np.int32)
+    bins, counts = np.empty(len(among), np.uint32), np.zeros(4 * BINS, np.int32)
     scales = (BINS - 1) / (ends[0, 0] - ends[0, 1]), (BINS - 1) / (ends[1, 0] - ends[1, 1])
-    for k, t in enumerate(among):
-        group = np.intp(t >= split)
+    for k in range(len(among)):
+        t = np.uintp(among[k])
+        group = np.intp(among[k] >= split)
         below_top = (ends[group, 0] - g[t]) * scales[group] if a[t] < high[t] else np.inf
         above_bottom = (g[t] - ends[group, 1]) * scales[group] if a[t] > low[t] else np.inf
         distance = min(below_top, above_bottom)
-        sides[k] = (2 * group + (above_bottom < below_top)) * BINS + np.intp(distance if 0 < distance < BINS else 0)
-        if distance > 0 and last_used[t] and a[t] < high[t] and a[t] > low[t]:
-            sides[k] = 4 * BINS + min(now - last_used[t], BINS - 1)
-        counts[sides[k]] += 1
+        bins[k] = (2 * group + (above_bottom < below_top)) * BINS + np.intp(distance if 0 < distance < BINS else 0)
+        counts[bins[k]] += 1
 
-    # Each list takes its first bins whole, and an even spread of the bin where it runs out.
-    shares, credit = np.zeros(5 * BINS), np.full(5, 0.999)
-    for side in range(5):
-        left = kept if side == 4 else fresh // (4 if split else 2)
-        for bin in range(side * BINS, (side + 1) * BINS):
+    # Each end takes its first bins whole, and an even spread of the bin where its share runs out.
+    shares, credit = np.zeros(4 * BINS), np.full(4, 0.999)
+    for end in range(4):
+        left = fresh // (4 if split else 2)
+        for bin in range(end * BINS, (end + 1) * BINS):
             if left <= 0:
                 break
             shares[bin], left = min(1.0, left / max(counts[bin], 1)), left - counts[bin]
-    chosen, size = np.empty(fresh + kept + 5, np.intp), 0
-    for k, t in enumerate(among):
-        side = sides[k] // BINS
-        credit[side] += shares[sides[k]]
-        if credit[side] >= 1:
-            credit[side] -= 1
+    chosen, taken, size = np.empty(fresh + kept + 4, np.intp), np.zeros(len(g), np.bool_), 0
+    for k in range(len(among)):
+        if shares[bins[k]]:
+            end = bins[k] // BINS
+            credit[end] += shares[bins[k]]
+            if credit[end] >= 1:
+                chosen[size], taken[among[k]], size, credit[end] = among[k], True, size + 1, credit[end] - 1
+    for t in recent:
+        if size < fresh + kept and not taken[t] and low[t] < a[t] < high[t]:
             chosen[size], size = t, size + 1
-            last_used[t] = now if side < 4 or not last_used[t] else last_used[t]
     return chosen[:size]
 
 
