@@ -48,6 +48,10 @@ class Gram:
         """How the rounding errors of these rows compare in size. Only a float32 Gram is asked."""
         return np.ones(len(rows))
 
+    def copies(self, pool: Pool) -> Index | None:
+        """A number for each row that equal rows share, or None if too few are equal to matter."""
+        return None
+
     def diagonal(self, pool: Pool) -> Vector:
         blocks = np.array_split(np.arange(self.size), self.size // 64 + 1)
         return np.concatenate([self.values(rows, rows, pool).diagonal() for rows in blocks], dtype=np.float64)

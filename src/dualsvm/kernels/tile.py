@@ -166,11 +166,16 @@ def _aligned(lines: int, lanes: int, like: Matrix) -> Matrix:
 
 @leaf
 def _pack_dense(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
+    values, width, last = A.values, A.width, len(at) - 1
     for lane in range(lanes):
-        row = at[min(first + lane, len(at) - 1)]
-        panel[lane] = A.own[row]
-        for f in range(A.width):
-            panel[np.uintp((f + 1) * lanes + lane)] = A.values[np.uintp(row * A.width + f)]
+        panel[lane] = A.own[at[min(first + lane, last)]]
+    for lane in range(0, lanes, 4):  # Four rows at a time, so that the stores fall together.
+        p, q = at[min(first + lane, last)] * width, at[min(first + lane + 1, last)] * width
+        r, s = at[min(first + lane + 2, last)] * width, at[min(first + lane + 3, last)] * width
+        for f in range(width):
+            to = (f + 1) * lanes + lane
+            panel[np.uintp(to)], panel[np.uintp(to + 1)] = values[np.uintp(p + f)], values[np.uintp(q + f)]
+            panel[np.uintp(to + 2)], panel[np.uintp(to + 3)] = values[np.uintp(r + f)], values[np.uintp(s + f)]
 
 
 @leaf

@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.data import Index, Matrix, Rows, Vector, canonical, spans
+from dualsvm.kernels.copies import find_copies
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.gram import Coefficients, Gram, add_to_machines
 from dualsvm.kernels.layout import Layout, outline, settle
@@ -26,6 +28,7 @@ class TiledGram(Gram):
     def __init__(self, kernel: Kernel, X: Rows, dtype: Any, pool: Pool) -> None:
         self.kernel, self.X, self.size = kernel, X, X.shape[0]
         self._exact: TiledGram | None = None
+        self._copies: list[Index | None] = []
         self._lock = threading.Lock()
         self.layout = self._lay_out(dtype, pool) or self._lay_out(np.float64, pool)
         self.dtype = self.layout.dtype
@@ -101,6 +104,8 @@ class TiledGram(Gram):
 
     def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
         if not self._is_slight(rows, at):
+            if 4 * len(rows) < len(at) and len(rows) < 64 < self.cost:  # Too few rows to pay for packing `at`.
+                return self._fill(at, len(rows), lambda there: self._get(rows[there], pool), pool).T.copy()
             return self._fill(rows, len(at), lambda there: self._get(at[there], pool), pool)
         (fill, _, floats), K = self.layout.leaves, np.empty((len(rows), len(at)), self.dtype)
         fill(floats, self._points, at, self._points, rows, K, 0)
@@ -143,14 +148,21 @@ class TiledGram(Gram):
             self._exact = self._exact or TiledGram(self.kernel, self.X, np.float64, pool)
         return self._exact
 
+    def copies(self, pool: Pool) -> Index | None:
+        with self._lock:
+            if not self._copies:
+                self._copies.append(find_copies(self.X))
+        return self._copies[0]
+
     def roughness(self, rows: Index) -> Vector:
-        norms = self._norms[rows]
+        return self._roughness[rows]
+
+    @cached_property
+    def _roughness(self) -> Vector:
+        norms, formula = self._norms, self.kernel.formula
         if self.kernel.stationary:
-            return 1 + norms * (self.layout.error / np.finfo(np.float32).eps / self._norms.max())
-        typical = norms.mean() or 1.0
-        return np.sqrt(
-            np.abs(self.kernel.formula(norms, np)) / (abs(self.kernel.formula(typical, np)) or 1) + norms / typical + 1
-        )
+            return 1 + norms * (self.layout.error / np.finfo(np.float32).eps / norms.max())
+        return np.sqrt(1 + norms / norms.mean() + np.abs(formula(norms, np)) / (abs(formula(norms.mean(), np)) or 1))
 
     def worst_error(self) -> float:
         """A bound on float32's error in one value of a stationary kernel, at any row."""

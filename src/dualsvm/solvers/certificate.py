@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
-from dualsvm.solvers.decomposition import State
+from dualsvm.data import Index, Matrix, Vector
+from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.view import View
-from dualsvm.solvers.working_set import extremes
+from dualsvm.solvers.working_set import State, extremes
 
 SAFETY = 5  # A row is recomputed if this many times the worst error seen could make it violate.
-EXTREME, SPREAD = 6, 24  # Rows that are always recomputed: from each end of the ranking, and evenly from the support.
+PROBES = 16  # The error is measured on three rows from each of this many interleaved sets of rows.
 
 
 class Certificate:
@@ -17,42 +17,71 @@ class Certificate:
     def __init__(self, exact: View, p: Vector, roughness: Vector) -> None:
         self.exact, self.p, self.roughness = exact, p, roughness
         self.error = 0.0  # The worst seen, for each unit of roughness.
-        self.known, self.true, self.at = np.empty(0, np.intp), np.empty(0), np.zeros(len(p))
+        self.true = np.full(len(p), np.nan)  # The gradients that were recomputed,
+        self.at: Vector | None = None  # and the multipliers that they were recomputed for.
 
-    def doubt(self) -> Vector:
-        """How far each gradient that was not recomputed may be from the true one."""
-        return SAFETY * self.error * self.roughness
+    def doubt(self) -> float:
+        """How far a gradient that was not recomputed may be from the true one."""
+        return SAFETY * self.error * self.roughness.max()
 
     def check(self, state: State, tol: float) -> float:
         """Return the violation. If it is under `tol`, then so is the true one."""
-        g, a, low, high, split = state
-        if len(self.known):  # An earlier check needs only the change since.
-            moved = np.flatnonzero(a != self.at)
-            self.true -= self.exact.matvec(moved, (a - self.at)[moved], self.known)
-            g[self.known] = self.true
-        self.at, support, probed = a.copy(), np.flatnonzero(a), False
+        g, a, support = state.g, state.a, state.a.nonzero()[0]
+        if self.at is not None:  # An earlier check needs only the change since.
+            known, moved = np.flatnonzero(self.true == self.true), np.flatnonzero(a != self.at)
+            self.true[known] -= self.exact.matvec(moved, (a - self.at)[moved], known)
+            g[known] = self.true[known]
+        self.at, suspects = a.copy(), _probes(*state, extremes(*state)[1], self.true, self.roughness)
         while True:
+            true = self.p[suspects] - self.exact.matvec(support, a[support], suspects)
+            self.error = (np.abs(true - g[suspects]) / self.roughness[suspects]).max(initial=self.error)
+            g[suspects] = self.true[suspects] = true
             violation, ends = extremes(*state)
-            ends = np.nan_to_num(ends, posinf=1e300, neginf=-1e300)
-            g_centred = g - np.repeat(ends.mean(axis=1), [split, len(g) - split])
-            # Nobody violates if no riser is more than tol / 2 above the middle, and no faller more than that below.
-            rising, falling = np.where(a < high, g_centred, -np.inf), np.where(a > low, -g_centred, -np.inf)
-            rising[self.known] = falling[self.known] = -np.inf
-            if probed:
-                suspects = np.flatnonzero(np.maximum(rising, falling) + self.doubt() > tol / 2)
-                if not len(suspects):
-                    return violation
-            else:
-                spread = support[:: len(support) // SPREAD + 1]
-                roughest = support[_largest(self.roughness[support] * np.abs(a[support]))]
-                suspects = np.setdiff1d(
-                    np.concatenate([_largest(rising), _largest(falling), spread, roughest]), self.known
-                )
-            true, probed = self.p[suspects] - self.exact.matvec(support, a[support], suspects), True
-            self.error = max(self.error, np.max(np.abs(true - g[suspects]) / self.roughness[suspects], initial=0))
-            g[suspects] = true
-            self.known, self.true = np.append(self.known, suspects), np.append(self.true, true)
+            suspects = _suspects(*state, ends, self.true, self.roughness, SAFETY * self.error, tol)
+            if not len(suspects):
+                return violation
 
 
-def _largest(scores: Vector) -> Index:
-    return np.argpartition(scores, -EXTREME)[-EXTREME:] if len(scores) > EXTREME else np.arange(len(scores))
+@leaf
+def _probes(
+    g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix, true: Vector, roughness: Vector
+) -> Index:
+    """From each set: the variable nearest the top, the one nearest the bottom, and the one likely to err the most."""
+    best, chosen = np.full((PROBES, 3), -np.inf), np.full((PROBES, 3), -1)
+    for t in range(len(g)):
+        group = np.intp(t >= split)
+        rising = g[t] - ends[group, 0] if a[t] < high[t] else -np.inf
+        falling = ends[group, 1] - g[t] if a[t] > low[t] else -np.inf
+        for kind, score in enumerate((rising, falling, roughness[t] * abs(a[t]))):
+            if score > best[t % PROBES, kind] and np.isnan(true[t]):
+                best[t % PROBES, kind], chosen[t % PROBES, kind] = score, t
+    found, count = np.empty(3 * PROBES, np.intp), 0
+    for k in range(PROBES):
+        for kind in range(3):
+            t = chosen[k, kind]
+            if t >= 0 and (kind < 1 or t != chosen[k, 0]) and (kind < 2 or t != chosen[k, 1]):
+                found[count], count = t, count + 1
+    return found[:count]
+
+
+@leaf
+def _suspects(
+    g: Vector,
+    a: Vector,
+    low: Vector,
+    high: Vector,
+    split: int,
+    ends: Matrix,
+    true: Vector,
+    roughness: Vector,
+    error: float,
+    tol: float,
+) -> Index:
+    """Nothing violates if no riser is more than tol / 2 above the middle, and no faller more than that below it."""
+    found, count = np.empty(len(g), np.intp), 0
+    for t in range(len(g)):
+        group = np.intp(t >= split)
+        above, room = g[t] - (ends[group, 0] + ends[group, 1]) / 2, tol / 2 - error * roughness[t]
+        if (((a[t] < high[t]) & (above > room)) | ((a[t] > low[t]) & (-above > room))) and np.isnan(true[t]):
+            found[count], count = t, count + 1
+    return found[:count]

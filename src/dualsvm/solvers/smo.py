@@ -3,43 +3,11 @@
 Pairs are chosen by their second-order gain (Fan, Chen and Lin, JMLR 6, 2005).
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.leaf import leaf
-
-LARGEST_BLOCK = 4096  # The low bits of a key hold an index below this.
-
-
-@intrinsic
-def _best(_: Any, best: Any, score: Any, index: Any) -> Any:
-    """The larger of `best` and an integer key that orders as `score` does and has `index` in its low bits.
-
-    An arg-max does not vectorise, but a maximum of integers does.
-    """
-    key_type = types.int32 if score == types.float32 else types.int64
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        best, score, index = arguments
-        integer = ir.IntType(score_bits := key_type.bitwidth)
-        bits = builder.bitcast(score, integer)
-        bits = builder.xor(bits, builder.lshr(builder.ashr(bits, integer(score_bits - 1)), integer(1)))
-        key = builder.or_(builder.and_(bits, integer(-LARGEST_BLOCK)), index)
-        return builder.select(builder.icmp_signed(">", key, best), key, best)
-
-    return key_type(key_type, score, key_type), write
-
-
-@intrinsic
-def _lowest(_: Any, like: Any) -> Any:
-    """A key below that of any score of this type."""
-    key_type = types.int32 if like == types.float32 else types.int64
-    return key_type(like), lambda context, *_: context.get_constant(key_type, key_type.minval)
+from dualsvm.runtime.reductions import INDICES, best_key, lowest_key
 
 
 @leaf
@@ -47,7 +15,7 @@ def smo(
     K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int
 ) -> tuple[int, bool]:
     """Move pairs of `a` until the violation is under `stop`. Return the steps taken, and whether that was within `limit`."""
-    n, real = len(a), K.dtype.type
+    n, real, start = len(a), K.dtype.type, np.empty_like(a)
     # Infinite walls keep a variable at its bound out of an arg-max, with no branch.
     slope, rise_wall, fall_wall, diagonal = (
         np.empty(n, K.dtype),
@@ -62,6 +30,7 @@ def smo(
             rise_wall[t], fall_wall[t] = 0 if a[t] < high[t] else np.inf, 0 if a[t] > low[t] else np.inf
             diagonal[t], top, largest = K[t, t], max(top, g[t] - rise_wall[t]), max(largest, abs(K[t, t]))
         for t in range(bounds[group], bounds[group + 1]):
+            start[t] = a[t]
             slope[t] = g[t] - top if top > -np.inf else 0  # Near zero, float32 has digits to spare.
     # Duplicate rows and the sigmoid kernel give curvature <= 0; the box then limits the step.
     flat = real(max(largest * (1e-7 if K.itemsize == 4 else 1e-16), 1e-30))
@@ -72,25 +41,25 @@ def smo(
         first, last, other = np.uintp(bounds[group]), np.uintp(bounds[group + 1]), 1 - group
         for t in range(np.uintp(bounds[other]), np.uintp(bounds[other + 1])):
             slope[t] -= step * (K[i, t] - K[j, t])
-        key, base = _lowest(step), partner[group]
+        key, base = lowest_key(step), partner[group]
         for t in range(first, last):
             slope[t] -= step * (K[i, t] - K[j, t])
-            key = _best(key, slope[t] - base - rise_wall[t], t)
-        i, step = key & (LARGEST_BLOCK - 1), real(0)
+            key = best_key(key, slope[t] - base - rise_wall[t], t)
+        i, step = key & (INDICES - 1), real(0)
 
-        key, steepest, top, own = _lowest(step), _lowest(step), slope[i] - rise_wall[i], diagonal[i]
+        key, steepest, top, own = lowest_key(step), lowest_key(step), slope[i] - rise_wall[i], diagonal[i]
         for t in range(first, last):
             gap = top - slope[t] - fall_wall[t]
             gap = gap if gap > 0 else real(0)
             curvature = own + diagonal[t] - real(2) * K[i, t]
-            key = _best(key, gap * gap / (curvature if curvature > flat else flat), t)
-            steepest = _best(steepest, gap, t)
-        j, bottom = key & (LARGEST_BLOCK - 1), steepest & (LARGEST_BLOCK - 1)
+            key = best_key(key, gap * gap / (curvature if curvature > flat else flat), t)
+            steepest = best_key(steepest, gap, t)
+        j, bottom = key & (INDICES - 1), steepest & (INDICES - 1)
         if not top - slope[bottom] - fall_wall[bottom] >= stop:
             idle += 1
             continue
         if steps == limit:
-            return steps, False
+            break
         if not top - slope[j] - fall_wall[j] > 0:  # Every gain underflowed.
             j = bottom
 
@@ -101,4 +70,10 @@ def smo(
         rise_wall[i], fall_wall[j] = 0 if a[i] < high[i] else np.inf, 0 if a[j] > low[j] else np.inf
         fall_wall[i], rise_wall[j] = 0 if a[i] > low[i] else np.inf, 0 if a[j] < high[j] else np.inf
         steps, step, partner[group], idle = steps + 1, real(length), slope[j], 0
-    return steps, True
+    if steps == limit:  # Whoever goes on needs the gradient, free of float32's drift.
+        for t in range(n):
+            change = a[t] - start[t]
+            if change:
+                for u in range(n):
+                    g[u] -= change * K[t, u]
+    return steps, steps < limit

@@ -13,9 +13,9 @@ from dualsvm.kernels.gram import Gram
 from dualsvm.problems import DualProblem, Optimality
 from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.solvers.certificate import Certificate
-from dualsvm.solvers.decomposition import STAT, Search, State
+from dualsvm.solvers.decomposition import P, STAT, Search
 from dualsvm.solvers.view import View
-from dualsvm.solvers.working_set import extremes, offsets_and_gap
+from dualsvm.solvers.working_set import State, extremes, offsets_and_gap
 
 HEADROOM = 0.8  # A float32 search aims at this share of `tol`, which leaves the rest for its rounding errors.
 ATTEMPTS = 4  # In each precision.
@@ -47,52 +47,81 @@ def solve(
     report: Callable[[float, str], None] | None = None,
 ) -> Solution:
     """Solve a problem posed on these `rows` of the Gram. Stopped early, it returns a feasible point that is not converged."""
-    twins = problem.rows is not None
+    twins, tol = problem.rows is not None, limits.tol
+    watch = None if report is None else _watcher(report, len(problem.p), tol)
     rows = rows[problem.rows] if twins else rows
     state = State(problem.p.copy(), problem.start.copy(), problem.low, problem.high, problem.split)
-    search = Search(sys.maxsize if limits.max_iter < 0 else limits.max_iter, limits.shrinking, pool, None)
-
-    doubt = [0.0]
-
-    def view(gram: Gram, cached: bool = True) -> View:
-        return View(gram, rows, twins, cached * limits.cache_size * 2**20, pool)
-
-    def refresh(view: View) -> None:
-        support = state.a.nonzero()[0]
-        if len(support):
-            state.g[:] = problem.p - view.matvec(support, state.a[support])
-        search.noise, search.stalled = 0.0, False
-
-    def in_float32(rough: View) -> bool:
-        refresh(rough)
-        if not state.a.any():
-            search.grow(rough, state, HEADROOM * limits.tol)
-        certificate = Certificate(view(gram.exact(pool), cached=False), problem.p, gram.roughness(rows))
-        for _ in range(ATTEMPTS):
-            search.descend(rough, state, HEADROOM * limits.tol)
-            if search.stalled or certificate.check(state, limits.tol) < limits.tol or search.is_over():
-                STAT["chk"] = STAT.get("chk", 0) + len(certificate.known) * np.count_nonzero(state.a)
-                doubt[0] = min(certificate.doubt().max(), max(0, limits.tol - extremes(*state)[0]) / 2)
-                return not search.stalled
-            search.noise = 0.0
-            STAT["again"] = STAT.get("again", 0) + 1
-        return False
-
-    def in_float64(exact: View) -> bool:
-        STAT["f64"] = STAT.get("f64", 0) + 1
-        refresh(exact)
-        for _ in range(ATTEMPTS):
-            search.descend(exact, state, limits.tol)
-            if not search.stalled and (search.is_over() or 100 * search.noise < limits.tol - extremes(*state)[0]):
-                break
-            refresh(exact)  # Rounding errors pile up from update to update.
-        return True
-
+    search = Search(sys.maxsize if limits.max_iter < 0 else limits.max_iter, limits.shrinking, pool, watch)
+    doubt: float | None = None  # How far the gradient may be off, once it has been checked.
     try:
-        checked = (gram.dtype == np.float32 and in_float32(view(gram))) or in_float64(view(gram.exact(pool)))
+        if gram.dtype == np.float32:
+            certificate = Certificate(View(gram.exact(pool), rows, twins, 0, pool), problem.p, gram.roughness(rows))
+            doubt = _in_float32(
+                search, View(gram, rows, twins, limits.cache_size * 2**20, pool), problem, state, tol, certificate
+            )
+        if doubt is None:
+            STAT["f64"] = STAT.get("f64", 0) + 1
+            doubt = _in_float64(
+                search, View(gram.exact(pool), rows, twins, limits.cache_size * 2**20, pool), problem, state, tol
+            )
     except Stopped:
-        checked = False
+        pass
     violation, ends = extremes(*state)
     offsets, gap = offsets_and_gap(problem.p, *state, ends)
-    optimality = Optimality(violation, gap, checked and violation < limits.tol)
-    return Solution(state.a, state.g, offsets, optimality, search.steps, ends[1, 0] + doubt[0])
+    optimality = Optimality(violation, gap, doubt is not None and violation < tol)
+    if report and optimality.converged:
+        report(1.0, f"KKT violation {violation:.1g}")
+    return Solution(
+        state.a, state.g, offsets, optimality, search.steps, ends[1, 0] + min(doubt or 0, max(0, tol - violation) / 2)
+    )
+
+
+def _restart(search: Search, view: View, problem: DualProblem, state: State) -> None:
+    """Compute the gradient afresh, free of the rounding errors of past updates."""
+    search.noise, search.stalled, support = 0.0, False, state.a.nonzero()[0]
+    state.g[:] = problem.p - view.matvec(support, state.a[support]) if len(support) else problem.p
+    if not search.steps and not len(support) and search.shrinking and len(state.a) > P["SEED"]:
+        search.grow(view, state, P["LOOSE"] * extremes(*state)[0])
+
+
+def _in_float32(
+    search: Search, view: View, problem: DualProblem, state: State, tol: float, certificate: Certificate
+) -> float | None:
+    """Each check also corrects the gradient where it matters. Return None if float32 cannot finish the job."""
+    _restart(search, view, problem, state)
+    for _ in range(ATTEMPTS):
+        search.descend(view, state, HEADROOM * tol)
+        if search.stalled:
+            return None
+        if certificate.check(state, tol) < tol or search.is_over():
+            STAT["chk"] = STAT.get("chk", 0) + np.count_nonzero(
+                certificate.true == certificate.true
+            ) * np.count_nonzero(state.a)
+            return certificate.doubt()
+        search.noise = 0.0
+        STAT["again"] = STAT.get("again", 0) + 1
+    return None
+
+
+def _in_float64(search: Search, view: View, problem: DualProblem, state: State, tol: float) -> float:
+    _restart(search, view, problem, state)
+    for _ in range(ATTEMPTS):
+        search.descend(view, state, tol)
+        if not search.stalled and (1e4 * search.noise < tol or search.is_over()):
+            break
+        _restart(search, view, problem, state)
+    return 0.0
+
+
+def _watcher(report: Callable[[float, str], None], n: int, tol: float) -> Callable[[Search, float], None]:
+    """Progress. A large fit is mostly kernel values, about 2 n for each support vector; the rest is a falling violation."""
+    worst = tol
+
+    def watch(search: Search, violation: float) -> None:
+        nonlocal worst
+        worst = max(worst, violation)
+        fallen = math.log(worst / violation) / math.log(2 * worst / tol)
+        done = 0.85 * min(1, search.work / (1.7 * n * n * search.density)) + 0.15 * fallen if search.density else fallen
+        report(min(done, 0.99, search.work / n / 100 if n > 10_000 else 1), f"KKT violation {violation:.1g}")
+
+    return watch

@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.kernels.gram import Gram, add_rows, gather
+from dualsvm.data import CHUNK, Index, Matrix, Vector, spans
+from dualsvm.kernels.gram import Gram, add_rows
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
-import os
 
-CACHE_FROM = float(
-    os.environ.get("CF", 100)
-)  # The cost of a kernel value above which storing it beats computing it again.
+CACHE_FROM = 100  # The cost of a kernel value above which storing it beats computing it again.
 
 
 class View:
@@ -32,14 +29,12 @@ class View:
 
     def block(self, variables: Index) -> Matrix:
         rows = self.rows[variables]
-        if self.cache and self.cache.load(rows):
-            return self.cache.block(rows)
-        return self.gram.values(rows, rows, self.pool)
+        return self.cache.block(rows) if self.cache else self.gram.values(rows, rows, self.pool)
 
     def matvec(self, variables: Index, coef: Vector, at: Index | None = None) -> Vector:
         """K[at][:, variables] @ coef, in float64. By default, at every variable."""
         rows, wanted = self.rows[variables], self.rows if at is None else self.rows[at]
-        if self.twins:
+        if self.twins and len(rows) > 500:
             rows, positions = _distinct(rows)
             coef = np.bincount(positions, coef, len(rows))
             rows, coef = rows[coef != 0], coef[coef != 0]
@@ -73,24 +68,42 @@ class RowCache:
 
     def load(self, rows: Index) -> bool:
         """Bring these rows in, if they fit."""
-        positions = self.position[rows]
-        missing = np.unique(positions[self.slots[positions] < 0])
-        if self.used + len(missing) > len(self.store):
+        wanted = np.zeros(len(self.columns), bool)
+        wanted[self.position[rows]] = True
+        missing = (wanted & (self.slots < 0)).nonzero()[0]
+        end, count = self.used + len(missing), len(self.columns)
+        if end > len(self.store):
             return False
-        for start in range(0, len(missing), 512):
-            new = missing[start : start + 512]
-            # K is symmetric, so the rows that are here already hold part of each new one.
-            unknown, known = np.flatnonzero(self.slots < 0), np.flatnonzero(self.slots >= 0)
-            values = self.gram.values(self.columns[new], self.columns[unknown], self.pool)
-            _insert(self.store, self.used, self.slots, new, values, unknown, known)
-            self.used += len(new)
-            from dualsvm.solvers.decomposition import STAT
-            STAT["fill"] = STAT.get("fill", 0) + values.size
+        if len(missing) and 3 * end > count == len(self.store):
+            self._load_all()
+        elif len(missing):
+            for part in spans(len(missing), CHUNK // count + 64):
+                new = missing[part]
+                self.store[self.used : self.used + len(new)] = self.gram.values(
+                    self.columns[new], self.columns, self.pool
+                )
+                self._enter(new)
         return True
 
+    def _enter(self, new: Index) -> None:
+        self.slots[new], self.used = np.arange(self.used, self.used + len(new)), self.used + len(new)
+
+    def _load_all(self) -> None:
+        """So many rows are wanted that the rest are worth having: by symmetry, they cost far less all at once."""
+        missing = (self.slots < 0).nonzero()[0]
+        for part in spans(len(missing), 192):
+            new, unknown = missing[part], missing[part.start :]
+            values = self.gram.values(self.columns[new], self.columns[unknown], self.pool)
+            _mirror(self.store[self.used : self.used + len(new)], new, values, unknown, self.store, self.slots)
+            self._enter(new)
+
     def block(self, rows: Index) -> Matrix:
+        """Many rows of a working set never move, so none is loaded for this."""
         positions = self.position[rows]
-        return gather(self.store, self.slots[positions], positions)
+        slots = self.slots[positions]
+        absent = (slots < 0).nonzero()[0]
+        corner = self.gram.values(rows[absent], rows[absent], self.pool) if len(absent) else self.store[:0]
+        return _block(self.store, slots, positions, absent, corner)
 
     def matvec(self, rows: Index, coef: Vector, at: Index) -> Vector:
         out = np.zeros(len(self.columns))
@@ -99,15 +112,30 @@ class RowCache:
 
 
 @leaf
-def _insert(store: Matrix, first: int, slots: Index, new: Index, values: Matrix, unknown: Index, known: Index) -> None:
+def _mirror(out: Matrix, new: Index, values: Matrix, unknown: Index, store: Matrix, slots: Index) -> None:
+    """Whole rows `new`, from their `values` in the columns that are `unknown` and from the stored rows' columns."""
+    for start in range(0, len(slots), 16):  # In strips, so that both sides of the transpose stay in cache.
+        for column in range(np.uintp(start), np.uintp(min(start + 16, len(slots)))):
+            if slots[column] >= 0:
+                row = store[slots[column]]
+                for t in range(len(new)):
+                    out[t, column] = row[np.uintp(new[t])]
     for t in range(len(new)):
-        row = store[first + t]
         for k in range(len(unknown)):
-            row[np.uintp(unknown[k])] = values[t, k]
-    for start in range(0, len(known), 16):  # In strips, so that both sides of the transpose stay in cache.
-        for t in range(len(new)):
-            for k in range(start, min(start + 16, len(known))):
-                column = np.uintp(known[np.uintp(k)])
-                store[np.uintp(first + t), column] = store[np.uintp(slots[column]), np.uintp(new[t])]
-    for t in range(len(new)):
-        slots[new[t]] = first + t
+            out[t, np.uintp(unknown[k])] = values[t, k]
+
+
+@leaf
+def _block(store: Matrix, slots: Index, positions: Index, absent: Index, corner: Matrix) -> Matrix:
+    K = np.empty((len(slots), len(slots)), store.dtype)
+    for i in range(len(slots)):
+        if slots[i] >= 0:
+            row = store[slots[i]]
+            for j in range(len(slots)):
+                K[i, j] = row[np.uintp(positions[j])]
+    for k, i in enumerate(absent):
+        for j in range(len(slots)):
+            K[i, j] = K[j, i]
+        for t in range(len(absent)):
+            K[i, np.uintp(absent[t])] = corner[k, t]
+    return K

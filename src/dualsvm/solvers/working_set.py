@@ -4,12 +4,31 @@ In each group, `top` is the largest gradient of a variable that may rise and `bo
 that may fall. `a` is optimal when top <= bottom; the largest difference is the KKT violation.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.reductions import larger
 
-BINS = 512
+BINS = 256  # For each end of each group. A histogram stands in for sorting.
+SATISFIED = 4 * BINS  # The bin of a variable that is in no violating pair.
+
+
+class State(NamedTuple):
+    """What the KKT conditions are about."""
+
+    g: Vector
+    a: Vector
+    low: Vector
+    high: Vector
+    split: int
+
+    def take(self, variables: Index) -> "State":
+        """A copy of some variables, given in ascending order."""
+        split = int(variables.searchsorted(self.split)) if self.split else 0
+        return State(self.g[variables], self.a[variables], self.low[variables], self.high[variables], split)
 
 
 @leaf
@@ -17,62 +36,59 @@ def extremes(g: Vector, a: Vector, low: Vector, high: Vector, split: int) -> tup
     """The KKT violation, NaN if the gradient is not finite, and [top, bottom] for each group."""
     ends, bounds, violation, poison = np.empty((2, 2)), (0, split, len(g)), 0.0, 0.0
     for group in range(2):
-        top, bottom = -np.inf, np.inf
+        top = depth = -np.inf
         for t in range(np.uintp(bounds[group]), np.uintp(bounds[group + 1])):
-            rising, falling = g[t] if a[t] < high[t] else -np.inf, g[t] if a[t] > low[t] else np.inf
-            top, bottom, poison = (
-                rising if rising > top else top,
-                falling if falling < bottom else bottom,
-                poison + g[t] * 0,
-            )
-        ends[group, 0], ends[group, 1], violation = top, bottom, max(violation, top - bottom)
+            slope = g[t]
+            top = larger(top, slope if a[t] < high[t] else -np.inf)
+            depth = larger(depth, -slope if a[t] > low[t] else -np.inf)
+            poison += slope * 0
+        ends[group, 0], ends[group, 1], violation = top, -depth, max(violation, top + depth)
     return violation + poison, ends
 
 
 @leaf
-def violators(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix, slack: float) -> Index:
-    """The variables that are in some violating pair, or within `slack` of it."""
-    found, count = np.empty(len(g) + 1, np.intp), np.uintp(0)
-    for t in range(len(g)):
-        group = np.uintp(t >= split)
-        rises, falls = g[t] + slack > ends[group, 1], g[t] - slack < ends[group, 0]
-        found[count] = t
-        count += np.uintp((rises & (a[t] < high[t])) | (falls & (a[t] > low[t])))
-    return found[:count]
+def rank(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix) -> tuple[Matrix, int, int]:
+    """Each variable's bin, by its distance from the nearer end; and how many variables violate, and how many are free."""
+    bins, bounds, violators, free = np.empty(len(g), np.uint16), (0, split, len(g)), 0, 0
+    for group in range(2):
+        top, bottom = ends[group, 0], ends[group, 1]
+        width, scale = top - bottom, (BINS - 1) / (top - bottom)
+        for t in range(np.uintp(bounds[group]), np.uintp(bounds[group + 1])):
+            slope, rises, falls = g[t], a[t] < high[t], a[t] > low[t]
+            below_top, above_bottom = top - slope if rises else np.inf, slope - bottom if falls else np.inf
+            distance = below_top if below_top < above_bottom else above_bottom
+            violates = distance < width
+            bin = np.int32(distance * scale if violates else 0.0) + (2 * group + (above_bottom < below_top)) * BINS
+            bins[t], violators, free = bin if violates else SATISFIED, violators + violates, free + (rises & falls)
+    return bins, violators, free
 
 
 @leaf
-def select(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix, among: Index, recent: Index, fresh: int, kept: int) -> Index:
-    """The next working set: the `fresh` worst of the violators `among`, then `kept` of the `recent` set's free variables.
+def select(
+    bins: Matrix, a: Vector, low: Vector, high: Vector, split: int, recent: Index, fresh: int, kept: int
+) -> Index:
+    """The next working set: the `fresh` worst violators, then `kept` of the `recent` set's free variables.
 
-    Keeping those stops rows from cycling in and out. A histogram for each end of each group stands in for sorting.
+    Keeping those stops rows from cycling in and out.
     """
-    bins, counts = np.empty(len(among), np.uint32), np.zeros(4 * BINS, np.int32)
-    scales = (BINS - 1) / (ends[0, 0] - ends[0, 1]), (BINS - 1) / (ends[1, 0] - ends[1, 1])
-    for k in range(len(among)):
-        t = np.uintp(among[k])
-        group = np.intp(among[k] >= split)
-        below_top = (ends[group, 0] - g[t]) * scales[group] if a[t] < high[t] else np.inf
-        above_bottom = (g[t] - ends[group, 1]) * scales[group] if a[t] > low[t] else np.inf
-        distance = min(below_top, above_bottom)
-        bins[k] = (2 * group + (above_bottom < below_top)) * BINS + np.intp(distance if 0 < distance < BINS else 0)
-        counts[bins[k]] += 1
-
+    counts = np.zeros(SATISFIED + 1, np.int32)
+    for bin in bins:
+        counts[bin] += 1
     # Each end takes its first bins whole, and an even spread of the bin where its share runs out.
-    shares, credit = np.zeros(4 * BINS), np.full(4, 0.999)
+    shares, credit = np.zeros(SATISFIED + 1), np.zeros(4)
     for end in range(4):
-        left = fresh // (4 if split else 2)
+        left, credit[end] = fresh // (4 if split else 2), 0.999999
         for bin in range(end * BINS, (end + 1) * BINS):
             if left <= 0:
                 break
             shares[bin], left = min(1.0, left / max(counts[bin], 1)), left - counts[bin]
-    chosen, taken, size = np.empty(fresh + kept + 4, np.intp), np.zeros(len(g), np.bool_), 0
-    for k in range(len(among)):
-        if shares[bins[k]]:
-            end = bins[k] // BINS
-            credit[end] += shares[bins[k]]
+    chosen, taken, size = np.empty(fresh + kept + 4, np.intp), np.zeros(len(a), np.bool_), 0
+    for t in range(len(bins)):
+        if shares[bins[t]]:
+            end = bins[t] // BINS
+            credit[end] += shares[bins[t]]
             if credit[end] >= 1:
-                chosen[size], taken[among[k]], size, credit[end] = among[k], True, size + 1, credit[end] - 1
+                chosen[size], taken[t], size, credit[end] = t, True, size + 1, credit[end] - 1
     for t in recent:
         if size < fresh + kept and not taken[t] and low[t] < a[t] < high[t]:
             chosen[size], size = t, size + 1

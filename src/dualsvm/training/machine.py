@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dualsvm.data import Index, Vector
+from dualsvm.kernels.copies import number_pairs
 from dualsvm.kernels.gram import Gram
 from dualsvm.kernels.linear import LinearGram
 from dualsvm.problems import Optimality, feasible
+from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 from dualsvm.solvers.solve import Limits, solve
 from dualsvm.training.formulations import Formulation
@@ -36,6 +38,42 @@ def train_machine(
     report: Callable[[float, str], None] | None = None,
 ) -> Machine:
     """`y`, `weight` and `guess` have one entry for each of `rows`. A row of weight 0 only has its value computed."""
+    copies = gram.copies(pool)
+    if copies is None:
+        return _train(gram, rows, y, weight, formulation, limits, pool, guess, report)
+    # A weight is a repeat count, so rows with equal features and targets become one.
+    numbers, firsts = number_pairs(copies[rows], y)
+    guess = None if guess is None else np.bincount(numbers, guess)
+    merged = _train(
+        gram, rows[firsts], y[firsts], np.bincount(numbers, weight), formulation, limits, pool, guess, report
+    )
+    bounds = getattr(formulation, "C", 1.0) * weight / merged.scale
+    return merged._replace(coef=_share(merged.coef, numbers, bounds), values=merged.values[numbers])
+
+
+@leaf
+def _share(coef: Vector, numbers: Index, bounds: Vector) -> Vector:
+    """Hand each merged multiplier back to its rows, filling one after another so that few become support vectors."""
+    left, shares = np.abs(coef), np.zeros(len(numbers))
+    for t, number in enumerate(numbers):
+        rounding = 1e-13 * abs(coef[number])
+        if left[number] > rounding:
+            share = bounds[t] if left[number] > bounds[t] - rounding else left[number]
+            shares[t], left[number] = np.copysign(share, coef[number]), left[number] - share
+    return shares
+
+
+def _train(
+    gram: Gram,
+    rows: Index,
+    y: Vector,
+    weight: Vector,
+    formulation: Formulation,
+    limits: Limits,
+    pool: Pool,
+    guess: Vector | None,
+    report: Callable[[float, str], None] | None,
+) -> Machine:
     problem = formulation.pose(y, weight)
     if guess is not None:
         problem = problem._replace(start=feasible(problem, formulation.guess(problem, guess)))
