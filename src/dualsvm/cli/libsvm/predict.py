@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
-from dualsvm.cli.libsvm.command import check_output, imported, run, split, whole
+from dualsvm.cli.libsvm.command import check_output, quick_imports, run, split, whole
 
 USAGE = """\
 Usage: dsvm-predict [options] test_file model_file output_file
@@ -25,11 +24,13 @@ def _predict(arguments: list[str]) -> None:
     os.stat(data), os.stat(model_file)
     check_output(output, data, model_file)
 
-    from dualsvm.cli.libsvm.scores import LAPLACE, accuracy, regression_scores
-    from dualsvm.formats.libsvm_lines import writing
-    from dualsvm.runtime.pool import Pool
+    with quick_imports():
+        from dualsvm.cli.libsvm.rows import read_model_and_rows
+        from dualsvm.cli.libsvm.scores import LAPLACE, accuracy, regression_scores
+        from dualsvm.formats.libsvm_lines import writing
+        from dualsvm.runtime.pool import Pool
 
-    saved, X, y = _read(data, model_file)
+    saved, X, y = read_model_and_rows(model_file, data)
     calibrated = saved.model.calibration is not None or saved.sigma is not None
     if probable and not calibrated:
         raise ValueError("Model does not support probability estimates. Train it with -b 1")
@@ -53,26 +54,3 @@ def _predict(arguments: list[str]) -> None:
     else:
         percentage, right = accuracy(predicted, y)
         say(f"Accuracy = {percentage:g}% ({right}/{len(y)}) (classification)")
-
-
-def _read(data: str, model_file: str) -> tuple[Any, Any, Any]:
-    """The model, and the rows and labels of the data, with the same columns."""
-    import dataclasses
-
-    from dualsvm.cli.libsvm.rows import fastest, kernel_values
-    from dualsvm.formats import libsvm_model
-    from dualsvm.formats.libsvm_data import to_rows
-    from dualsvm.formats.libsvm_lines import read_lines
-
-    imported()
-    saved, lines = libsvm_model.read(model_file, first_index=0), read_lines(data)
-    if saved.model.kernel == "precomputed":
-        return saved, kernel_values(lines, data, saved.model.support.max(initial=-1) + 1), lines.heads[:, 0]
-    X, vectors = to_rows(lines, data, first_index=0), saved.model.support_vectors
-    width = max(X.shape[1], vectors.shape[1])  # A feature that only one side has still adds to a distance.
-    for rows in X, vectors:
-        rows.resize((rows.shape[0], width))
-    if isinstance(dense := fastest(vectors), type(vectors)):
-        return saved, X, lines.heads[:, 0]
-    model = dataclasses.replace(saved.model, support_vectors=dense)
-    return dataclasses.replace(saved, model=model), fastest(X), lines.heads[:, 0]

@@ -1,10 +1,11 @@
 """`dsvm-scale`."""
 
+import struct
 import sys
 import warnings
 from collections.abc import Sequence
 
-from dualsvm.cli.libsvm.command import check_output, imported, real, run, split
+from dualsvm.cli.libsvm.command import check_output, quick_imports, real, run, split
 
 USAGE = """\
 Usage: dsvm-scale [options] data_file
@@ -21,11 +22,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return run(_scale, USAGE, arguments)
 
 
+def _limit(option: str, word: str) -> float:
+    """Debian's svm-scale reads a limit as float32, which shows in the last digit of its output."""
+    if abs(value := real(option, word)) > 3e38:
+        raise ValueError(f"{option} {word} is too large a limit")
+    return struct.unpack("f", struct.pack("f", value))[0]
+
+
 def _scale(arguments: list[str]) -> None:
     given, (data,) = split(arguments, {"l": 1, "u": 1, "y": 2, "s": 1, "r": 1}, range(1, 2))
     files = {option[1]: values[0] for option, *values in given if option[1] in "sr"}
     limits = {"l": [-1.0], "u": [1.0]}
-    limits |= {option[1]: [real(option, value) for value in values] for option, *values in given if option[1] in "luy"}
+    limits |= {
+        option[1]: [_limit(option, value) for value in values] for option, *values in given if option[1] in "luy"
+    }
     x_limits, y_limits = limits["l"] + limits["u"], limits.get("y")
     if x_limits[0] >= x_limits[1] or (y_limits and y_limits[0] >= y_limits[1]):
         raise ValueError("inconsistent lower/upper specification")
@@ -34,10 +44,10 @@ def _scale(arguments: list[str]) -> None:
     if "s" in files:
         check_output(files["s"], data)
 
-    from dualsvm.formats import libsvm_ranges
-    from dualsvm.formats.libsvm_lines import read_lines, render
+    with quick_imports():
+        from dualsvm.formats import libsvm_ranges
+        from dualsvm.formats.libsvm_lines import read_lines, render
 
-    imported()
     lines = read_lines(data)
     ranges = own = libsvm_ranges.measure(lines, x_limits, y_limits)
     if "r" in files:

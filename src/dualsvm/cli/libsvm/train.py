@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 
-from dualsvm.cli.libsvm.command import Usage, check_output, imported, real, run, split, whole
+from dualsvm.cli.libsvm.command import Usage, check_output, quick_imports, real, run, split, whole
 from dualsvm.cli.libsvm.options import Options
 
 USAGE = """\
@@ -64,12 +64,12 @@ def _train(arguments: list[str]) -> None:
     if not options.folds:
         check_output(output, data)
 
-    from dualsvm.cli.libsvm.scores import accuracy, regression_scores
-    from dualsvm.cli.libsvm.trainer import Trainer
-    from dualsvm.formats import libsvm_model
-    from dualsvm.runtime.pool import Pool
+    with quick_imports():
+        from dualsvm.cli.libsvm.scores import accuracy, regression_scores
+        from dualsvm.cli.libsvm.trainer import Trainer
+        from dualsvm.formats import libsvm_model
+        from dualsvm.runtime.pool import Pool
 
-    imported()
     with Pool() as pool:
         trainer = Trainer(data, options, pool)
         if not options.folds:
