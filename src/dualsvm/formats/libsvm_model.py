@@ -107,9 +107,8 @@ def _flip(model: Model) -> Model:
     if len(model.n_support) != 2:
         return model
     calibration = None if model.calibration is None else model.calibration * [1, -1]
-    return Model(
-        **dict(_fields(model), dual_coef=-model.dual_coef, intercept=-model.intercept, calibration=calibration)
-    )
+    plain = Model(**_fields(model))
+    return dataclasses.replace(plain, dual_coef=-model.dual_coef, intercept=-model.intercept, calibration=calibration)
 
 
 def reorder(model: Model, order: Index) -> Model:

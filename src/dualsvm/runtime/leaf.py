@@ -29,7 +29,7 @@ def leaf(function: Callable[..., Any]) -> Any:
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
     Numba watches only the leaf's own file: after editing a callee in another file, run `make clean`.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})(function)
+    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})(function)
     with contextlib.suppress(RuntimeError):  # Nowhere to write: each process compiles for itself.
         compiled._cache = _Cache(function)
     return compiled

@@ -40,7 +40,7 @@ def _predict(arguments: list[str]) -> None:
         say(f"{LAPLACE}{saved.sigma:g}")
     predicted, chances = saved.predict(X, Pool(), probable)
     with writing(output) as emit:
-        if chances is None:
+        if chances is None or saved.labels is None:
             emit("%.17g\n" * len(y) % tuple(predicted.tolist()))
         else:
             emit(" ".join(["labels", *map(str, saved.labels)]) + "\n")

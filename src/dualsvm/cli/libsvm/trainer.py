@@ -59,7 +59,9 @@ class Trainer:
             labels, codes = self.labels[present], (present.cumsum() - 1)[self.codes]
             if len(labels) == 1:
                 none, calibration = np.empty(0, np.intp), np.empty((0, 2)) if self.options.probability else None
-                model = assemble(self.kernel, self.X, none, np.zeros(2), np.empty((1, 0)), np.empty(0), calibration)
+                model = assemble(
+                    self.kernel, self.X, none, np.zeros(2, np.intp), np.empty((1, 0)), np.empty(0), calibration
+                )
                 return LibsvmModel(name, model, labels), None
             fit = fit_classifier(self.kernel, self.X, codes, weight, *how, seed=0 if self.options.probability else None)
             saved = LibsvmModel.of_classifier(name, fit.model, labels, np.arange(len(labels)))
