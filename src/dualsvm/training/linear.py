@@ -66,18 +66,18 @@ class LinearTrainer:
         W = np.ascontiguousarray(self._start(len(factors)).T)
         P = self._earlier(0, np.eye(len(factors))[y])
         machine = CrammerSinger(self.X, y, C * factors[y], W, P)
-        return self._finish(W.T, self._run(1, lambda _: (lambda: machine.rounds(self.aim), P)))
+        return self._finish(W.T, self._run(1, lambda _: (lambda: machine.rounds(self.aim), W, P)))
 
     def _separately(self, count: int, build: Callable[[int], LinearProblem], solver: Callable[..., Any]) -> LinearFit:
         W = self._start(count)
 
-        def machine(k: int) -> tuple[Rounds, Vector]:
+        def machine(k: int) -> tuple[Rounds, Vector, Vector]:
             problem = build(k)
             a = np.zeros(problem.X.n)
             if self.previous is not None:
                 a = self._earlier(k, problem.C * (problem.p - problem.X.times(W[k])) / (problem.softness or 0.1))
                 np.clip(a, problem.low, problem.high, out=a)
-            return lambda: solver(problem, W[k], a, self.aim), a
+            return lambda: solver(problem, W[k], a, self.aim), W[k], a
 
         return self._finish(W, self._run(count, machine))
 
@@ -95,7 +95,7 @@ class LinearTrainer:
         kept = self.previous.multipliers if self.previous else []
         return kept[k].copy() if k < len(kept) and kept[k].shape == guess.shape else guess
 
-    def _run(self, count: int, machine: Callable[[int], tuple[Rounds, Matrix]]) -> list[tuple[Outcome, Matrix]]:
+    def _run(self, count: int, machine: Callable[[int], tuple[Rounds, Matrix, Matrix]]) -> list[tuple[Outcome, Matrix]]:
         def task(k: int) -> tuple[Outcome, Matrix]:
             def done(certificate: Certificate) -> bool:
                 worst = max(*certificate, self.aim)
@@ -103,8 +103,8 @@ class LinearTrainer:
                 return worst <= self.aim
 
             with np.errstate(all="ignore"):  # An overflow shows in the certificate.
-                rounds, multipliers = machine(k)
-                return converge(rounds, done, self.max_iter, self.pool), multipliers
+                rounds, w, multipliers = machine(k)
+                return converge(rounds, (w, multipliers), done, self.max_iter, self.pool), multipliers
 
         with one_blas_thread(), progress(self.verbose, "Training", count) as report:
             if self.X.size < THREAD_SIZE:

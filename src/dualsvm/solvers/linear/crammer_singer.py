@@ -16,7 +16,7 @@ from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.cholesky import solve_positive
 from dualsvm.solvers.linear.coordinate import PASSES, descend
 from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, conjugate_gradients, few_features
-from dualsvm.solvers.linear.newton import MAX_STEPS, first_width, narrower
+from dualsvm.solvers.linear.newton import MAX_STEPS, narrow_down
 from dualsvm.solvers.linear.problem import Certificate, clip, relative
 from dualsvm.solvers.linear.rounds import until_stalled, while_improving, while_quick
 from dualsvm.solvers.linear.table import Arrays, Table, inlined
@@ -150,22 +150,25 @@ class CrammerSinger:
         opening = descend(sweep, lambda: (self._certify(), self.slack), X, aim, PASSES)
         for certificate in while_improving(opening, 0.5, 1) if self.stiff else while_quick(opening):
             yield certificate
-        yield from until_stalled(self._newton_rounds(first_width(certificate)))
+        reach = 0.0 if self.stiff else float(np.median(self.C * X.norms))
+        yield from until_stalled(
+            narrow_down(lambda h, rough: (self._newton_round(h, rough), self._certify()), certificate, aim, reach)
+        )
 
-    def _newton_rounds(self, width: float) -> Iterator[Certificate]:
-        while True:
-            width = narrower(width, self._newton_round(width))
-            yield self._certify()
-
-    def _newton_round(self, h: float) -> int:
+    def _newton_round(self, h: float, rough: bool) -> int:
         """Minimise the loss with its corners rounded to the width `h`. Return the steps taken."""
         W, P, C, before, new = self.W, self.P, self.C, self.P.copy(), np.empty_like(self.P)
         V = P + self._scores() / h
         _project(V, V, 0.0, C, before, P)
-        for steps in range(1, MAX_STEPS + 1):  # noqa: B007
+        error, over = np.inf, False
+        for steps in range(1, MAX_STEPS + 1):
             self.X.pool.check()
             downhill, support = self._combine(self.Y - P) - W, P > 0
+            before_error, error = error, np.vdot(downhill, downhill)
+            if over and not 1e-12 * np.vdot(W, W) < error < before_error / 2:  # An inexact solve is worth repeating.
+                return steps - 1
             s = self._direction(support, h, downhill)
+            s -= s.mean(axis=1, keepdims=True)  # What all the classes share changes no loss, so it stays at 0.
             descent, square = np.vdot(s, downhill), np.vdot(s, s)
             if not descent > 0:
                 break
@@ -181,7 +184,8 @@ class CrammerSinger:
             W += t * s
             V += t * Q
             P[:] = new
-            if descent < 0.03 * h * (C @ (P - before) ** 2).sum() or (support == (P > 0)).all():
+            over = (support == (P > 0)).all()
+            if rough and (over or descent < 0.03 * h * (C @ (P - before) ** 2).sum()):
                 break
         return steps
 
@@ -209,4 +213,6 @@ class CrammerSinger:
                 H[m, :, m] += G
                 H[n, :, n] += G
                 H[m, :, n] = -np.triu(G) - np.triu(G, 1).T
+        # Nothing but the penalty resists a shift of all the classes together, and rounding could hide that.
+        H[:, range(d), :, range(d)] += np.einsum("mjmj->j", H)[:, None, None] / k**2
         return solve_positive(H.reshape(b.size, b.size), 1.0, b.T.ravel()).reshape(k, d).T

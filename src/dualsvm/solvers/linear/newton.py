@@ -6,7 +6,7 @@ the features. The corner is centred afresh in each round, so the answer is exact
 Only the free rows enter the Hessian, and the other multipliers lie exactly on their bounds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ State: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
 MAX_STEPS = 50  # In one round.
 SMALL_WORK = 1 << 23  # Multiplications in a Hessian, below which BLAS and threads gain nothing.
+STRETCH = 1 + 1e-9  # Beside a tiny penalty, even the margins that rounding leaves short are costly. This clears them.
 NARROWEST = 1e-9  # Of a typical residual. Below this, rounding in the residuals would decide which rows are free.
 
 
@@ -127,16 +128,21 @@ def _steps(hessian: Hessian, box: Box, state: State, h: float, rough: bool, w: V
     return MAX_STEPS
 
 
-def first_width(start: Certificate) -> float:
-    """The corner's width in the first round. From a cold start it covers every row."""
-    return max(2 * min(start.gap, 1.0) ** 0.5, NARROWEST)
+def narrow_down(
+    solve: Callable[[float, bool], tuple[int, Certificate]], certificate: Certificate, aim: float, reach: float
+) -> Iterator[Certificate]:
+    """Yield rounds of `solve(width, rough)`, which returns its steps and the new certificate.
 
-
-def narrower(width: float, steps: int) -> float:
-    """The corner's next width. A narrow one needs fewer rounds, but more steps in each."""
-    if steps <= 2:
-        return max(width / (50 if width > 100 else 8), NARROWEST)
-    return max(width / (3 if steps < 8 else 1.5 if steps < MAX_STEPS else 1), NARROWEST)
+    A narrow corner needs fewer rounds, but more steps in each. `reach` is a typical C |x|^2 if the features are
+    many, or else 0. There the multipliers lie far below C, and a wide corner keeps the equations easy.
+    """
+    width = max(2 * min(certificate.gap, 1.0) ** 0.5, reach / 100)  # From a cold start, it covers every row.
+    while True:
+        width, before = max(width, NARROWEST), certificate.violation
+        steps, certificate = solve(width, before > aim)
+        yield certificate
+        if steps < MAX_STEPS and (not reach or certificate.violation > max(before / 5, 1e-10)):
+            width /= 1.5 if steps >= 8 else 3 if steps > 2 else 8 if width < 100 else 50
 
 
 def newton_rounds(
@@ -144,25 +150,21 @@ def newton_rounds(
 ) -> Iterator[Certificate]:
     """Improve `w` and `a`, which have this `certificate`, in place. Yield after each round."""
     X, p, low, high, C, softness, origin, unit, _ = problem
-    hessian, width, r, box = Hessian(X), first_width(certificate), p - X.times(w), (low, high, C)
-    if not hessian.narrow:
-        # Long rows need multipliers far below C, and the equations are then easier with a wider corner.
-        width = max(width, np.median(C * X.norms) / unit / 100)
-    while True:
+    hessian, r, box = Hessian(X), p - X.times(w), (low, high, C)
+
+    def solve(width: float, rough: bool) -> tuple[int, Certificate]:
+        nonlocal certificate, r
         # A squared loss has no corner, so one round solves it.
         h, state = softness or width * unit, (np.zeros(X.n) if softness else a.copy(), a, a.copy(), np.zeros(X.n))
         _move(box, state, r, -1 / h)
-        rough = not softness and certificate.violation > aim
-        steps = _steps(hessian, box, state, h, rough, w, origin + X.combine(a) - w)
-        previous, (certificate, r) = certificate, certify(problem, w, a)
-        if not certificate.gap < previous.gap:
+        steps = _steps(hessian, box, state, h, rough and not softness, w, origin + X.combine(a) - w)
+        before, (certificate, r) = certificate.gap, certify(problem, w, a)
+        if not certificate.gap < before:
             hessian.G = None  # Taking out a row far larger than the rest may have left only rounding behind.
         if not softness and certificate.violation < 1e-10 and certificate.gap > aim and not origin.any():
-            # Beside a tiny penalty, even margins that rounding leaves short are costly. Stretch `w` past them.
-            stretched = certify(problem, w * (1 + 1e-9), a)
+            stretched = certify(problem, STRETCH * w, a)
             if stretched[0].gap <= aim:
-                w *= 1 + 1e-9
-                certificate, r = stretched
-        yield certificate
-        if hessian.narrow or certificate.violation > max(previous.violation / 5, 1e-10):
-            width = narrower(width, steps)
+                w[:], (certificate, r) = STRETCH * w, stretched
+        return steps, certificate
+
+    return narrow_down(solve, certificate, aim, 0.0 if hessian.narrow else float(np.median(C * X.norms)) / unit)

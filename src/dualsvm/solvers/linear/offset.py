@@ -105,5 +105,5 @@ def _solve(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector:
             g = relaxed.p - table.times(origin + table.combine(out))
             return all(_violation(out[k], low[k], high[k], g[k]) < 0.9 * tol for k in groups)
 
-        converge(lambda: l2_rounds(relaxed, w, a, tol / 2 / relaxed.unit), done, MAX_ROUNDS, pool)
+        converge(lambda: l2_rounds(relaxed, w, a, tol / 2 / relaxed.unit), (), done, MAX_ROUNDS, pool)
         return feasible() if np.isfinite(w).all() else np.full(len(a), np.nan)

@@ -2,10 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from dualsvm.data import Vector
+from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.solvers.linear.coordinate import coordinate_rounds
 from dualsvm.solvers.linear.hessian import few_features
@@ -58,14 +58,25 @@ def l2_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Itera
 
 
 def converge(
-    rounds: Callable[[], Iterator[Certificate]], done: Callable[[Certificate], bool], max_rounds: int, pool: Pool
+    rounds: Callable[[], Iterator[Certificate]],
+    point: Sequence[Matrix],
+    done: Callable[[Certificate], bool],
+    max_rounds: int,
+    pool: Pool,
 ) -> Outcome:
-    """Run `rounds()`, which first yields the certificate of its start, until it is done, ends or must stop."""
-    count = 0
+    """Run `rounds()`, which first yields the certificate of its start, until it is done, stalls or must stop.
+
+    Rounding may have led a stalled solver astray, so the arrays in `point` then go back to their best values.
+    """
+    count, best, kept = 0, Certificate(math.inf, math.inf), point
     try:
         for count, certificate in enumerate(rounds()):
             if done(certificate) or count >= max_rounds or pool.should_stop():
-                break
+                return Outcome(certificate, count)
+            if certificate.gap < best.gap:
+                best, kept = certificate, [array.copy() for array in point]
     except Stopped:
-        certificate = next(rounds())  # The point has moved since it was last judged.
-    return Outcome(certificate, count)
+        return Outcome(next(rounds()), count)  # The point has moved since it was last judged.
+    for array, values in zip(point, kept):
+        array[:] = values
+    return Outcome(best, count)

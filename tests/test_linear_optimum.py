@@ -1,0 +1,181 @@
+"""The linear solvers against Clarabel, on every shape that picks another solver."""
+
+import clarabel
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
+from sklearn.exceptions import ConvergenceWarning
+
+from dualsvm import SVC, LinearSVC, LinearSVR
+from dualsvm.problems import DualProblem, c_svc, epsilon_svr
+from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.linear import linear_start
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+
+
+def shaped(kind):
+    """Rows, and a noisy target that is linear in them."""
+    rng = np.random.default_rng(0)
+    n, d = {"tall": (300, 8), "wide": (40, 150), "sparse": (120, 600), "binary": (500, 40)}[kind.split()[0]]
+    X = rng.standard_normal((n, d))
+    if kind.startswith("sparse"):
+        X[:, 3:] *= rng.random((n, d - 3)) < 0.01
+    if kind == "binary":  # Degenerate: rows repeat, and columns depend on each other.
+        X = np.eye(10)[rng.integers(0, 10, (150, 4))].reshape(150, d)[rng.integers(0, 150, n)]
+    t = X[:, :10].sum(axis=1) + X[:, 0] + rng.standard_normal(n)
+    if kind.endswith("unscaled"):
+        X[:, :3] = (X[:, :3] + 2) * [1e4, 1e2, 1e-2]
+    return sp.csr_array(X) if kind.startswith("sparse") else X, t - np.median(t)
+
+
+SHAPES = ["tall", "tall unscaled", "binary", "wide", "wide unscaled", "sparse", "sparse unscaled"]
+
+
+def minimiser(quadratic, linear, A, b):
+    """Minimise quadratic.z^2 / 2 + linear.z subject to A z >= b."""
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    P, cones = sp.diags(quadratic, format="csc"), [clarabel.NonnegativeConeT(len(b))]
+    return np.array(clarabel.DefaultSolver(P, linear, -sp.csc_matrix(A), -b, cones, settings).solve().x)
+
+
+def as_margins(model, X, y):
+    """Write the loss as max(0, b - A w), taking the worst of the constraints that `owner` gives to each row."""
+    X, n = sp.hstack([sp.csr_array(X), np.ones((len(y), 1))], format="csr"), len(y)
+    if isinstance(model, LinearSVR):
+        return sp.vstack([X, -X]), np.append(y, -y) - model.epsilon, np.tile(np.arange(n), 2)
+    if model.multi_class == "ovr":
+        return sp.diags(2.0 * y - 1) @ X, np.ones(n), np.arange(n)
+    k = y.max() + 1
+    blocks = [[sp.diags(1.0 * (y == m) - (rival == m)) @ X for m in range(k)] for rival in range(k)]
+    return sp.bmat(blocks), np.concatenate([1.0 * (y != rival) for rival in range(k)]), np.tile(np.arange(n), k)
+
+
+def excess(model, X, y, weight):
+    """How far the fitted model's objective lies above Clarabel's, relatively."""
+    (A, b, owner), n, C = as_margins(model, X, y), len(y), model.C * weight
+    d, l1 = A.shape[1], getattr(model, "penalty", "") == "l1"
+    squared = model.loss.startswith("squared") and getattr(model, "multi_class", "ovr") == "ovr"
+
+    def objective(w):
+        miss = np.zeros(n)
+        np.maximum.at(miss, owner, b - A @ w)
+        return (np.abs(w).sum() if l1 else w @ w / 2) + C @ miss ** (1 + squared)
+
+    # The unknowns are w, the slacks, and bounds on |w|.
+    one = sp.eye(d)
+    rows = [[A, sp.eye(n, format="csr")[owner], None], [None, sp.eye(n), None], [one, None, one], [-one, None, one]]
+    quadratic = np.concatenate([np.full(d, 1.0 - l1), 2 * C * squared, np.full(d, 1e-12)])
+    linear = np.concatenate([np.zeros(d), C * (1 - squared), np.full(d, 1.0 * l1)])
+    best = minimiser(quadratic, linear, sp.bmat(rows), np.append(b, np.zeros(n + 2 * d)))[:d]
+    return objective(np.c_[np.atleast_2d(model.coef_), model.intercept_].ravel()) / objective(best) - 1
+
+
+MODELS = {
+    "squared hinge": lambda: LinearSVC(),
+    "hinge": lambda: LinearSVC(loss="hinge"),
+    "l1": lambda: LinearSVC(penalty="l1"),
+    "joint": lambda: LinearSVC(multi_class="crammer_singer"),
+    "absolute": lambda: LinearSVR(),
+    "tube": lambda: LinearSVR(epsilon=0.3),
+    "squared tube": lambda: LinearSVR(epsilon=0.3, loss="squared_epsilon_insensitive"),
+}
+
+
+def posed(name, shape):
+    X, t = shaped(shape)
+    y = t if isinstance(MODELS[name](), LinearSVR) else np.digitize(t, [-1, 1] if name == "joint" else [0])
+    return MODELS[name](), X, y, np.random.default_rng(1).integers(0, 4, len(t))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", MODELS)
+def test_the_default_fit_is_optimal(name, shape):
+    model, X, y, weight = posed(name, shape)
+    model.fit(X, y, weight)
+    assert -1e-3 < excess(model, X, y, weight) <= model.optimality_.duality_gap * 1.01 + 1e-9
+    assert model.optimality_.duality_gap <= model.tol
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_gap_bounds_the_error_of_an_unfinished_fit(name):
+    model, X, y, weight = posed(name, "sparse")
+    with pytest.warns(ConvergenceWarning):
+        error = excess(model.set_params(max_iter=1).fit(X, y, weight), X, y, weight)
+    assert error / (1 + error) <= model.optimality_.duality_gap + 1e-9
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_one_far_row_does_not_spoil_the_hessian(name):
+    model, X, y, weight = posed(name, "tall")
+    X[weight.argmax()] *= 1e6
+    assert model.fit(X, y, weight).optimality_.converged
+
+
+@pytest.mark.parametrize(
+    ("name", "X", "y"),
+    [
+        *((name, *load_breast_cancer(return_X_y=True)) for name in ("squared hinge", "hinge", "l1")),
+        *((name, *load_diabetes(return_X_y=True, scaled=False)) for name in ("absolute", "squared tube")),
+        ("joint", *load_wine(return_X_y=True)),
+    ],
+)
+def test_raw_data(name, X, y):
+    assert abs(excess(MODELS[name]().fit(X, y), X, y, np.ones(len(y)))) < 1e-4
+
+
+def test_two_classes_in_the_joint_machine():
+    X, t = shaped("tall")
+    model = LinearSVC(multi_class="crammer_singer").fit(X, y := (t > 0).astype(int))
+    model.coef_, model.intercept_ = model.coef_ * [[-0.5], [0.5]], model.intercept_ * [-0.5, 0.5]
+    assert abs(excess(model, X, y, np.ones(len(y)))) < 1e-4
+
+
+def dual_problem(kind, t):
+    """The problem, and the order of the rows that it expects."""
+    order = np.argsort(-t)
+    n, t = len(t), t[order]
+    y, C, zero = np.where(t > 0, 1.0, -1.0), np.ones(n), np.zeros(n)
+    return order, {
+        "svc": c_svc(y, 10 * C),
+        "tiny C": c_svc(y, 1e-6 * C),
+        "weights": c_svc(y, np.arange(n) % 3.0),
+        "svr": epsilon_svr(t + 1e6, C, 0.1),
+        "one class": DualProblem(zero, zero, C, np.clip(0.2 * n - np.arange(n), 0, 1)),
+        "nu svc": c_svc(y, C)._replace(p=zero, start=y * 0.8, split=int((y > 0).sum())),
+        "nu svr": epsilon_svr(t, C, 0.0)._replace(start=np.append(C, -C) / 4, split=n),
+    }[kind]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("kind", ["svc", "tiny C", "weights", "svr", "one class", "nu svc", "nu svr"])
+def test_a_start_for_the_linear_kernel_is_feasible_and_optimal(kind, shape):
+    X, t = shaped(shape)
+    order, problem = dual_problem(kind, t)
+    p, low, high, start, split, rows = problem
+    a = linear_start(problem, X[order], 1e-3, Pool(1))
+    Z = X[order if rows is None else order[rows]]
+    g = p - Z @ (Z.T @ a)
+    assert np.all((low <= a) & (a <= high))
+    for k in [slice(split), slice(split, None)] if split else [slice(None)]:
+        assert abs(a[k].sum() - start[k].sum()) <= 1e-12 * np.abs(a).sum()
+        assert g[k][a[k] < high[k]].max() - g[k][a[k] > low[k]].min() < 1e-3
+
+
+def test_a_hard_margin_has_a_start_only_if_the_classes_are_apart():
+    X, t = shaped("tall")
+    infinite = np.full(len(t), np.inf)
+    assert linear_start(c_svc(np.sign(t), infinite), X, 1e-3, Pool(1)) is None
+    y = np.sign(X[:, 0])
+    a = linear_start(c_svc(y, infinite), X, 1e-3, Pool(1))
+    f = X @ (X.T @ a)
+    assert f[y > 0].min() - f[y < 0].max() == pytest.approx(2, abs=2e-3)
+
+
+def test_svc_reaches_the_known_optimum_of_raw_breast_cancer():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = SVC(kernel="linear", C=100).fit(X, y)
+    hinge = np.maximum(0, 1 - (2 * y - 1) * model.decision_function(X))
+    assert (model.coef_**2).sum() / 2 + 100 * hinge.sum() == pytest.approx(2892.09, rel=1e-3)
