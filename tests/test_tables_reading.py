@@ -84,6 +84,8 @@ SAVED = {
     "CR": CLEAN.replace("\n", "\r"),
     "title": "What was sold\n\nExported,2024-05-01\nTarget,sold\n,,,,\n" + CLEAN,
     "two headers": "where,,when,,\n" + CLEAN,
+    "header of NumPy": "# " + as_csv([HEADER, *rows()], delimiter=" "),
+    "comments": CLEAN.replace("no\n", "no\n# checked\n", 1),
     "units row": as_csv([HEADER, ["", "EUR", "", "pieces", ""], *rows()]),
     "empty rows": CLEAN.replace("yes\n", "yes\n\n  \n,,,,\n"),
     "repeated header": as_csv([HEADER, *rows()[:9], HEADER, *rows()[9:]]),
@@ -148,6 +150,16 @@ def test_rows_that_only_look_like_totals_are_data(read):
     assert len(read("rating,x,sold\n" + "good,1.5,1\npoor,2.5,0\n" * 5 + "average,3.5,1\n").rows) == 11
 
 
+def test_one_column_with_decimal_commas(read):
+    found = read("body mass\n0,5\n1,25\n2,5\n", None, task="outliers")
+    assert found.values.columns["body mass"].x.tolist() == [0.5, 1.25, 2.5]
+
+
+def test_a_value_is_not_taken_for_the_header(read):
+    with pytest.raises(ValueError, match="no column named 'yes'"):
+        read(CLEAN, "yes")
+
+
 def test_dates_that_fit_both_orders(read):
     content = "day,sold\n" + "03/04/2024,a\n05/06/2024,b\n" * 3
     with pytest.raises(ValueError, match=r"column 'day': dates such as '03/04/2024' fit both.*--dates"):
@@ -173,6 +185,7 @@ def test_numbers_that_fit_both_marks(read):
         (CLEAN + "Paris, TX,1,2023-01-01,1,no\n", "row 42, has more cells"),
         (SAVED["spaces"] + "Paris 2023-01-01 1 no\n", "row 42, has fewer cells"),
         (CLEAN + '"Paris,1,2023-01-01,1,no\nParis,1,2023-01-01,1,no\n', "row 42: a cell opens a quotation mark"),
+        ("5.1,3.5,setosa\n" * 9, "Add a first row that names the columns"),
         (CLEAN.replace("units", "price"), "2 columns named 'price'"),
         ("x,sold\n" + "".join(f"{i % 7},label {i}\n" for i in range(5000)), "5,000 different labels"),
         ("id,sold\n" + "".join(f"A{i},{i % 2}\n" for i in range(50)), "no column to learn from.*identifier"),
@@ -180,7 +193,7 @@ def test_numbers_that_fit_both_marks(read):
         (b"PK\x03\x04 and no more", "damaged"),
         (b"PAR1 and no more", "damaged"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_file_names_the_cause(read, content, message):
     with pytest.raises(ValueError, match=message):

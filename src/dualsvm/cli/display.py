@@ -21,7 +21,7 @@ _SCORES = {
     "accuracy": ("Accuracy", ".1%"),
     "balanced_accuracy": ("Balanced accuracy", ".1%"),
     "auc": ("AUC", ".3f"),
-    "r2": ("R2", ".3f"),
+    "r2": ("R2", "z.3f"),
     "mae": ("MAE", ",.6g"),
     "rmse": ("RMSE", ",.6g"),
     "outlier_share": ("Flagged", ".1%"),
@@ -91,7 +91,8 @@ def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Ite
         _classes(console, metrics["classes"], metrics["confusion"])
     for warning in warnings:
         console.print()
-        console.print(_text(f"Warning: {warning}", "yellow"), soft_wrap=not console.is_terminal)
+        advice = warning.replace("class_weight='balanced'", "--balanced").replace("max_time", "--max-time")
+        console.print(_text(f"Warning: {advice}", "yellow"), soft_wrap=not console.is_terminal)
     console.print()
     colour = {True: "bold green", False: "bold red", None: "bold"}[evaluation.beats_baseline]
     console.print(_text(evaluation.verdict, colour), soft_wrap=not console.is_terminal)

@@ -42,6 +42,9 @@ def evaluate_classes(
     metrics = _class_metrics(y, answers, labels) | {"auc": None if scores is None else _auc(y, scores)}
     baseline = _class_metrics(y, np.full(len(y), majority), labels) | {"auc": None if metrics["auc"] is None else 0.5}
     beats, verdict = _verdict(metrics, baseline, "accuracy", ".1%", f"the majority class, {quote(labels[majority])}")
+    commonest = int(np.bincount(y).argmax())
+    if beats and (share := np.mean(y == commonest)) >= wilson(int(np.sum(y == answers)), len(y))[0]:
+        verdict += f" But these rows are unlike the training rows: {share:.1%} of them are {quote(labels[commonest])}."
     return Evaluation("classification", len(y), metrics, baseline, beats, verdict, list(labels))
 
 
@@ -54,7 +57,7 @@ def evaluate_numbers(y: Vector, answers: Vector, mean: float) -> Evaluation:
     (1.0, 0.0, True)
     """
     metrics, baseline = _number_metrics(y, answers), _number_metrics(y, np.full(len(y), mean))
-    beats, verdict = _verdict(metrics, baseline, "r2", ".3f", f"the mean, {mean:,.6g}")
+    beats, verdict = _verdict(metrics, baseline, "r2", "z.3f", f"the mean, {mean:,.6g}")
     return Evaluation("regression", len(y), metrics, baseline, beats, verdict)
 
 
@@ -68,7 +71,9 @@ def evaluate_outliers(flagged: Matrix, nu: float) -> Evaluation:
     metrics = {"outlier_share": float(flagged.mean()), "outlier_share_interval": [low, high]}
     baseline = {"outlier_share": nu, "outlier_share_interval": [nu, nu]}
     verdict = f"The model flags {flagged.sum():,} of {count(len(flagged), 'row')} as outliers, "
-    verdict += f"{'clearly more than' if low > nu else 'in line with'} the {nu:.1%} that it may flag in training. "
+    verdict += (
+        f"{'clearly more than' if low > nu else 'not clearly more than'} the {nu:.1%} that it may flag in training. "
+    )
     return Evaluation(
         "outliers", len(flagged), metrics, baseline, None, verdict + "With no target, nothing shows if it is right."
     )

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
@@ -45,13 +46,35 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     full = [i for i in full if filled[i] > 1 or len(rows[i]) == typical == 1] or list(filled)
     names = set(map(name_key, wanted))
     at, hits, numbers = full[0], 0, _numbers(rows[full[0]])
-    for i in full[: max(3, 20_000 // width)]:
-        # A row of data may hold a wanted name as a value, but it holds more numbers than the header above it.
-        if hits < len(names) and _numbers(rows[i]) <= numbers:
-            found = len(names.intersection(map(name_key, rows[i])))
-            at, hits = (i, found) if found > hits else (at, hits)
-    fit = sum(0 <= len(rows[i]) - len(rows[at]) <= 1 and len(rows[i]) == width for i in body) / len(body)
-    return Header((hits, round(fit, 1) if width > 1 else 0.45), at, [" ".join(cell.split()) for cell in rows[at]])
+    for rank, i in enumerate(full[: max(3, 20_000 // width)]):
+        if hits == len(names):
+            break
+        found = {j: name for j, name in enumerate(map(name_key, rows[i])) if name in names}
+        if len(set(found.values())) > hits:
+            # A row of data may hold a wanted name as a value. It has numbers that the header lacks, and is not alone.
+            recurs = any(name_key(row[j]) == found[j] for row in rows[i + 1 :] for j in found if j < len(row))
+            if _numbers(rows[i]) <= numbers or not (recurs or rank > 5):
+                at, hits = i, len(set(found.values()))
+    header = [" ".join(cell.split()) for cell in rows[at]]
+    if header[0] == "#" and len(header) == width + 1:  # As NumPy writes it.
+        header = header[1:]
+    fit = sum(0 <= len(rows[i]) - len(header) <= 1 and len(rows[i]) == width for i in body) / len(body)
+    if width == len(header) == 1:
+        fit = 0.45  # Any text is one column, so that counts only where nothing else fits.
+    elif not hits and at > min(filled) and is_data(header):
+        fit = 0.0  # The wrong separator, under which the true header looked like a title.
+    return Header((hits, round(fit, 2)), at, header)
+
+
+def is_data(header: Sequence[str]) -> bool:
+    """Whether what should be a header is mostly numbers, and not ones that count up as years or positions do.
+
+    >>> is_data(["5.1", "3.5", "setosa"]), is_data(["0", "1", "2"])
+    (True, False)
+    """
+    counted = [int(name) for name in header if name.isdecimal()]
+    counts_up = len(counted) == _numbers(header) and all(b == a + 1 for a, b in pairwise(counted))
+    return 2 * _numbers(header) > len(header) and not counts_up
 
 
 def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bool) -> Iterator[tuple[int, str]]:
@@ -68,8 +91,11 @@ def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bo
     if cells.width < 2:
         return
     lead = cells.to_series(0)
-    for i in lead.str.contains("^ *(?i-u:(sub|grand)[ -]?total)").arg_true().to_list():
-        yield i, "totals"
+    for i in lead.str.contains("^ *(?i-u:(sub|grand)[ -]?total|# )").arg_true().to_list():
+        if "#" not in lead[i]:
+            yield i, "totals"
+        elif not any(cells.row(i)[1:]):
+            yield i, "a comment"
     if first and len(cells) > 3:
         if _is_units(_texts(cells.row(0)), cells.slice(1, 50)):
             yield 0, "units"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse as sp
 
 from ..data import Matrix, Rows, spans
 from .values import Values
@@ -49,7 +50,9 @@ def copies(train: Rows, test: Rows) -> Iterator[str]:
 
     known = np.unique(fingerprints(train))
     twins = int(np.isin(fingerprints(test), known).sum())
-    if twins > max(2, test.shape[0] / 5):
+    # Rows of a few categories match by chance.
+    varied = len(np.unique(train[:200].data if sp.issparse(train) else train[:200])) > 30
+    if varied and twins > max(2, test.shape[0] / 5):
         yield (
             f"{count(twins, 'test row')} of {test.shape[0]:,} have the same features as a training row. "
             "If they are copies of one record, the scores are too good for new rows."

@@ -22,6 +22,7 @@ IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
 _PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
 _NUMBER_LIKE = re.compile(r"\W*(usd|eur|gbp|chf)?\W*\d", re.IGNORECASE)
+_MEASURE = re.compile(r" ?[\d.,:-]{1,8} ?\D{0,6}")
 _CODE_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|zip|zip ?code|post(al)? ?code)$|^id[\W_]")
 _COUNTER_NAME = re.compile(r"(id|number|#|(^|[\W_])(no|nr|num|key|row|index|idx))$|^unnamed")
 _TEXT_NAME = re.compile(r"(comments?|notes?|remarks?|description)$")
@@ -91,7 +92,8 @@ def useless_text(cells: pl.Series, name: str) -> str | None:
     if wordy and (_TEXT_NAME.search(key(name)) or distinct > max(FEW, filled / 4)):
         return FREE_TEXT
     if distinct > max(FEW, min(5000, filled / (4 if is_code(name) else 2))) or distinct == filled > 5:
-        return FREE_TEXT if wordy else IDENTIFIER
+        measures = not is_code(name) and all(map(_MEASURE.fullmatch, sample))
+        return FREE_TEXT if wordy else "numbers in several units or forms" if measures else IDENTIFIER
     return None
 
 

@@ -15,10 +15,10 @@ import numpy as np
 import polars as pl
 
 from . import limits
-from .layout import ROW, other_rows
+from .layout import ROW, is_data, other_rows
 from .notes import Note
 from .text import encoding_of, text_cells, text_header
-from .words import count, quote
+from .words import count, listing, quote
 
 Data: TypeAlias = Any  # A path, or a pandas or Polars data frame.
 BATCH = 2_000_000  # Cells of a frame or a Parquet file taken at a time.
@@ -112,6 +112,9 @@ class Table:
                 self.notes.append(Note("read", None, "the text as Windows-1252 (--encoding picks another)"))
             header, self.separator = text_header(path, encoding, wanted)
             cells = text_cells(path, encoding, self.separator, len(header.names) + SPARE)
+        if header.score[0] < 1 and is_data(header.names):
+            named = f" No row names {listing(wanted, 'or')}." * bool(wanted)
+            raise ValueError(f"{self.name} starts with numbers.{named} Add a first row that names the columns.")
         self.header = header.names
         self.notes += [Note("skipped", None, f"{count(header.at, 'row')} above the header")] * (header.at > 0)
         self._batches = self._data_rows(cells, header.at + 1)

@@ -128,6 +128,8 @@ class _Batch:
             others = Counter(filter(None, map(decimal_of, map(telling, self.texts[:100])))).most_common(1)
             usual = self.table.separator == "," or ("," not in cell and self.table.separator != ";")
             found = others[0][0] if others else column.habit or ("point" if usual else None)
+        if not found and self.table.separator == ";" and cells.str.contains(",").sum() >= 0.9 * cells.count():
+            found = "comma"  # That is what the semicolons are for.
         if not found:
             raise ValueError(
                 f"{self.table.name}, column {quote(column.name)}: the mark in {quote(cell)} could be a decimal mark "

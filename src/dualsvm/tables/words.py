@@ -34,7 +34,7 @@ def name_key(name: str) -> str:
     >>> name_key("Body Mass (g)") == name_key("body_mass(G)")
     True
     """
-    return key(name).replace(" ", "").replace("_", "")
+    return key(name).removeprefix("# ").replace(" ", "").replace("_", "")
 
 
 def locate(wanted: Sequence[str], header: Sequence[str], where: str) -> list[int]:
