@@ -1,0 +1,159 @@
+"""Why this prediction: one row's decision value, split among the support vectors and among the columns."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dualsvm.data import Index, row_count
+from dualsvm.explanation.blocks import Block, Document, Heading, Table, Verdict, number
+from dualsvm.explanation.influence import Influence, influence
+from dualsvm.explanation.wording import largest, quoted
+from dualsvm.plot.fitted import Fitted, plain
+from dualsvm.runtime.pool import Pool
+
+if TYPE_CHECKING:
+    import polars as pl
+
+SHOWN = 8
+
+
+class Reason(Document):
+    """One prediction, explained. `value` is `b + contributions.sum()`, and `baseline + influence.effects.sum()`.
+
+    With more than two classes it is the value of one machine: the winner's, against its closest rival.
+    A table's regression is in the user's units.
+
+    >>> from dualsvm import SVC, explain
+    >>> X, y = [[0, 0], [2, 0]], ["no", "yes"]
+    >>> reason = explain(SVC(kernel="linear").fit(X, y), X, y).why([3, 5])
+    >>> reason.prediction, reason.value, reason.b, reason.contributions
+    ('yes', 2.0, -1.0, array([0., 3.]))
+    >>> reason.columns["influence"].to_list()
+    [2.0, 0.0]
+    """
+
+    def __init__(self, fitted: Fitted, x: Any, against: Any = None) -> None:
+        self.fitted, self.x = fitted, _one_row(fitted, x)
+        row, pool = fitted.features_of(self.x), Pool(1)
+        if row_count(row) != 1:
+            raise ValueError(f"One row is explained at a time, but there are {row_count(row):,}.")
+        self.pair, winner = (0, 1), int(fitted.answers(row)[0]) if fitted.labels else 0
+        if against is not None:
+            self.pair = fitted.pair([*fitted.labels[winner : winner + 1], against])
+        elif len(fitted.labels) > 2:
+            values = zip(fitted.model.decision(row, pool)[0], fitted.pairs)
+            self.pair = min((f if pair[0] == winner else -f, pair) for f, pair in values if winner in pair)[1]
+        self.machine = machine = fitted.machine(self.pair)
+        everyone = np.arange(len(machine.support))
+        self.similarity = machine._gram.against(everyone, row, pool)[:, 0] if len(everyone) else np.empty(0)
+        self.coef = machine.dual_coef[0] * fitted.scale
+        self.contributions = self.coef * self.similarity + 0.0
+        self.b = float(machine.intercept[0] * fitted.scale + fitted.mean)
+        self.value = float(fitted.values(machine, row)[0] * fitted.scale + fitted.mean)
+        self.sides = [fitted.labels[code] for code in fitted.sides(self.pair)] if fitted.labels else []
+        verdict = self.value if fitted.task == "regression" else "normal" if self.value > 0 else "outlier"
+        self.prediction = fitted.labels[winner] if fitted.labels else verdict
+
+    @cached_property
+    def influence(self) -> Influence | None:
+        """How far each column moves the value from `influence.baseline`. None for a kernel that reads no columns."""
+        fitted = self.fitted
+        found = influence(fitted, self.machine, self.x, fitted.members(self.pair))
+        return found and found._replace(
+            effects=found.effects * fitted.scale + 0.0, baseline=found.baseline * fitted.scale + fitted.mean
+        )
+
+    @property
+    def support_vectors(self) -> "pl.DataFrame":
+        """A Polars frame of every support vector's part in the value, the largest first."""
+        import polars as pl
+
+        return pl.DataFrame(self._vectors(np.argsort(-np.abs(self.contributions), kind="stable")))
+
+    @property
+    def columns(self) -> "pl.DataFrame":
+        """A Polars frame of every column's influence, the largest first."""
+        import polars as pl
+
+        if self.influence is None:
+            raise ValueError("This model's kernel reads no columns: it is precomputed, or takes objects.")
+        names, values, effects, *_ = self.influence
+        frame = pl.DataFrame({"column": names, "value": pl.Series(values, strict=False), "influence": effects})
+        return frame[np.argsort(-np.abs(effects), kind="stable")]
+
+    def to_json(self) -> dict[str, Any]:
+        """What `dualsvm explain --row N --json` prints."""
+        found = {"prediction": self.prediction, **dict(zip(("negative", "positive"), self.sides)), "value": self.value}
+        if self.influence:
+            names, values, effects, baseline, _ = self.influence
+            columns = [{"column": n, "value": x, "influence": e} for n, x, e in zip(names, values, effects.tolist())]
+            found |= {"baseline": baseline, "columns": sorted(columns, key=lambda column: -abs(column["influence"]))}
+        return found | {"b": self.b, "support_vectors": self.support_vectors.to_dicts()}
+
+    def _vectors(self, which: Index) -> dict[str, Any]:
+        fitted, support, coef = self.fitted, self.machine.support[which], self.coef[which]
+        columns = {"row": fitted.row_numbers[support]}
+        if self.sides:
+            # A least-squares multiplier may be negative, so its sign does not tell the class.
+            columns["label"] = np.array(fitted.labels)[fitted.y[support]]
+        return columns | {"a": coef, "similarity": self.similarity[which], "contribution": self.contributions[which]}
+
+    def blocks(self) -> Iterator[Block]:
+        yield self.verdict()
+        yield from self.by_support_vector()
+        yield from self.by_column()
+
+    def verdict(self) -> Verdict:
+        if self.fitted.task == "regression":
+            return Verdict(f"The prediction is {self.value:,.6g}.", None)
+        negative, positive = map(quoted, self.sides) if self.sides else ("'outlier'", "'normal'")
+        contest = "Against one rival, " if len(self.fitted.labels) > 2 else ""
+        meaning = f"f(x) = {number(self.value, '+')}, where positive means {positive} and negative means {negative}."
+        return Verdict(f"The prediction is {quoted(self.prediction)}. {contest}{meaning}", None)
+
+    def by_support_vector(self) -> Iterator[Block]:
+        yield Heading("By support vector")
+        yield "Each support vector adds its signed multiplier, a, times its similarity to the row, k(x_i, x)."
+        shown = np.argsort(-np.abs(self.contributions), kind="stable")[:SHOWN]
+        columns = self._vectors(shown)
+        cells = [[plain(x, 24) if name in ("row", "label") else x for x in column] for name, column in columns.items()]
+        rows, rest = [list(row) for row in zip(*cells)], np.delete(self.contributions, shown)
+        totals = [(f"{len(rest):,} more", rest.sum())] * bool(len(rest)) + [("b", self.b), ("total", self.value)]
+        rows += [[name, *[""] * (len(columns) - 2), value] for name, value in totals]
+        yield Table("".join("<" if name in ("row", "label") else ">" for name in columns), list(columns), rows)
+
+    def by_column(self) -> Iterator[Block]:
+        if (found := self.influence) is None:
+            return
+        yield Heading("By column")
+        yield (
+            f"How far each value moves the result from its mean over {found.references:,} training rows"
+            " (Shapley values). This describes the model, not what causes what."
+        )
+        shown = largest(found.effects, SHOWN)
+        shown = shown[np.argsort(-np.abs(found.effects[shown]), kind="stable")]
+        rows: list[list[Any]] = [["(the mean)", "", found.baseline]]
+        for j in shown:
+            value = found.values[j]
+            value = f"{value:,.6g}" if isinstance(value, float) else plain(value)
+            rows.append([plain(found.columns[j]), value, number(found.effects[j], "+")])
+        if len(rest := np.delete(found.effects, shown)):
+            rows.append([f"{len(rest):,} more", "", number(rest.sum(), "+")])
+        yield Table("<<>", ["column", "value", "influence"], [*rows, ["total", "", self.value]])
+
+
+def _one_row(fitted: Fitted, x: Any) -> Any:
+    """A bare row, such as `X[0]` or `frame.iloc[0]`, as a table of one row."""
+    if fitted.table or hasattr(x, "columns"):
+        return x
+    if sp.issparse(x):
+        return sp.csr_array(x.reshape(1, -1) if x.ndim == 1 else x)
+    if isinstance(x, str):
+        return [x]
+    if hasattr(given := fitted.given, "columns") and np.ndim(x) == 1:
+        values = [x[name] for name in given.columns] if hasattr(x, "iloc") else list(x)
+        return type(given)({name: [value] for name, value in zip(given.columns, values, strict=True)})
+    return np.atleast_2d(x) if hasattr(fitted.X, "shape") and np.asarray(x).dtype.kind in "biuf" else x

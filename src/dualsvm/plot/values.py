@@ -1,0 +1,132 @@
+"""Figures that need no plane: decision values, the KKT conditions, and the columns behind one prediction."""
+
+from typing import Any
+
+import numpy as np
+
+from dualsvm.data import take
+from dualsvm.plot.canvas import (
+    INK,
+    ROLE_COLOURS,
+    Display,
+    axes,
+    caption,
+    colour,
+    key,
+    legend,
+    literal,
+    scatter,
+    thinned,
+)
+from dualsvm.plot.fitted import Fitted, plain, sample
+from dualsvm.plot.regions import levels
+
+ALPHA = "\N{GREEK SMALL LETTER ALPHA}"
+MOST_VALUES = 5000
+
+
+def decision_values(model: Any, X: Any = None, y: Any = None, *, pair: Any = None, ax: Any = None) -> Display:
+    """A histogram of f(x) for each class, or of a regression's errors. `pair` is the hardest one by default.
+
+    >>> from matplotlib.figure import Figure
+    >>> from dualsvm import SVC
+    >>> X, y = np.eye(4), [0, 0, 1, 1]
+    >>> len(decision_values(SVC().fit(X, y), X, y, ax=Figure().subplots()).bars_)
+    2
+    """
+    fitted = Fitted(model, X, y)
+    return draw_values(fitted, axes(ax), fitted.pair(pair))
+
+
+def draw_values(fitted: Fitted, ax: Any, pair: tuple[int, int], most: int = MOST_VALUES) -> Display:
+    members = fitted.members(pair)
+    if not len(members):
+        raise ValueError("None of the rows belongs to either class of the pair.")
+    shown = members[sample(len(members), most)]
+    f, y = fitted.values(fitted.machine(pair), take(fitted.X, shown)), fitted.y[shown]
+    some = f" ({len(shown):,} of {len(members):,} rows)" * (len(shown) < len(members))
+    groups = {code: f[y == code] for code in pair} if fitted.labels else {0: f}
+    if fitted.task == "regression":
+        groups[0] = f = (y - f) * fitted.scale
+        caption(ax, "Errors" + some, f"{plain(fitted.target)} \N{MINUS SIGN} f(x)", "rows")
+        edge = (fitted.epsilon or 0) * fitted.scale
+        lines = [ax.axvline(level, color=INK, linewidth=0.9, linestyle="--") for level in {-edge, edge}]
+        keys = [(lines[0], "edges of the tube" if edge else "no error")]
+    else:
+        caption(ax, "Decision values" + some, "decision value f(x)", "rows")
+        lines, keys = levels(ax, margins=bool(fitted.labels))
+    edges = np.histogram_bin_edges(
+        f.astype(np.float32), int(np.clip(2 * len(f) ** 0.5, 10, 50)) if np.ptp(f) > 1e-4 * np.abs(f).max() else 1
+    )
+    bars = [
+        ax.stairs(
+            np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0],
+            edges,
+            fill=True,
+            facecolor=(colour(code), 0.5),
+            edgecolor=colour(code),
+            linewidth=0.8,
+            hatch="///" * at,  # So that the classes can be told apart without colour.
+        )
+        for at, (code, values) in enumerate(groups.items())
+    ]
+    ax.yaxis.get_major_locator().set_params(integer=True)
+    legend(ax, [(bar, plain(fitted.labels[code], 28)) for bar, code in zip(bars, groups) if fitted.labels] + keys)
+    return Display(ax, bars_=bars, lines_=lines)
+
+
+def kkt(explanation: Any, *, ax: Any = None) -> Display:
+    """Each row's multiplier against its margin. At the optimum every row lies on one line: the KKT conditions.
+
+    `explanation` comes from `dualsvm.explain`. With many classes, the hardest pair is drawn.
+
+    >>> from matplotlib.figure import Figure
+    >>> from dualsvm import SVC, explain
+    >>> X, y = np.eye(4), [0, 0, 1, 1]
+    >>> kkt(explain(SVC().fit(X, y), X, y), ax=Figure().subplots()).ax_.get_xlabel()
+    'margin y f(x)'
+    """
+    machine, ax = max(explanation.machines, key=lambda machine: machine.n_support), axes(ax)
+    kept = np.flatnonzero(machine.bound > 0)
+    roles = np.argmax(machine.role[kept, None] == np.array(machine.roles), axis=1)
+    shown, some = thinned(roles)
+    rows, hard = kept[shown], np.isinf(machine.C)
+    x, name = (
+        getattr(machine, machine.measure)[rows],
+        {"margin": "margin y f(x)", "error": "error y \N{MINUS SIGN} f(x)"},
+    )
+    signed = machine.a if machine.measure == "error" else machine.alpha
+    height = signed[rows] if hard else signed[rows] / machine.bound[rows]
+    corners = machine.kkt_line(x.min(), x.max(), np.abs(height).max() * 1.1 if hard else 1.0)
+    line = ax.plot(*corners, color=INK, linewidth=1, zorder=2)
+    drawn, keys = scatter(ax, np.column_stack([x, height]), roles[shown], machine.roles, ROLE_COLOURS)
+    symbol = "a" if machine.measure == "error" else ALPHA
+    caption(
+        ax, "The KKT conditions" + some, name.get(machine.measure, "f(x)"), f"multiplier {symbol}{' / C' * (not hard)}"
+    )
+    legend(ax, [*keys, (key(linewidth=1), "where KKT holds")])
+    return Display(ax, points_=drawn, lines_=line)
+
+
+def influence(reason: Any, *, most: int = 10, ax: Any = None) -> Display:
+    """The columns that moved one prediction most. `reason` comes from `dualsvm.explain(...).why(row)`.
+
+    >>> from matplotlib.figure import Figure
+    >>> from dualsvm import SVC, explain
+    >>> X, y = np.eye(4), [0, 0, 1, 1]
+    >>> len(influence(explain(SVC().fit(X, y), X, y).why(X[0]), ax=Figure().subplots()).bars_)
+    4
+    """
+    top, ax = reason.columns.head(most).reverse(), axes(ax)
+    names, effects = [plain(name, 26) for name in top["column"]], top["influence"].to_numpy()
+    shades = [colour(code) for code in (reason.fitted.sides(reason.pair) if reason.sides else (0, 1))]
+    shades = shades[::-1] if reason.fitted.task == "outliers" else shades  # As the outliers are coloured elsewhere.
+    bars = ax.barh(range(len(names)), effects, color=np.where(effects > 0, shades[1], shades[0]))
+    ax.set_yticks(range(len(names)), names, **literal(*names))
+    ax.axvline(0, color=INK, linewidth=0.9)
+    ax.locator_params("x", nbins=5)
+    caption(ax, "What moved this prediction", "change in f(x)" if reason.sides else "change in the result")
+    if reason.fitted.task != "regression":
+        sides = zip(shades, reason.sides or ["outlier", "normal"])
+        legend(ax, [(key(color=shade, linewidth=7), f"towards {plain(label, 22)}") for shade, label in sides], room=50)
+    return Display(ax, bars_=bars)
