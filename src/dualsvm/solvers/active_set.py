@@ -14,21 +14,24 @@ from dualsvm.runtime.pool import Pool
 from dualsvm.solvers.working_set import extremes
 
 SLICE = 2e8  # Multiply-adds between two looks at the stop flag.
-DONE, PAUSED, ANCHOR_LOST = range(3)
+DONE, PAUSED, SPOILT = range(3)
 
 
 def active_set(
-    K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int, pool: Pool
+    K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, loudest: float, limit: int, pool: Pool
 ) -> int:
-    """Improve `a` and `g` until the violation is under `stop`, or for `limit` steps. Return the steps taken."""
+    """Improve `a` and `g` until the violation is under `stop`, or for `limit` steps. Return the steps taken.
+
+    It also ends when the rounding error of a term in the gradient exceeds `loudest`.
+    """
     noise = float(np.finfo(K.dtype).eps)
     K, R, basis = K.astype(np.float64, copy=False), np.empty(K.shape), np.empty(len(a), np.intp)
-    steps, status, size, anchors = 0, ANCHOR_LOST, 0, np.empty(2, np.intp)
+    steps, status, size, anchors = 0, SPOILT, 0, np.empty(2, np.intp)
     while steps < limit and status != DONE and not pool.should_stop():
-        if status == ANCHOR_LOST:
+        if status == SPOILT:
             size = _factorise(K, a, low, high, split, noise, R, basis, anchors)
         count = min(limit - steps, int(SLICE / (len(a) * (size + 50))) + 1)
-        status, size, taken = _pivot(K, g, a, low, high, split, stop, noise, R, basis, size, anchors, count)
+        status, size, taken = _pivot(K, g, a, low, high, split, stop, loudest, noise, R, basis, size, anchors, count)
         steps += taken
     return steps
 
@@ -101,11 +104,7 @@ def _pivot(
     low: Vector,
     high: Vector,
     split: int,
-    stop: float,
-    noise: float,
-    R: Matrix,
-    basis: Index,
-    size: int,
+    stop: float, loudest: float, noise: float, R: Matrix, basis: Index, size: int,
     anchors: Index,
     count: int,
 ) -> tuple[int, int, int]:
@@ -114,7 +113,10 @@ def _pivot(
     x, direction, change = np.empty(n), np.empty(n), np.empty(n)
     for step in range(count):
         violation, ends = extremes(g, a, low, high, split)
-        if not violation >= stop:
+        term = 0.0
+        for t in range(n):
+            term = max(term, abs(a[t] * K[t, t]))
+        if not violation >= stop or term * noise > loudest:  # With no bound, `a` can outgrow the digits of K.
             return DONE, size, step
         if settled:
             new, worst = -1, 0.0
@@ -159,7 +161,9 @@ def _pivot(
         for t in range(n):
             curvature += direction[t] * change[t]
 
-        length, blocker = slope / curvature if curvature > 0 else 1e3, -1
+        if not np.isfinite(curvature):
+            return SPOILT, size, step + 1
+        length, blocker = min(slope / curvature, 1e3) if curvature > 0 else 1e3, -1
         for t in range(n):
             room = ((high[t] if direction[t] > 0 else low[t]) - a[t]) / direction[t]
             if direction[t] != 0 and room <= length:
@@ -167,10 +171,13 @@ def _pivot(
         for t in range(n):
             a[t], g[t] = min(max(a[t] + length * direction[t], low[t]), high[t]), g[t] - length * change[t]
         settled = blocker < 0
+        if settled and size:  # A newcomer that the others already span may not stay: it would spoil the factor.
+            last, anchor = basis[size - 1], anchors[np.intp(basis[size - 1] >= split)]
+            size -= R[size - 1, size - 1] ** 2 < 2 * noise * (abs(K[last, last]) + abs(K[anchor, anchor]))
         if not settled:
             a[blocker] = high[blocker] if direction[blocker] > 0 else low[blocker]
             if blocker == anchors[0] or blocker == anchors[1]:
-                return ANCHOR_LOST, size, step + 1
+                return SPOILT, size, step + 1
             for k in range(size):
                 if basis[k] == blocker:
                     _remove(R, basis, size, k)

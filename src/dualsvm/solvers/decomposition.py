@@ -21,17 +21,16 @@ P = dict(
     KEPT=1.5,
     INNER=0.1,
     SHR=0.6,
-    FF=0.3,
+    FF=0.4,
     SEED=8000,
     LOOSE=0.2,
     BAND=1.3,
     WK=2,
-    BUD=8,
+    BUD=48,
     W2=4096,
-    SUB=0,
+    SUB=0, SL=5,
 )
 STAT = {}
-EPS = {4: 2.0**-24, 8: 2.0**-53}  # The rounding error of a kernel value, by its size in bytes.
 
 
 class Search:
@@ -45,6 +44,7 @@ class Search:
         self.work = 0  # The kernel values used so far.
         self.density = 0.0  # The share of support vectors in the last sample that was solved.
         self.noise = 0.0  # An estimate of the rounding error that the gradient has gathered.
+        self.loudest = 0.0  # Noise above this drowns the problem itself.
         self.stalled = False
 
     def is_over(self) -> bool:
@@ -58,7 +58,8 @@ class Search:
             violation, ends = extremes(*state)
             if not violation >= tol or self.is_over():
                 return
-            if violation < self.noise:
+            self.loudest = self.loudest or max(violation / 100, tol)
+            if self.noise > min(violation, self.loudest):
                 self.stalled = True
                 return
             if self.watch:
@@ -122,21 +123,21 @@ class Search:
         """Solve the block `B` until its violation is under `stop`."""
         K, block, began = view.block(B), state.take(B), self.steps
         while True:
-            limit = min(self.max_steps - self.steps, 1000 + 10 * len(B))
+            limit = min(self.max_steps - self.steps, P["SL"] * len(B) + 200)
             steps, solved = smo(K, *block, stop, limit)
             self.steps += steps
             if solved or self.is_over():
                 break
             # SMO may be crawling. Go on until it has cost as much as Newton steps are likely to.
             free = np.count_nonzero((block.low < block.a) & (block.a < block.high))
-            if self.steps - began > len(B) * free / P["BUD"]:
+            if self.steps - began > len(B) * free / P["BUD"] or np.abs(block.a * K.diagonal()).max() * np.finfo(K.dtype).eps > self.loudest:
                 self.steps += (
-                    s := active_set(K, *block, stop, min(10 * len(B), self.max_steps - self.steps), self.pool)
+                    s := active_set(K, *block, stop, self.loudest, min(10 * len(B), self.max_steps - self.steps), self.pool)
                 )
                 STAT["piv"] = STAT.get("piv", 0) + s
                 break
-        moved, change, size = _commit(state.a, B, block.a, K)
-        self.noise, self.stalled = math.hypot(self.noise, size * EPS[K.itemsize]), not len(moved)
+        moved, change, self.noise = _commit(state.a, state.g, B, block.a, K, self.noise)
+        self.stalled = not len(moved)
         np.subtract(state.g, view.matvec(moved, change), out=state.g)
         self.work += len(moved) * len(state.a)
         for k, v in dict(
@@ -146,12 +147,16 @@ class Search:
 
 
 @leaf
-def _commit(a: Vector, B: Index, new: Vector, K: Matrix) -> tuple[Index, Vector, float]:
-    """Set a[B]. Return the variables that moved, by how much, and the size of the terms that this adds to g."""
-    moved, change, count, squares, largest = np.empty(len(B), np.intp), np.empty(len(B)), 0, 0.0, 0.0
-    for k in range(len(B)):
-        largest = max(largest, abs(K[k, k]))
-        if new[k] != a[B[k]]:
-            moved[count], change[count], a[B[k]] = B[k], new[k] - a[B[k]], new[k]
-            squares, count = squares + change[count] * change[count] * abs(K[k, k]), count + 1
-    return moved[:count], change[:count], np.sqrt(squares) * np.sqrt(largest)
+def _commit(a: Vector, g: Vector, B: Index, new: Vector, K: Matrix, noise: float) -> tuple[Index, Vector, float]:
+    """Set a[B]. Return the variables that moved, by how much, and the gradient's noise once it has followed."""
+    moved, change, count = np.empty(len(B), np.intp), np.empty(len(B)), 0
+    peak = slope = changes = terms = 0.0
+    for k, t in enumerate(B):
+        own, step = abs(np.float64(K[k, k])), new[k] - a[t]
+        peak, slope = max(peak, own), max(slope, abs(g[t]))
+        changes, terms = changes + step * step * own, terms + new[k] * new[k] * own
+        moved[count], change[count], a[t], count = t, step, new[k], count + (step != 0)
+    # Each update adds errors in the kernel's precision. Even a fresh float64 sum has those of its terms.
+    added = np.sqrt(changes) * np.sqrt(peak) * (2.0**-24 if K.itemsize == 4 else 2.0**-53)
+    floor = (np.sqrt(terms) * np.sqrt(peak) + slope) * 2.0**-51
+    return moved[:count], change[:count], max(np.hypot(noise, added), floor)

@@ -109,7 +109,10 @@ def _in_float64(search: Search, view: View, problem: DualProblem, state: State, 
         search.descend(view, state, tol)
         if not search.stalled and (1e4 * search.noise < tol or search.is_over()):
             break
+        hopeless = search.noise > 1e3 * search.loudest
         _restart(search, view, problem, state)
+        if hopeless:
+            break
     return 0.0
 
 
