@@ -8,13 +8,14 @@ import typer
 
 from .. import __version__
 from .evaluate import evaluate
+from .explain import explain
 from .predict import predict
 from .train import train
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (train, predict, evaluate):
+for command in (train, predict, evaluate, explain):
     app.command()(command)
 
 

@@ -27,6 +27,9 @@ def train(
         str | None, typer.Option(metavar="NAME", help="In place of DATA: breast-cancer, iris, wine or digits.")
     ] = None,
     model: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an HTML page that walks through the run.")
+    ] = None,
     task: Annotated[
         Literal["classification", "regression", "outliers"] | None,
         typer.Option(
@@ -71,7 +74,14 @@ def train(
     if test is not None and test_size is not None:
         raise typer.BadParameter("give either --test or --test-size.")
     check_output("--model", model, data, test)
+    check_output("--report", report, data, test)
     kernel_gamma = _gamma(gamma)
+    if report is not None:
+        if model is not None and report.resolve() == model.resolve():
+            raise typer.BadParameter("--model and --report name the same file.")
+        from ..explanation.report import check_installed, write_report
+
+        check_installed()
 
     import dualsvm
 
@@ -109,10 +119,15 @@ def train(
     run = replace(run, source=example or run.source)
     if model is not None:
         dualsvm.save(run.model, model)
+    if report is not None:
+        with display.working("Drawing the report", show=not json):
+            write_report(run, report)
     if json:
         print_json(run.to_json())
     else:
         display.show_run(run, model)
+        if report is not None:
+            print(f"\nWrote the report to {report}.")
 
 
 def _gamma(text: str) -> float | str:

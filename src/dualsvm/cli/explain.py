@@ -1,0 +1,83 @@
+"""`dualsvm explain`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .shared import Dates, Decimal, Encoding, Json, ModelFile, Sheet, check_output, load_model, print_json
+
+_SPLIT = "If train was given them"
+
+
+def explain(
+    model: ModelFile,
+    data: Annotated[
+        Path | None, typer.Argument(metavar="DATA", help="The table that it was trained on; with --row, any table.")
+    ] = None,
+    example: Annotated[str | None, typer.Option(metavar="NAME", help="In place of DATA, as for train.")] = None,
+    row: Annotated[
+        int | None, typer.Option(metavar="N", help="Explain the prediction for this row, numbered as by predict.")
+    ] = None,
+    pair: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="A B", help="With many classes: the machine for these two.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each row's multiplier and role to a .csv or .tsv file.")
+    ] = None,
+    json: Json = False,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="As for train.", rich_help_panel=_SPLIT)] = None,
+    test_size: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="As for train.", rich_help_panel=_SPLIT)
+    ] = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> None:
+    """Show a saved model's multipliers and check that they are optimal, or explain one prediction.
+
+    Example: dualsvm explain penguins.dsvm penguins.csv --row 12
+    """
+    if (data is None) == (example is None):
+        raise typer.BadParameter("give either a DATA file or --example, as to train.")
+    if row is not None and (pair or out):
+        raise typer.BadParameter("--pair and --out are about the training rows, so they do not go with --row.")
+    if out is not None and out.suffix.lower() not in (".csv", ".tsv", ".txt", ""):
+        raise ValueError(f"Give --out a name that ends in .csv or .tsv, not {out.suffix}.")
+    check_output("--out", out, data, model)
+
+    from .. import tables
+    from ..explanation import Explanation, Reason, saved
+    from ..formats.atomic import atomic
+    from ..tables.words import key, listing, quote
+    from ..tables.writing import write_predictions
+
+    table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet)
+    source: Any = data if example is None else tables.example(example)[0]
+    found: Any
+    if row is not None:
+        x = saved.find_row(table, source, spelling, row)
+        try:
+            fitted = saved.with_training_rows(table, source, spelling, seed, test_size)
+        except ValueError:
+            fitted = saved.with_support_vectors(table)
+            print("Without the training rows, the row is compared with the support vectors (SV).", file=sys.stderr)
+        found = Reason(fitted, x)
+    else:
+        found = Explanation(saved.with_training_rows(table, source, spelling, seed, test_size))
+    if pair:
+        labels = {key(str(label)): label for label in found.fitted.labels}
+        if unknown := [name for name in pair if key(name) not in labels]:
+            classes = f"Its classes are {listing(labels.values(), most=12)}." if labels else "It is no classifier."
+            raise ValueError(f"The model has no class {quote(unknown[0])}. {classes}")
+        found = found.pair(*(labels[key(name)] for name in pair))
+    if out is not None:
+        accents = not "".join(map(str, found.fitted.labels)).isascii()  # Excel needs a byte-order mark for those.
+        with atomic(out) as file:
+            write_predictions([found.to_frame()], file, "\t" if out.suffix.lower() == ".tsv" else ",", bom=accents)
+    if json:
+        print_json(found.to_json())
+    else:
+        print(found)
