@@ -1,0 +1,1 @@
+"""Cross-validated search: `axes` says what may be tried, `plan` what to try next, and `trials` tries it."""
