@@ -1,13 +1,14 @@
-"""The fused tile: sums over features, the formula and the product with the coefficients, all in registers.
+"""The fused tile: sums over features, the formula and the product with the coefficients, never leaving the CPU's cache.
 
 A few rows are packed into a *panel*, one to a vector lane, and the other rows stream past it.
 Lanes never mix, so a row's result does not depend on its neighbours or on the number of threads.
 """
 
+import contextlib
 import dataclasses
 import functools
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.vector import REGISTER_BYTES, Code, Memory, Value, Variable
 
 ROWS = 6  # Dense rows streamed at once: their sums fill 12 registers of AVX2's 16.
-RUN = 24  # Rows summed in the tile's own precision before the total goes to float64.
+RUN = 24  # Rows taken through the formula together, and summed in the tile's precision before they go to float64.
 
 
 class Points(NamedTuple):
@@ -68,9 +69,14 @@ class _Writer:
             wrap, signature.args, arguments
         )
         self.values, self.indices, self.starts, self.width, self.own = points
-        names = [field.name for field in dataclasses.fields(recipe.kind) if field.type is not int]
-        self.kernel = object.__new__(recipe.kind)  # The same kernel, with vectors for its parameters.
-        vars(self.kernel).update(recipe.integers, **{name: floats[k] for k, name in enumerate(names)})
+        self.floats, self.kernel = floats, self.traced_kernel(floats)
+
+    def traced_kernel(self, floats: Memory) -> Kernel:
+        """The same kernel, with vectors for its float parameters."""
+        kernel = object.__new__(self.recipe.kind)
+        names = [field.name for field in dataclasses.fields(kernel) if field.type is not int]
+        vars(kernel).update(self.recipe.integers, **{name: floats[k] for k, name in enumerate(names)})
+        return kernel
 
     def term(self, x: Value, z: Any) -> Value:
         return x * z if self.recipe.expand else self.kernel.term(x, z, self.code)
@@ -92,17 +98,25 @@ class _Writer:
             s.add(term - self.term(x, self.code.zero) if self.kernel.stationary and not self.recipe.expand else term)
         return [s]
 
-    def kernel_rows(self, first: Value, stop: Value, use: Callable[[Value, Value, Value], None]) -> None:
-        """Write `use(t, position, k)` for each t. Past the end, `position` stays at the last row."""
-        code, step = self.code, 1 if self.recipe.sparse else ROWS
-        with code.range(first, stop, step) as start:
-            positions = [code.minimum(start + r, self.count - 1) for r in range(step)]
-            rows = [self.rows[position] for position in positions]
-            sums = self.sparse_sums(rows) if self.recipe.sparse else self.dense_sums(rows)
-            for r, (position, row, total) in enumerate(zip(positions, rows, sums)):
-                s, own = total.get(), self.panel.load()
-                s = -2 * (s - (own + self.own[row])) if self.recipe.expand else s + own
-                use(start + r, position, self.kernel.formula(s, code))
+    @contextlib.contextmanager
+    def runs(self) -> Iterator[tuple[Value, Value, Memory]]:
+        """Write a loop over runs of rows. Its body gets the first row, their number, and their kernel values."""
+        code, lanes, step = self.code, self.code.lanes, 1 if self.recipe.sparse else ROWS
+        run = code.scratch(RUN * lanes)
+        with code.range(0, self.count, RUN) as first:
+            size = code.minimum(self.count - first, RUN)
+            with code.range(0, size, step) as t:
+                rows = [self.rows[code.minimum(first + t + r, self.count - 1)] for r in range(step)]
+                for r, total in enumerate(self.sparse_sums(rows) if self.recipe.sparse else self.dense_sums(rows)):
+                    s, own = total.get(), self.panel.load()
+                    (run + (t + r) * lanes).store(s - (own + self.own[rows[r]]) if self.recipe.expand else s + own)
+            # The formula gets a loop of its own, with its constants in registers and four vectors under way at once.
+            wide = Code(code.builder, self.recipe.dtype, 4 * REGISTER_BYTES // np.dtype(self.recipe.dtype).itemsize)
+            with wide.range(0, size * lanes, wide.lanes) as offset:
+                cell = Memory(wide, run.pointer) + offset
+                s = -2 * cell.load() if self.recipe.expand else cell.load()
+                cell.store(self.traced_kernel(Memory(wide, self.floats.pointer)).formula(s, wide))
+            yield first, size, run
 
 
 @intrinsic(prefer_literal=True)
@@ -122,7 +136,8 @@ def _store_rows(
     def write(*llvm: Any) -> None:
         writer = _Writer(*llvm)
         K, column, stride = writer.more
-        writer.kernel_rows(0 * writer.count, writer.count, lambda _, t, k: (K + (t * stride + column)).store(k))
+        with writer.runs() as (first, size, run), writer.code.range(0, size) as t:
+            (K + ((first + t) * stride + column)).store((run + t * writer.code.lanes).load())
 
     return types.void(key, floats, panel, slots, B, rows, types.intp, K, types.intp, types.intp), write
 
@@ -134,9 +149,10 @@ def _add_rows(
     def write(*llvm: Any) -> None:
         writer = _Writer(*llvm)
         code, (coef, out) = writer.code, writer.more
-        with code.range(0, writer.count, RUN) as first:
-            total, stop = Variable(code.zero), code.minimum(first + RUN, writer.count)
-            writer.kernel_rows(first, stop, lambda t, _, k: total.add(k * coef[t]))
+        with writer.runs() as (first, size, run):
+            total = Variable(code.zero)
+            with code.range(0, size) as t:
+                total.add((run + t * code.lanes).load() * coef[first + t])
             out.store(out.load() + code.widen(total.get()))
 
     return types.void(key, floats, panel, slots, B, rows, types.intp, coef, out), write
@@ -225,16 +241,16 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
     def accumulate(floats: Matrix, A: Points, at: Index, B: Points, rows: Index, coef: Vector, out: Vector) -> None:
         """out += k(A[at], B[rows]) @ coef"""
         panel, slots = _sparse_panel(A, at, lanes) if sparse else _dense_panel(A, at, lanes)
-        padded, sums = np.empty(len(rows) + ROWS, floats.dtype), np.empty(lanes, np.float64)
-        for t in range(len(padded)):
-            padded[t] = coef[t] if t < len(rows) else 0
+        cast, sums = np.empty(len(rows), floats.dtype), np.empty(lanes, np.float64)
+        for t in range(len(rows)):
+            cast[t] = coef[t]
         for first in range(0, len(at), lanes):
             _pack_sparse(A, at, first, lanes, panel, slots) if sparse else _pack_dense(
                 A, at, first, lanes, panel, slots
             )
             for lane in range(lanes):
                 sums[lane] = 0
-            _add_rows(key, floats, panel, slots, B, rows, len(rows), padded, sums)
+            _add_rows(key, floats, panel, slots, B, rows, len(rows), cast, sums)
             for lane in range(min(lanes, len(at) - first)):
                 out[first + lane] += sums[lane]
 

@@ -144,6 +144,12 @@ class Code:
         with cgutils.for_range_slice(self.builder, stop.like(start), stop.value, stop.like(step)) as (index, _):
             yield Value(self, index)
 
+    def scratch(self, size: int) -> Memory:
+        """Room for this many floats, on the stack."""
+        pointer = cgutils.alloca_once(self.builder, self.zero.value.type.element, size)
+        pointer.align = 64
+        return Memory(self, pointer)
+
     def call(self, name: str, *operands: Value) -> Value:
         kind = operands[0].value.type
         name = f"llvm.{name}.v{self.lanes}f{32 if self.single else 64}"
