@@ -124,6 +124,15 @@ def test_a_row_of_totals_is_not_scored(tmp_path):
     assert model.evaluate(tmp_path / "totals.csv") == model.evaluate(frame)
 
 
+def test_one_new_row_is_read_by_the_habits_of_training(tmp_path):
+    people().dropna().round(2).to_csv(tmp_path / "train", sep=";", decimal=",", index=False)
+    model = tables.train(tmp_path / "train", "buys", probability=True).model
+    expected = next(model.predictions(pl.DataFrame({"age": [41.125], "city": ["Oslo"], "income": [52000]})))
+    for content in ("age;city;income\n41,125;Oslo;52.000\n", "age,city,income\n41.125,Oslo,52000\n"):
+        (tmp_path / "new").write_text(content)
+        assert next(model.predictions(tmp_path / "new")).drop("row").equals(expected.drop("row"))
+
+
 def test_outliers():
     model = tables.train(people(), task="outliers", drop="buys").model
     odd = pl.DataFrame({"age": [40, 400], "city": ["Rome", "Rome"], "income": [40000, 5]})

@@ -125,6 +125,13 @@ def test_a_workbook_keeps_small_numbers(tmp_path):
     assert read_dataset(tmp_path / "book.xlsx", "y", Options()).values.columns["x"].x.tolist() == x
 
 
+def test_a_workbook_with_numbers_and_typed_decimal_commas(tmp_path):
+    frame = pd.DataFrame({"x": [1.234, "2,5", 3.125], "z": ["1.234", "0,5", "7,25"], "y": list("aab")})
+    frame.to_excel(tmp_path / "book.xlsx", index=False)
+    columns = read_dataset(tmp_path / "book.xlsx", "y", Options()).values.columns
+    assert (columns["x"].x.tolist(), columns["z"].x.tolist()) == ([1.234, 2.5, 3.125], [1234, 0.5, 7.25])
+
+
 @pytest.mark.parametrize("word", ["Café crème", "Tromsø", "España", "20 °C", "5 €", "it\u2019s"])
 def test_one_accent_far_down_a_windows_file(read, word):
     found = read(("x,sold\n" + "1.5,plain\n2.5,other\n" * 4000 + f"3.5,{word}\n").encode("cp1252"))

@@ -26,7 +26,7 @@ _SCORES = {
     "rmse": ("RMSE", ",.6g"),
     "outlier_share": ("Flagged", ".1%"),
 }
-_KINDS = {"number": "numeric", "category": "categorical", "date": "of dates"}
+_KINDS = {"number": "numeric", "category": "categorical", "date": "date"}
 _BASELINES = {"classification": "Majority baseline", "regression": "Mean baseline", "outliers": "Asked for"}
 
 

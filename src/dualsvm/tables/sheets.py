@@ -2,9 +2,10 @@
 
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
+from typing import Any
 
 import fastexcel
 import polars as pl
@@ -29,19 +30,25 @@ def sheet_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> tuple[p
             if wanted and guesses[-1][1].score[0] == len(wanted) and len(cells) > 10:
                 break
         cells, header, name = max(guesses, key=lambda guess: (guess[1].score[0], len(guess[0])))
-        exact = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+        cells = _exact(cells, lambda kind: book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars())
     except fastexcel.FastExcelError as error:
         raise ValueError(f"{path} is damaged, locked by a password, or not a workbook.") from error
-    cells.columns, exact.columns = [str(j) for j in range(cells.width)], [f"exact {j}" for j in range(cells.width)]
-    # As a string, a number is rounded to nine decimals.
-    cells = cells.hstack(exact).select(
-        pl.when(pl.col(j).cast(pl.Float64, strict=False) != pl.col(f"exact {j}"))
-        .then(pl.col(f"exact {j}").cast(pl.String))
-        .otherwise(pl.col(j))
-        .alias(j)
-        for j in cells.columns
-    )
     return cells, header, name if len(book.sheet_names) > 1 else None
+
+
+def _exact(cells: pl.DataFrame, load: Callable[[Any], pl.DataFrame]) -> pl.DataFrame:
+    """Spell the sheet's true numbers in full: as strings they come rounded to nine decimals."""
+    columns = [
+        x.cast(pl.String).zip_with((text.cast(pl.Float64, strict=False) != x).fill_null(False), text)
+        for text, x in zip(cells, load("float"))
+    ]
+    if any(text.str.contains("[0-9],[0-9]").any() for text in columns):
+        # Beside decimal commas typed as text, the number 1.234 must not pass for thousands. Only numbers load as flags.
+        columns = [
+            text.str.replace(r"^(-?[0-9]+[.][0-9]{3})$", "${1}0").zip_with(flag.is_not_null(), text)
+            for text, flag in zip(columns, load("boolean"))
+        ]
+    return pl.DataFrame({str(j): text for j, text in enumerate(columns)})
 
 
 def _check_size(path: Path) -> None:

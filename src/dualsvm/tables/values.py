@@ -127,7 +127,9 @@ class _Batch:
         if not found:
             others = Counter(filter(None, map(decimal_of, map(telling, self.texts[:100])))).most_common(1)
             usual = self.table.separator == "," or ("," not in cell and self.table.separator != ";")
-            found = others[0][0] if others else column.habit or ("point" if usual else None)
+            # The training file's habit counts only where this file could share it.
+            habit = "" if "," not in cell and self.table.separator in (",", None) else column.habit
+            found = others[0][0] if others else habit or ("point" if usual else None)
         if not found and self.table.separator == ";" and cells.str.contains(",").sum() >= 0.9 * cells.count():
             found = "comma"  # That is what the semicolons are for.
         if not found:
