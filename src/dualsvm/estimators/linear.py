@@ -86,10 +86,10 @@ class _LinearSVM(BaseEstimator):
     def _fitted_rows(self, X: Any) -> Rows:
         if "coef_" not in vars(self):
             check_is_fitted(self, "coef_")
-        return validation.check_rows(self, X, reset=False)
+        return validation.check_rows(self, X, reset=False, tidy=False)
 
     def _scores(self, X: Rows) -> Matrix:
-        if X.dtype != np.float64 and X.size > CHUNK and len(X) > 1:
+        if isinstance(X, np.ndarray) and X.dtype != np.float64 and X.size > CHUNK and len(X) > 1:
             return np.concatenate([self._scores(X[part]) for part in spans(len(X), CHUNK // X.shape[1])])
         scores = X @ self.coef_.T
         return (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
@@ -315,7 +315,7 @@ class LinearSVR(RegressorMixin, _LinearSVM):
             X, y, C = _weighted_rows(X, y, float(self.C) * validation.check_weights(sample_weight, len(y)))
             squared = self.loss.startswith("squared")
             self.coef_ = self._train(X, lambda trainer: trainer.regress(y, C, self.epsilon, squared), pool).coef[0]
-            flat = 1e-3 * np.abs(y - y.mean()).mean()
+            flat = 0.01 * np.abs(y - y.mean()).mean()
             if not self._warn_if_short(pool) and _true_of_all(lambda rows: np.ptp(self._scores(rows)) < flat, X):
                 warnings.warn(
                     "The model predicts almost a constant. Try a larger C, a smaller epsilon, "

@@ -44,10 +44,11 @@ def check_indices(X: Any) -> None:
         sp.coo_array((X.data, X.coords), shape=X.shape)  # The constructor checks.
 
 
-def check_rows(estimator: Any, X: Any, *, reset: bool) -> Rows:
+def check_rows(estimator: Any, X: Any, *, reset: bool, tidy: bool = True) -> Rows:
     """Return `X` as a finite 2-D array of any real type, never copied if it is one, or as canonical CSR.
 
     With `reset`, record its width and its column names on the estimator. Otherwise check them.
+    Without `tidy`, CSR keeps its type, order and duplicates, which do not matter to a product.
     """
     sparse = sp.issparse(X)
     if sparse:
@@ -58,7 +59,7 @@ def check_rows(estimator: Any, X: Any, *, reset: bool) -> Rows:
         known["n_features_in_"] = X.shape[1]
     else:
         X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=REAL_TYPES)
-    return canonical(X) if sp.issparse(X) else X  # A frame of sparse columns has become sparse.
+    return canonical(X) if tidy and sp.issparse(X) else X  # A frame of sparse columns has become sparse.
 
 
 def _column(y: Any, n: int, dtype: Any) -> Matrix:

@@ -13,9 +13,10 @@ from dualsvm.runtime.pool import Pool
 from dualsvm.runtime.progress import progress
 from dualsvm.solvers.linear.crammer_singer import CrammerSinger
 from dualsvm.solvers.linear.lasso import l1_rounds
+from dualsvm.solvers.linear.packing import repack
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, classification, regression
 from dualsvm.solvers.linear.rounds import Outcome, converge, l2_rounds
-from dualsvm.solvers.linear.table import Table, repack
+from dualsvm.solvers.linear.table import Table
 
 Rounds = Callable[[], Iterator[Certificate]]
 
@@ -65,7 +66,7 @@ class LinearTrainer:
             return self.one_vs_rest(y, 2 * C, factors, squared=False, l1=False)
         W = np.ascontiguousarray(self._start(len(factors)).T)
         P = self._earlier(0, np.eye(len(factors))[y])
-        machine = CrammerSinger(self.X, y, C * factors[y], W, P)
+        machine = CrammerSinger(self.X, self.constant, y, C * factors[y], W, P)
         return self._finish(W.T, self._run(1, lambda _: (lambda: machine.rounds(self.aim), W, P)))
 
     def _separately(self, count: int, build: Callable[[int], LinearProblem], solver: Callable[..., Any]) -> LinearFit:

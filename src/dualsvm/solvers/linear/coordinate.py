@@ -10,10 +10,11 @@ import numpy as np
 from dualsvm.data import Index, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify, clip
-from dualsvm.solvers.linear.table import Arrays, Table, add, dot
+from dualsvm.solvers.linear.rows import Arrays, add, dot, prefetch
+from dualsvm.solvers.linear.table import Table
 
 PASSES = 20  # The work of one round, in passes over all the rows.
-OVERSHOOT = 1.15  # Over-relaxation.
+OVERSHOOT = 1.1  # Over-relaxation.
 
 
 @leaf
@@ -46,7 +47,8 @@ def _sweep(
     One leaves when its gradient holds it on a bound by more than `pressed`, or would move it by a `negligible` amount.
     """
     count, worst = 0, 0.0
-    for i in active:
+    for k, i in enumerate(active):
+        prefetch(X, active[k + 1 if k + 1 < len(active) else k])
         g = p[i] - dot(X, i, w) - give[i] * a[i]
         if a[i] != (high[i] if g > 0 else low[i]):
             if abs(g) <= negligible:
@@ -63,6 +65,17 @@ def _sweep(
     return count, worst
 
 
+def intercept_share(X: Table, constant: float, give: Vector | float) -> tuple[float, Vector]:
+    """Return the share of each update that the last weight takes, and the curvature that this leaves in each row.
+
+    A constant feature couples all the rows and shortens every step. So its weight lags, and catches up between
+    sweeps. That is the method of multipliers again, and it halves the work on text.
+    """
+    curvature = np.maximum(X.norms - constant**2, 0) + give
+    share = min(1.0, 0.02 * float(np.median(curvature)) / constant**2 or 1.0) if constant else 1.0
+    return share, curvature + share * constant**2
+
+
 def descend(
     sweep: Callable[[Index, float, float], tuple[int, float]],
     judge: Callable[[], tuple[Certificate, Vector]],
@@ -74,7 +87,8 @@ def descend(
 
     `judge` returns the certificate, and how firmly each row is held on a bound.
     """
-    active, seed, worst, enough = np.arange(X.n), 0, 1.0, aim
+    # The first round is short: `w` still swings, so many of the rows that it drops will be needed again.
+    active, seed, worst, enough = np.arange(X.n), 0, 30.0, aim
     while True:
         # Rows that have left may be needed again, so look at them all before going much further.
         work, target = 0, max(worst / 100, enough / 2)
@@ -82,13 +96,13 @@ def descend(
             X.pool.check()
             shuffle(active, seed := seed + 1)
             work += len(active) + X.n // 100 + 1
-            count, worst = sweep(active, worst / 3, target / 20)
+            count, worst = sweep(active, worst / 5, target / 50)
             active = active[:count]
         certificate, held = judge()
         yield certificate
         worst = certificate.violation
         enough = aim * worst / (max(certificate) or 1.0)  # The gap may need a smaller violation than `aim`.
-        active = (held < worst / 3).nonzero()[0]
+        active = (held < worst / 20).nonzero()[0]
 
 
 def coordinate_rounds(
@@ -97,11 +111,8 @@ def coordinate_rounds(
     """Improve `a` in place, and keep `w` close to `origin + X'a`. Yield after each round."""
     X, p, low, high, C, softness, origin, unit, constant = problem
     give = softness / C
-    # A constant feature couples all the rows and shortens every step. So its weight takes only a share of each
-    # update, and catches up between sweeps. That is the method of multipliers again, and it halves the work on text.
-    curvature = np.maximum(X.norms - constant**2, 0) + give
-    share = min(1.0, 0.1 * np.median(curvature) / constant**2 or 1.0) if constant else 1.0
-    curvature = (curvature + share * constant**2) / OVERSHOOT
+    share, curvature = intercept_share(X, constant, give)
+    curvature /= OVERSHOOT
     lag, lagging = (1 - share) * constant, w[-1]
     w[:] = origin + X.combine(a)
     w[-1] = lagging if constant else w[-1]

@@ -14,12 +14,13 @@ import numpy as np
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.cholesky import solve_positive
-from dualsvm.solvers.linear.coordinate import PASSES, descend
+from dualsvm.solvers.linear.coordinate import PASSES, descend, intercept_share
 from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, conjugate_gradients, few_features
 from dualsvm.solvers.linear.newton import MAX_STEPS, narrow_down
 from dualsvm.solvers.linear.problem import Certificate, clip, relative
 from dualsvm.solvers.linear.rounds import until_stalled, while_improving, while_quick
-from dualsvm.solvers.linear.table import Arrays, Table, inlined
+from dualsvm.solvers.linear.rows import Arrays, inlined, prefetch
+from dualsvm.solvers.linear.table import Table
 
 
 @inlined
@@ -86,13 +87,15 @@ def _sweep(
     W: Matrix,
     P: Matrix,
     S: Matrix,
+    lag: float,
     pressed: float,
     negligible: float,
 ) -> tuple[int, float]:
     """Optimise each active row's distribution in turn, as `coordinate._sweep` does for two classes."""
     values, columns, start, stop = X
     count, worst, k = 0, 0.0, W.shape[1]
-    for i in active:
+    for place, i in enumerate(active):
+        prefetch(X, active[place + 1 if place + 1 < len(active) else place])
         for m in range(k):
             S[0, m] = m != y[i]
         for e in range(start[i], stop[i]):
@@ -112,6 +115,7 @@ def _sweep(
                 if change != 0:
                     for e in range(start[i], stop[i]):
                         W[columns[e] if len(columns) else e - start[i], m] += change * values[e]
+                    W[-1, m] -= lag * change
         elif rising > falling or falling - rising > pressed:
             continue
         active[count] = i
@@ -122,7 +126,8 @@ def _sweep(
 class CrammerSinger:
     """The problem, and the point `W`, `P` that its rounds improve in place. `X` holds all the rows of its source."""
 
-    def __init__(self, X: Table, y: Index, C: Vector, W: Matrix, P: Matrix) -> None:
+    def __init__(self, X: Table, constant: float, y: Index, C: Vector, W: Matrix, P: Matrix) -> None:
+        self.constant = constant  # The value of the last column.
         self.X, self.y, self.C, self.W, self.P = X, y, C, W, P
         self.Y, self.slack = np.eye(W.shape[1])[y], np.empty(X.n)
         self.stiff = few_features(W.size, X.size * W.shape[1])  # Whether to factorise the Hessian.
@@ -140,15 +145,19 @@ class CrammerSinger:
 
     def rounds(self, aim: float) -> Iterator[Certificate]:
         """Yield the certificate of the start, and one after each round."""
-        X, scratch = self.X, np.empty((1, self.W.shape[1]))
+        X, C, W, P, constant = self.X, self.C, self.W, self.P, self.constant
+        share, norms = intercept_share(X, constant, 0.0)
+        lag, scratch, totals = (1 - share) * constant, np.empty((1, W.shape[1])), C @ self.Y
 
         def sweep(active: Index, pressed: float, negligible: float) -> tuple[int, float]:
-            return _sweep(X.arrays, active, self.y, self.C, X.norms, self.W, self.P, scratch, pressed, negligible)
+            result = _sweep(X.arrays, active, self.y, C, norms, W, P, scratch, lag, pressed, negligible)
+            W[-1] += share * (constant * (totals - C @ P) - W[-1])
+            return result
 
         yield (certificate := self._certify())
-        self.W[:] = self._combine(self.Y - self.P)
+        W[:-1] = self._combine(self.Y - P)[:-1]
         opening = descend(sweep, lambda: (self._certify(), self.slack), X, aim, PASSES)
-        for certificate in while_improving(opening, 0.5, 1) if self.stiff else while_quick(opening):
+        for certificate in while_improving(opening, 0.5, 1) if self.stiff else while_quick(opening, X):
             yield certificate
         reach = 0.0 if self.stiff else float(np.median(self.C * X.norms))
         yield from until_stalled(

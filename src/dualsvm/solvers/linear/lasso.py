@@ -15,7 +15,8 @@ from dualsvm.solvers.linear.coordinate import shuffle
 from dualsvm.solvers.linear.hessian import Hessian, few_features
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, clip, relative
 from dualsvm.solvers.linear.rounds import until_stalled
-from dualsvm.solvers.linear.table import Arrays, Table, add, dot
+from dualsvm.solvers.linear.rows import Arrays, add, dot
+from dualsvm.solvers.linear.table import Table
 
 MAX_STEPS = 20  # On one working set.
 LARGEST_GRAM = 2000  # Columns. A larger working set has sweeps alone.

@@ -16,7 +16,7 @@ from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.cholesky import factorise, substitute
 from dualsvm.solvers.linear.hessian import Hessian
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify, clip
-from dualsvm.solvers.linear.table import Arrays, add, add_outer, dot
+from dualsvm.solvers.linear.rows import Arrays, add, add_outer, dot
 
 Box: TypeAlias = tuple[Vector, Vector, Vector]  # low, high and C.
 # The multipliers before clipping, after it, and at the round's start; and each row's weight in the Hessian.
@@ -24,7 +24,6 @@ State: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
 MAX_STEPS = 50  # In one round.
 SMALL_WORK = 1 << 23  # Multiplications in a Hessian, below which BLAS and threads gain nothing.
-STRETCH = 1 + 1e-9  # Beside a tiny penalty, even the margins that rounding leaves short are costly. This clears them.
 NARROWEST = 1e-9  # Of a typical residual. Below this, rounding in the residuals would decide which rows are free.
 
 
@@ -161,10 +160,11 @@ def newton_rounds(
         before, (certificate, r) = certificate.gap, certify(problem, w, a)
         if not certificate.gap < before:
             hessian.G = None  # Taking out a row far larger than the rest may have left only rounding behind.
-        if not softness and certificate.violation < 1e-10 and certificate.gap > aim and not origin.any():
-            stretched = certify(problem, STRETCH * w, a)
-            if stretched[0].gap <= aim:
-                w[:], (certificate, r) = STRETCH * w, stretched
+        if not softness and certificate.violation < aim / 100 and certificate.gap > aim and not origin.any():
+            # Beside a tiny penalty, even margins that fall short by a hair are costly. A longer `w` clears them.
+            longer = w * (1 + 2 * certificate.violation + 1e-12)
+            if (verdict := certify(problem, longer, a))[0].gap <= aim:
+                w[:], (certificate, r) = longer, verdict
         return steps, certificate
 
     return narrow_down(solve, certificate, aim, 0.0 if hessian.narrow else float(np.median(C * X.norms)) / unit)

@@ -10,9 +10,11 @@ from dualsvm.data import Rows, Vector
 from dualsvm.problems import DualProblem
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.linear.hessian import few_features
+from dualsvm.solvers.linear.packing import repack
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem
 from dualsvm.solvers.linear.rounds import converge, l2_rounds
-from dualsvm.solvers.linear.table import Table, repack
+from dualsvm.solvers.linear.table import Table
 
 MAX_ROUNDS = 1000
 HARD_MARGIN = 1e6  # Stands in for an infinite bound. If no multiplier reaches it, it made no difference.
@@ -89,7 +91,7 @@ def _solve(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector:
         relaxed, height = _relax(problem, X, groups, pool)
         table, origin, offsets = relaxed.X, relaxed.origin, slice(-len(groups), None)
         a, totals = start.copy(), np.array([start[group].sum() for group in groups])
-        w = origin + table.combine(a)
+        w, narrow = origin + table.combine(a), few_features(table.d, table.size)
 
         def feasible() -> Vector:
             out, g = a.copy(), relaxed.p - table.times(w)
@@ -99,7 +101,8 @@ def _solve(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector:
 
         def done(certificate: Certificate) -> bool:
             origin[offsets] = w[offsets] - height * totals
-            if not certificate.violation * relaxed.unit <= tol:
+            # With long rows, a violation of `tol` may be most of the objective. Another round is cheap here.
+            if not certificate.violation * relaxed.unit <= tol or (narrow and certificate.gap > tol):
                 return False
             out = feasible()
             g = relaxed.p - table.times(origin + table.combine(out))

@@ -11,6 +11,7 @@ from dualsvm.solvers.linear.coordinate import coordinate_rounds
 from dualsvm.solvers.linear.hessian import few_features
 from dualsvm.solvers.linear.newton import newton_rounds
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify
+from dualsvm.solvers.linear.table import Table
 
 
 class Outcome(NamedTuple):
@@ -33,9 +34,9 @@ def while_improving(rounds: Iterator[Certificate], factor: float, patience: int)
             return
 
 
-def while_quick(rounds: Iterator[Certificate]) -> Iterator[Certificate]:
+def while_quick(rounds: Iterator[Certificate], X: Table) -> Iterator[Certificate]:
     """Coordinate descent, for as long as it is likely to beat Newton's method on many features."""
-    return while_improving(rounds, 0.5, 8)
+    return while_improving(rounds, 0.5, 3 if X.dense else 8)  # BLAS makes a dense Newton step cheaper.
 
 
 def until_stalled(rounds: Iterator[Certificate]) -> Iterator[Certificate]:
@@ -49,7 +50,7 @@ def l2_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Itera
     yield certificate
     opening: Iterable[Certificate] = ()
     if not few_features(X.d, X.size):
-        opening = while_quick(coordinate_rounds(problem, w, a, aim))
+        opening = while_quick(coordinate_rounds(problem, w, a, aim), X)
     elif X.size <= 32:  # Single sweeps, since scikit-learn's tests expect `max_iter=2` to stop short on six points.
         opening = itertools.islice(coordinate_rounds(problem, w, a, aim, passes=1), 2)
     for certificate in opening:

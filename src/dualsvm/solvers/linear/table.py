@@ -1,101 +1,17 @@
-"""The rows as the linear solvers read them, dense or sparse, and their products."""
+"""The rows as the linear solvers read them, and their products."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, narrow, spans
-from dualsvm.runtime.leaf import leaf
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, spans
 from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.linear.rows import add_outers, combine_rows, sum_squares, times_rows
 
-# Row i is values[start[i]:stop[i]], in the columns at the same places; a dense table has no columns.
-# One type for both storages means one compilation. Unsigned indices spare the test for a negative one.
-Arrays: TypeAlias = tuple[Vector, Any, Any, Any]
-
-DENSE_SHARE = 0.2  # With more non-zeros than this, vector arithmetic beats skipping the zeros.
-SMALL = 1 << 13  # Entries that are not worth storing sparsely.
 THREAD_WORK = 1 << 19  # Entries that are worth waking a thread for.
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A leaf that others call for each row. Otherwise the call and its reference counts cost more than a short row."""
-    compiled = leaf(function)
-    compiled.targetoptions.update(forceinline=True, _nrt=False)
-    return compiled
-
-
-@inlined
-def dot(X: Arrays, i: int, w: Vector) -> float:
-    values, columns, start, stop = X
-    first, total = start[i], 0.0
-    if len(columns):
-        for k in range(first, stop[i]):
-            total += values[k] * w[columns[k]]
-    else:
-        for j in range(stop[i] - first):
-            total += values[first + j] * w[j]
-    return total
-
-
-@inlined
-def add(X: Arrays, i: int, factor: float, w: Vector) -> None:
-    values, columns, start, stop = X
-    first = start[i]
-    if len(columns):
-        for k in range(first, stop[i]):
-            w[columns[k]] += factor * values[k]
-    else:
-        for j in range(stop[i] - first):
-            w[j] += factor * values[first + j]
-
-
-@leaf
-def _times(X: Arrays, w: Vector, out: Vector, begin: int, end: int) -> None:
-    for i in range(begin, end):
-        out[i] = dot(X, i, w)
-
-
-@leaf
-def _combine(X: Arrays, a: Vector, out: Vector, begin: int, end: int) -> None:
-    for i in range(begin, end):
-        if a[i] != 0:
-            add(X, i, a[i], out)
-
-
-@leaf
-def _squares(X: Arrays, weight: Vector, by_row: Vector, by_column: Vector) -> None:
-    values, columns, start, stop = X
-    for i in range(len(start)):
-        total = 0.0
-        for k in range(start[i], stop[i]):
-            total += values[k] ** 2
-            if len(by_column):
-                by_column[columns[k] if len(columns) else k - start[i]] += weight[i] * values[k] ** 2
-        by_row[i] = total
-
-
-@inlined
-def add_outer(X: Arrays, i: int, weight: float, G: Matrix) -> None:
-    values, columns, start, stop = X
-    first, last = start[i], stop[i]
-    for k in range(first, last):
-        factor = weight * values[k]
-        if len(columns):
-            j = columns[k]
-            for m in range(k, last):
-                G[j, columns[m]] += factor * values[m]
-        elif factor != 0:
-            for m in range((k - first) & ~np.uintp(7), last - first):  # From a multiple of 8, for whole vectors.
-                G[k - first, m] += factor * values[first + m]
-
-
-@leaf
-def _add_outers(X: Arrays, rows: Index, weight: Vector, G: Matrix) -> None:
-    for t in range(len(rows)):
-        add_outer(X, rows[t], weight[t], G)
 
 
 class Table:
@@ -134,9 +50,9 @@ class Table:
         """X w."""
         out = np.empty(self.n)
         if self.size < 2 * THREAD_WORK:
-            _times(self.arrays, w, out, 0, self.n)
+            times_rows(self.arrays, w, out, 0, self.n)
         else:
-            self._in_parts(lambda part: _times(self.arrays, w, out, part.start, part.stop), self.n, self.size)
+            self._in_parts(lambda part: times_rows(self.arrays, w, out, part.start, part.stop), self.n, self.size)
         return out
 
     def combine(self, a: Vector) -> Vector:
@@ -144,7 +60,7 @@ class Table:
 
         def task(part: slice) -> Vector:
             out = np.zeros(self.d)
-            _combine(self.arrays, a, out, part.start, part.stop)
+            combine_rows(self.arrays, a, out, part.start, part.stop)
             return out
 
         if self.size < 2 * THREAD_WORK:
@@ -155,20 +71,20 @@ class Table:
     def norms(self) -> Vector:
         """Each row's squared length."""
         out = np.empty(self.n)
-        _squares(self.arrays, out, out, np.empty(0))
+        sum_squares(self.arrays, out, out, np.empty(0))
         return out
 
     def gram_diagonal(self, weight: Vector) -> Vector:
         """The diagonal of X' diag(weight) X."""
         out = np.zeros(self.d)
-        _squares(self.arrays, weight, np.empty(self.n), out)
+        sum_squares(self.arrays, weight, np.empty(self.n), out)
         return out
 
     def add_gram(self, rows: Index, weight: Vector, G: Matrix) -> None:
         """Add X[rows]' diag(weight) X[rows] to the upper triangle of G. The lower one holds no meaning."""
         work = len(rows) * (self.size / self.n) ** 2 / (16 if self.dense else 2)
         if work < (THREAD_WORK // 100 if self.dense else 2 * THREAD_WORK):
-            _add_outers(self.arrays, rows, weight, G)
+            add_outers(self.arrays, rows, weight, G)
             return
 
         def task(part: slice) -> Matrix:
@@ -177,7 +93,7 @@ class Table:
                 self.pool.check()
                 chosen, factor = rows[part][chunk], weight[part][chunk]
                 if not self.dense:
-                    _add_outers(self.arrays, chosen, factor, out)
+                    add_outers(self.arrays, chosen, factor, out)
                     continue
                 for accumulate, side in (np.add, factor > 0), (np.subtract, factor < 0):
                     if side.any():
@@ -202,43 +118,3 @@ class Table:
     def matrix(self) -> Rows:
         """The rows, copied to an array or to CSR."""
         return self.source[self.rows]
-
-
-def _compress(X: Matrix) -> sp.csr_array:
-    """Several times quicker than SciPy's conversion."""
-    places, (n, d) = np.flatnonzero(X != 0), X.shape
-    edges = np.searchsorted(places, np.arange(n + 1) * d)
-    return sp.csr_array((X.take(places).astype(np.float64, copy=False), places % d, edges), shape=X.shape)
-
-
-def _extend(X: sp.csr_array, extra: Matrix) -> sp.csr_array:
-    """Append the columns `extra`, storing only the largest entry of each of their rows."""
-    n, d = X.shape
-    kind = sp.get_index_dtype(maxval=max(X.nnz + n, d + extra.shape[1]))
-    edges, old = (X.indptr + np.arange(n + 1)).astype(kind), np.ones(X.nnz + n, bool)
-    values, columns, last = np.empty(len(old)), np.empty(len(old), kind), edges[1:] - 1
-    old[last] = False
-    values[old], columns[old] = X.data[: X.nnz], X.indices[: X.nnz]
-    values[last], columns[last] = extra.max(axis=1), d + extra.argmax(axis=1)
-    return sp.csr_array((values, columns, edges), shape=(n, d + extra.shape[1]))
-
-
-def repack(X: Rows, extra: Matrix) -> tuple[Rows, Index | slice]:
-    """Copy `X` to the storage that suits its density, with the columns `extra` on its right: one entry in a row.
-
-    Many empty columns are dropped, so also return the columns of `X` that stay.
-    """
-    columns: Index | slice = slice(None)
-    n = X.shape[0]
-    if sp.issparse(X):
-        if X.shape[1] > 1000:
-            X, columns = narrow(X)
-        if X.nnz > DENSE_SHARE * n * X.shape[1] or n * X.shape[1] <= SMALL:
-            X = X.toarray()
-    elif X.size > SMALL and np.count_nonzero(sample := X[:: n // 200 + 1]) <= DENSE_SHARE * sample.size:
-        X = _compress(X)
-    if sp.issparse(X):
-        return _extend(X, extra), columns
-    out = np.empty((n, X.shape[1] + extra.shape[1]))
-    out[:, : X.shape[1]], out[:, X.shape[1] :] = X, extra
-    return out, columns
