@@ -3,24 +3,29 @@
 import math
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.leaf import leaf
 
 
-def solve_positive(G: Matrix, ridge: float, b: Vector) -> Vector:
-    """Solve (G + ridge I) s = b."""
+def cholesky(G: Matrix, ridge: float = 0.0) -> Matrix:
+    """Return an array whose lower triangle is L, where L L' = G + ridge I."""
     jitter = 0.0
     while jitter < 1:
         H = G.copy()
         diagonal = H.ravel()[:: len(H) + 1]
         diagonal += ridge + jitter * np.abs(diagonal) if jitter else ridge
-        _, s, failed = dposv(H.T, b, 1, 1)
+        L, failed = dpotrf(H.T, 1, 0, 1)  # Lower, not cleaned, in place.
         if not failed:
-            return s
+            return L
         jitter = max(1e-15, 100 * jitter)  # Rounding has hidden the ridge. A damped step still goes downhill.
-    return b / (np.abs(G.diagonal()) + ridge)
+    return np.diag(np.sqrt(np.abs(G.diagonal()) + ridge))
+
+
+def solve_positive(G: Matrix, ridge: float, b: Vector) -> Vector:
+    """Solve (G + ridge I) s = b."""
+    return dpotrs(cholesky(G, ridge), b, 1)[0]
 
 
 @leaf

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
-from dualsvm.solvers.linear.cholesky import factorise, remove, substitute
+from dualsvm.solvers.linear.cholesky import cholesky, remove, substitute
 from dualsvm.solvers.linear.coordinate import shuffle
 from dualsvm.solvers.linear.hessian import Hessian, few_features
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, clip, relative
@@ -59,30 +59,21 @@ def _sweeps(
 
 
 @leaf
-def _settle_support(H: Matrix, c: Vector, u: Vector, w: Vector) -> None:
-    """Minimise the model while no sign changes. This does at once what correlated columns make sweeps crawl over."""
-    support, size = np.empty(len(w), np.intp), 0
-    for j in range(len(w)):
-        support[size] = j
-        size += w[j] != 0
-    block, L, b, s = np.empty((size, size)), np.empty((size, size)), np.empty(size), np.empty(size)
-    for k in range(size):
-        b[k] = c[support[k]] - u[support[k]] - np.sign(w[support[k]])
-        for m in range(k, size):
-            block[k, m] = H[support[k], support[m]]
-    factorise(block, 0.0, L)
-    for _ in range(min(size, 200)):
+def _settle(L: Matrix, b: Vector, w: Vector) -> None:
+    """Move `w` by the solution of L L' s = b, leaving at 0 each weight that reaches it on the way."""
+    s, scratch = np.empty(len(w)), np.empty(len(w))
+    for _ in range(1 + min(len(w), 10**8 // len(w) ** 2)):  # Each turn costs about len(w)^2.
         substitute(L, b, 1.0, s)
         t, first = 1.0, -1
-        for k in range(size):
-            if 0 < -w[support[k]] / s[k] < t:
-                t, first = -w[support[k]] / s[k], k
-        for k in range(size):
-            w[support[k]] = 0.0 if k == first else w[support[k]] + t * s[k]
+        for k in range(len(w)):
+            if 0 < -w[k] / s[k] < t:
+                t, first = -w[k] / s[k], k
+        for k in range(len(w)):
+            w[k] = 0.0 if k == first else w[k] + t * s[k]
             b[k] = 0.0 if k == first else (1 - t) * b[k]
         if first < 0:
             return
-        remove(L, first, s, block[0])
+        remove(L, first, s, scratch)
 
 
 def _minimise_model(hessian: Hessian, curvature: Vector, damping: Vector, c: Vector, w: Vector, aim: float) -> Vector:
@@ -100,12 +91,16 @@ def _minimise_model(hessian: Hessian, curvature: Vector, damping: Vector, c: Vec
         H.ravel()[:: len(H) + 1] = diagonal
         Z = Table(H, X.pool)
     u = np.zeros(Z.d)
-    for seed in range(10):
+    for seed in range(10 if H is not None or X.dense else 30):
         X.pool.check()
         if _sweeps(Z.arrays, H is not None, order, diagonal, c, u, w, aim, seed):
             return w
-        if H is not None:
-            _settle_support(H, c, u, w)
+        if H is not None and len(support := w.nonzero()[0]):
+            # Sweeps crawl on correlated columns. But while no sign changes, the model is a plain quadratic.
+            part = w[support]
+            L = np.ascontiguousarray(cholesky(H.take(support, 0).take(support, 1)))
+            _settle(L, (c - u)[support] - np.sign(part), part)
+            w[support] = part
             u = H @ (w - start)
     hessian.stiff = True
     return w
@@ -154,7 +149,7 @@ def l1_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Itera
 
 def _rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
     X, y, C = problem.X, problem.p, problem.C
-    hessian = Hessian(X)
+    hessian, strength = Hessian(X), np.inf
     while True:
         r = y - X.times(w)
         a[:] = 2 * C * r * (y * r > 0)
@@ -165,6 +160,9 @@ def _rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterato
         if few_features(X.d, X.size):
             _improve(hessian, y, C, r, c, w, min(aim / 2, violation / 10))
             continue
+        # A weak penalty on a few columns is all but degenerate. So begin with a strong one, and relax it.
+        strength = max(1.0, min(strength, np.abs(c).max() / 3))
+        c /= strength
         urge = np.where(w != 0, np.inf, np.abs(c))
         chosen = np.flatnonzero(urge > 1)
         if len(chosen) > (limit := 100 + 2 * np.count_nonzero(w)):
@@ -173,6 +171,6 @@ def _rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterato
         hessian = Hessian(X.only_columns(chosen))
         hessian.stiff = stiff
         try:
-            _improve(hessian, y, C, r, c[chosen], part, violation / 10)
+            _improve(hessian, y, C / strength, r, c[chosen], part, _violation(c, w) / 10)
         finally:
             w[chosen] = part
