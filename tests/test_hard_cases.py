@@ -1,0 +1,107 @@
+"""A fit meets `tol` or, only where float64 cannot, says so."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from reference import data, violation
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.exceptions import ConvergenceWarning
+
+from dualsvm import SVC, SVR, NuSVC, OneClassSVM
+
+X, y, t = data(400, seed=3)
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning", "ignore:The model")
+
+CASES = {
+    "raw wine, polynomial": (SVC(kernel="poly", C=100), *load_wine(return_X_y=True)),
+    "huge C": (SVC(C=1e7, gamma=0.5), X[:, :2], y),
+    "every kernel value rounds to 1 in float32": (SVC(C=1e9, gamma=1e-9), X, y),
+    "offset features": (SVC(C=10), X + 1e9, y),
+    "tiny features": (SVC(), X * 1e-30, y),
+    "huge features": (SVC(kernel="poly"), X * 1e30, y),
+    "two far clusters": (SVC(C=10, gamma=0.25), X + 1e5 * (np.arange(400) % 2)[:, None], y),
+    "tight tol": (SVR(tol=1e-9), X, t),
+    "high degree": (SVC(kernel="poly", degree=8, gamma=1, coef0=1), X, y),
+    "indefinite": (SVC(kernel="sigmoid", gamma=2, coef0=-1, C=100), X, y),
+    "contradictions": (SVC(C=100), np.vstack([X, X[:150]]), np.append(y, 1 - y[:150])),
+    "identical rows": (SVR(gamma=1), np.full_like(X, 3), t),
+    "huge targets": (SVR(C=1e9), X, t * 1e9),
+    "no free vector": (SVC(C=1e-3), X, y),
+    "no support vector": (SVR(epsilon=10), X, t + 50),
+    "two rows": (SVC(), X[:2], np.arange(2)),
+    "no entries": (SVC(gamma=1), sp.csr_array((400, 300)), y),
+    "hard margin": (SVC(C=np.inf, gamma=2), X, y),
+}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value encountered in multiply")
+@pytest.mark.parametrize("case", CASES)
+def test_meets_tol(case):
+    model, rows, target = CASES[case]
+    model.fit(rows, target)
+    model.C = min(model.C, 1e300)
+    assert violation(model, rows, target) < 1.05 * model.tol
+
+
+def test_weights_over_twelve_orders_of_magnitude():
+    weight = np.logspace(-6, 6, 400)
+    assert violation(SVC(gamma=0.25).fit(X, y, weight), X, y, weight) < 1e-3
+
+
+def test_raw_breast_cancer_reaches_its_optimum():
+    rows, labels = load_breast_cancer(return_X_y=True)
+    model = SVC(kernel="linear", C=100).fit(rows, labels)
+    hinge = np.maximum(0, 1 - (2 * labels - 1) * model.decision_function(rows)).sum()
+    assert (model.coef_**2).sum() / 2 + 100 * hinge == pytest.approx(2892.09, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "cause"),
+    [
+        (SVC(tol=1e-30), X, "limit of float64"),
+        (SVC(kernel="linear"), X * 1e12, "limit of float64"),
+        (SVC(C=100, max_iter=2), X, "max_iter=2"),
+        (SVC(max_time=1e-9), X, "max_time"),
+        (SVC(kernel="linear", C=np.inf), X, "overlap"),
+        (SVC(kernel="linear", C=np.inf), X[:100], "overlap"),
+        (SVC(kernel="poly", C=np.inf), X, "overlap"),
+        (SVC(C=np.inf), X.round(), "overlap"),
+    ],
+)
+def test_says_why_it_stopped(model, rows, cause):
+    with pytest.warns(ConvergenceWarning, match=cause):
+        model.fit(rows, y[: len(rows)])
+    assert not model.optimality_.converged and model.fit_status_ == 1
+    assert np.isfinite(model.decision_function(rows)).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "cause"),
+    [
+        (SVC(C=1e-3), t > 1, "one label"),
+        (SVC(C=1e-3), np.digitize(t, [-1.5, 1.5]), "one label"),
+        (SVR(), t * 1e6, "constant"),
+        (SVC(gamma=1e3), y, "memorises"),
+        (OneClassSVM(gamma=1e3), y, "memorises"),
+        (NuSVC(nu=0.05, kernel="linear"), y, "nu is too small"),
+    ],
+)
+def test_a_useless_model_names_the_likely_cause(model, target, cause):
+    with pytest.warns(UserWarning, match=cause):
+        model.fit(X, target)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sound_model_has_no_warning():
+    assert all(model.fit(X, y).optimality_.converged for model in (SVC(), NuSVC(), SVR(), OneClassSVM()))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "anova"])
+def test_empty_columns_cost_nothing(kernel):
+    narrow = sp.csr_array(data(400, 300)[0].round() // 2)
+    wide = sp.csr_array((narrow.data, narrow.indices.astype(np.int64) * 10**9, narrow.indptr), shape=(400, 10**12))
+    if kernel == "anova":  # Each empty column adds 1, which changes nothing at degree 1 since the multipliers sum to 0.
+        wide = sp.csr_array((narrow.data, narrow.indices * 1000, narrow.indptr), shape=(400, 10**6))
+    model = SVC(kernel=kernel, gamma=0.01, degree=1, tol=1e-6)
+    expected = model.fit(narrow, y).decision_function(narrow)
+    assert model.fit(wide, y).decision_function(wide) == pytest.approx(expected, abs=1e-4)
