@@ -194,9 +194,8 @@ def test_warm_start_resumes(kind):
     model = pickle.loads(pickle.dumps(model)).set_params(max_iter=-1).fit(X, target)
     assert scores(model, X) == pytest.approx(scores(kind().fit(X, target), X), abs=5e-3)
     assert np.sum(model.fit(X, target).n_iter_) < 10
-    assert scores(model.fit(X[:300, :2], target[:300]), X[:, :2]) == pytest.approx(
-        scores(kind().fit(X[:300, :2], target[:300]), X[:, :2]), abs=0.05
-    )
+    cold = scores(kind(tol=1e-7).fit(X[:99:-1], target[:99:-1]), X)
+    assert scores(model.set_params(tol=1e-7).fit(X[:99:-1], target[:99:-1]), X) == pytest.approx(cold, abs=1e-3)
 
 
 @pytest.mark.parametrize(

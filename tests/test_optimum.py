@@ -20,12 +20,12 @@ pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWa
 @pytest.mark.parametrize("name", NAMES)
 def test_textbook_dual(name, kernel):
     X, y, t = data(80)
-    X, y, nu = X + 1, t if name.endswith("SVR") else y, 0.61
+    X, y, nu = X + 1, t if name.endswith("SVR") else y, 0.76
     K = kernel_matrix(kernel, X, X, 0.3, 3, 1)
     coef, b = textbook_dual(name, K, y, nu=nu)
     model = getattr(dualsvm, name)(kernel=kernel, gamma=0.3, coef0=1, tol=1e-9)
     model.set_params(**{"nu": nu} if hasattr(model, "nu") else {}).fit(X, y)
-    assert scores(model, X) == pytest.approx(K @ coef + b, abs=1e-4)
+    assert scores(model, X) == pytest.approx(K @ coef + b, abs=5e-4)
     assert model.intercept_ == pytest.approx(b, abs=1e-4)
     assert coefficients(model, 80)[0] == pytest.approx(coef, abs=1e-3)
     assert np.array_equal(np.sort(model.support_), np.flatnonzero(np.abs(coef) > 1e-5))

@@ -72,12 +72,12 @@ def test_ctrl_c_leaves_a_model_that_can_be_saved_and_resumed(classes, tmp_path):
 
 
 def test_narrow_types_are_not_copied_to_float64_whole():
-    X = data(200_000, 50)[0]
+    X = data(100_000, 100)[0]
     X[:, 0] += 9 * (X[:, 1] > 0)
     X, y = (10 * X).astype(np.int8), X[:, 1] > 0
     SVC().fit(X[:9000], y[:9000]).predict(X[:9000])
     tracemalloc.start()
-    score, peak = SVC().fit(X, y).score(X, y), tracemalloc.get_traced_memory()[1]
+    score, peak = SVC(cache_size=1).fit(X, y).score(X, y), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert score > 0.999 and peak < X.size * 8
 

@@ -150,7 +150,8 @@ def settle(layout: Layout, reach: float) -> Layout | None:
     if layout.expand:
         # The expansion cancels, as if equal rows lay this far apart.
         error = fall(kernel, np.sqrt(eps * reach))
-        if error < (2e-4 if single else 1e-7 if layout.sparse else 1e-13):
+        smooth = fall(kernel, np.sqrt(4 * eps * reach)) > 3 * error  # A cusp would spoil just the nearest pairs.
+        if error < ((2e-4 if smooth else 1e-7) if single else 1e-7 if layout.sparse else 1e-13):
             return dataclasses.replace(layout, error=error)
         if single and layout.sparse and layout.width > 256:
             return None

@@ -26,7 +26,8 @@ class _Cache(FunctionCache):
 def leaf(function: Callable[..., Any]) -> Any:
     """Compile on first use, to run on one thread without the GIL, and keep the code on disk.
 
-    Sums may be reordered so that they vectorise; NaN and infinity keep their meaning.
+    Sums may be reordered so that they vectorise; NaN and infinity keep their meaning, but test with
+    `abs(x) < np.inf`: `isfinite` computes x - x, which reordering can cancel.
     Numba watches only the leaf's own file: after editing a callee in another file, run `make clean`.
     """
     compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})(function)

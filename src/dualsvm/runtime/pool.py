@@ -101,7 +101,10 @@ class Pool:
                 drain()
                 helpers = [helper for helper in helpers if not helper.cancel()]
             else:
-                helpers.sort(key=wait(helpers, return_when="FIRST_EXCEPTION").not_done.__contains__)
+                # Wake now and then: a signal that another thread caught is handled only when this one runs.
+                while not all(helper.done() for helper in helpers):
+                    for helper in wait(helpers, 0.1, "FIRST_EXCEPTION").done:
+                        helper.result()
             for helper in helpers:
                 helper.result()
         except BaseException:

@@ -161,7 +161,7 @@ def _pivot(
         for t in range(n):
             curvature += direction[t] * change[t]
 
-        if not np.isfinite(curvature):
+        if not abs(curvature) < np.inf:
             return SPOILT, size, step + 1
         length, blocker = min(slope / curvature, 1e3) if curvature > 0 else 1e3, -1
         for t in range(n):

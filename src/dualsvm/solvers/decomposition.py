@@ -65,7 +65,7 @@ class Search:
             if self.watch:
                 self.watch(self, violation)
             if n <= P["WHOLE"]:
-                self._improve(view, state, np.arange(n), max(tol / 2, violation / 1e4))
+                self._improve(view, state, np.arange(n), max(tol * n / 512, violation / 1e5))
                 continue
             bins, violators, free = rank(*state, ends)
             STAT["scan"] = STAT.get("scan", 0) + n

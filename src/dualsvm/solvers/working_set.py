@@ -111,10 +111,10 @@ def offsets_and_gap(
         if free:
             b = top + total / free
         else:
-            b = (top + bottom) / 2 if np.isfinite(top + bottom) else top if np.isfinite(top) else bottom
+            b = bottom if top == -np.inf else top if bottom == np.inf else (top + bottom) / 2
         offsets[group] = b
         for t in range(bounds[group], bounds[group + 1]):
             bound = high[t] if g[t] > b else low[t]
-            bound = bound if np.isfinite(bound) else np.copysign(largest, bound)  # The least C that gives this margin.
+            bound = bound if abs(bound) < np.inf else np.copysign(largest, bound)  # The least C that gives this margin.
             gap, dual = gap + (bound - a[t]) * (g[t] - b), dual + a[t] * (p[t] + g[t]) / 2
     return offsets, gap / max(abs(dual), abs(dual + gap)) if gap > 0 else 0.0
