@@ -50,13 +50,8 @@ def linear_estimator(estimator: Any) -> None:
 
 
 def search(estimator: Any) -> None:
-    from sklearn.base import BaseEstimator, is_classifier
-
-    if "best_estimator_" in vars(estimator):  # It has passed its own check.
-        best = estimator.best_estimator_
-        suits = isinstance(best, BaseEstimator) and is_classifier(best) == is_classifier(estimator)
-        need(suits, "best_estimator_ does not suit the search")
-    need(isinstance(estimator.cv_results_, dict), "cv_results_ is not a table")
+    # The estimator inside has a check of its own.
+    need(type(estimator.best_estimator_) is estimator._plain, "best_estimator_ does not suit the search")
 
 
 def _common(estimator: Any) -> tuple[int, int]:
