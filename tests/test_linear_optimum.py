@@ -126,6 +126,15 @@ def test_raw_data(name, X, y):
     assert abs(excess(MODELS[name]().fit(X, y), X, y, np.ones(len(y)))) < 1e-4
 
 
+@pytest.mark.parametrize("name", ["squared hinge", "hinge", "absolute"])
+def test_features_far_from_zero(name):
+    """An offset of 1e9 in all the columns frees the intercept, and forbids weights that do not add up to 0."""
+    model, X, y, weight = posed(name, "tall")
+    far = model.set_params(tol=1e-7).fit(X + 1e9, y, weight).coef_
+    near = model.set_params(intercept_scaling=1e3).fit(X - X.mean(axis=1, keepdims=True), y, weight).coef_
+    assert np.allclose(far, near, atol=1e-3)
+
+
 def test_two_classes_in_the_joint_machine():
     X, t = shaped("tall")
     model = LinearSVC(multi_class="crammer_singer").fit(X, y := (t > 0).astype(int))

@@ -13,7 +13,7 @@ from dualsvm.runtime.pool import Pool
 from dualsvm.runtime.progress import progress
 from dualsvm.solvers.linear.crammer_singer import CrammerSinger
 from dualsvm.solvers.linear.lasso import l1_rounds
-from dualsvm.solvers.linear.packing import repack
+from dualsvm.solvers.linear.packing import gather_offsets, reflect, repack
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, classification, regression
 from dualsvm.solvers.linear.rounds import Outcome, converge, l2_rounds
 from dualsvm.solvers.linear.table import Table
@@ -42,6 +42,7 @@ class LinearTrainer:
         self, X: Rows, constant: float, tol: float, max_iter: int, verbose: int, pool: Pool, previous: LinearFit | None
     ) -> None:
         source, self.columns = repack(X, np.full((X.shape[0], 1), constant))
+        self.mirror: Vector | None = None
         self.X, self.width, self.constant = Table(source, pool), X.shape[1], constant
         self.tol, self.max_iter, self.verbose, self.pool, self.previous = tol, max_iter, verbose, pool, previous
         self.aim = tol if self.X.n > TOY_ROWS else min(tol, 1e-10)
@@ -55,15 +56,18 @@ class LinearTrainer:
                 self.X, self.constant, 2.0 * own - 1, C * np.where(own, factors[label], others), squared
             )
 
+        self.mirror = None if l1 else gather_offsets(self.X.source)
         labels = [1] if len(factors) == 2 else range(len(factors))
         return self._separately(len(labels), lambda k: problem(labels[k]), l1_rounds if l1 else l2_rounds)
 
     def regress(self, y: Vector, C: Vector, epsilon: float, squared: bool) -> LinearFit:
+        self.mirror = gather_offsets(self.X.source)
         return self._separately(1, lambda _: regression(self.X, self.constant, y, C, epsilon, squared), l2_rounds)
 
     def crammer_singer(self, y: Index, C: Vector, factors: Vector) -> LinearFit:
         if len(factors) == 2:  # The two columns are then -w / 2 and w / 2, so the penalty is half of the usual one.
             return self.one_vs_rest(y, 2 * C, factors, squared=False, l1=False)
+        self.mirror = gather_offsets(self.X.source)
         W = np.ascontiguousarray(self._start(len(factors)).T)
         P = self._earlier(0, np.eye(len(factors))[y])
         machine = CrammerSinger(self.X, self.constant, y, C * factors[y], W, P)
@@ -89,7 +93,7 @@ class LinearTrainer:
         else:
             W[:, :-1] = self.previous.coef[:, self.columns]
             W[:, -1] = self.previous.intercept / self.constant if self.constant else 0
-        return W
+        return reflect(W, self.mirror)
 
     def _earlier(self, k: int, guess: Matrix) -> Matrix:
         """Machine k's multipliers from the previous fit, if it has any that fit."""
@@ -118,7 +122,7 @@ class LinearTrainer:
         if not math.isfinite(gap):
             raise ValueError("The objective overflows float64. Scale the features and the targets, or lower C.")
         coef = np.zeros((len(W), self.width), order="F")  # Prediction reads it feature by feature.
-        coef[:, self.columns] = W[:, :-1]
+        coef[:, self.columns] = reflect(W, self.mirror)[:, :-1]
         optimality = Optimality(float(violation), float(gap), bool(gap <= self.tol))
         rounds = max(outcome.rounds for outcome in outcomes)
         return LinearFit(coef, W[:, -1] * self.constant, list(multipliers), rounds, optimality)

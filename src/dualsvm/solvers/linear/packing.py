@@ -3,9 +3,10 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import Index, Matrix, Rows, narrow
+from dualsvm.data import Index, Matrix, Rows, Vector, narrow
 
 DENSE_SHARE = 0.2  # With more non-zeros than this, vector arithmetic beats skipping the zeros.
+FAR = 1e3  # A column's distance from 0, in units of its spread, that starts to cost the Hessian its digits.
 SMALL = 1 << 13  # Entries that are not worth storing sparsely.
 
 
@@ -47,3 +48,34 @@ def repack(X: Rows, extra: Matrix) -> tuple[Rows, Index | slice]:
     out = np.empty((n, X.shape[1] + extra.shape[1]))
     out[:, : X.shape[1]], out[:, X.shape[1] :] = X, extra
     return out, columns
+
+
+def gather_offsets(X: Rows) -> Vector | None:
+    """If several dense columns lie far from 0, reflect the rows in place so that only one does. Return the mirror.
+
+    Such columns are parallel to within rounding, and no factorisation could tell them apart. A reflection changes
+    no L2 penalty, and `reflect` carries the weights either way.
+    """
+    if not isinstance(X, np.ndarray):
+        return None
+    sample = X[:: len(X) // 32 + 1]
+    spread = np.abs(sample - X[0]).max(axis=0)
+    far = (np.abs(X[0]) > FAR * spread) & (spread > 0)
+    if np.count_nonzero(far) < 2:
+        return None
+    offset = X[0] * far
+    axis = np.abs(offset).argmax()
+    mirror = offset / offset[axis]
+    mirror[axis] += (length := np.linalg.norm(mirror))
+    mirror /= np.linalg.norm(mirror)
+    X -= offset  # Reflected apart from the rest, whose digits it would swamp.
+    reflect(X, mirror)
+    X[:, axis] -= length * offset[axis]
+    return mirror
+
+
+def reflect(rows: Matrix, mirror: Vector | None) -> Matrix:
+    """Reflect `rows` in place in the plane whose unit normal is `mirror`, if there is one."""
+    if mirror is not None:
+        rows -= np.outer(rows @ mirror, 2 * mirror)
+    return rows
