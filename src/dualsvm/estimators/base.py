@@ -1,5 +1,6 @@
 """What the kernel estimators share: parameters, validation, fitted attributes and warnings."""
 
+import functools
 import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
@@ -13,7 +14,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
+from dualsvm.backends import HOMES, backend
 from dualsvm.data import Matrix, Rows, Vector, row_count
+from dualsvm.estimators.lazy import blockwise, is_lazy, lazy_on_dask
 from dualsvm.estimators.validation import all_or_nothing, check_parameters, check_rows, check_weights
 from dualsvm.kernels.formulas import NAMED, Kernel, Linear
 from dualsvm.models.model import Model
@@ -48,9 +51,14 @@ class KernelEstimator(BaseEstimator):
         "n_jobs": [Interval(Integral, 1, None, closed="left"), Interval(Integral, None, -1, closed="right"), None],
         "warm_start": ["boolean"],
         "max_time": [Interval(Real, 0, None, closed="right"), None],
-        "backend": [StrOptions({"cpu"})],
+        "backend": [StrOptions(set(HOMES))],
     }
     model_: Model
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "predict" in vars(cls):  # It may look up labels after `_apply`, which would compute a lazy array.
+            cls.predict = lazy_on_dask(cls.predict)
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__`, given as its `locals()`."""
@@ -68,15 +76,16 @@ class KernelEstimator(BaseEstimator):
         If the fit fails, the estimator stays as it was. After Ctrl-C it keeps the multipliers found so far.
         """
         check_parameters(self)
-        with Pool(self.n_jobs, self.max_time) as pool, all_or_nothing(self):
-            X = self._check_rows(X, self.kernel, reset=True)
+        where = backend(self.backend)
+        with Pool(self.n_jobs, self.max_time) as pool, all_or_nothing(self), where.running():
+            X = where.accept(X, functools.partial(self._check_rows, kernel=self.kernel, reset=True))
             if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
                 raise ValueError(
                     f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
                 )
-            weight = check_weights(sample_weight, row_count(X))
-            kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weight, pool)
-            fit = self._train(kernel, X, y, weight, pool)
+            weight = check_weights(where.to_host(sample_weight), row_count(X))
+            kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weight, pool, self.backend)
+            fit = self._train(kernel, X, where.to_host(y), weight, pool)
             self.model_, self.optimality_, self.shape_fit_ = (
                 fit.model,
                 fit.optimality,
@@ -128,7 +137,12 @@ class KernelEstimator(BaseEstimator):
         """Call a method of the fitted `Model` on validated rows."""
         if "model_" not in vars(self):
             check_is_fitted(self, "model_")
-        return method(self.model_, self._check_rows(X, self.model_.kernel, reset=False), Pool(self.n_jobs))
+        if is_lazy(X):
+            return blockwise(self, lambda twin, rows: twin._apply(method, rows), X)
+        where = backend(self.backend)
+        X = self._check_rows(where.to_host(X), self.model_.kernel, reset=False)
+        with where.running():
+            return method(where.place(self.model_), X, Pool(self.n_jobs))
 
     def _like_rows(self, values: Any) -> Any:
         """After a sparse fit, attributes are sparse too, in the interface that scikit-learn is set to."""

@@ -1,5 +1,6 @@
 """A fitted kernel model: f(x) = sum over the support vectors of a_j k(x_j, x) + b, for each of its machines."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -77,6 +78,12 @@ class Model:
         if gram.dtype != np.float32:
             return None
         return gram, gram.worst_error() * np.bincount(coef.machines, np.abs(coef.values), coef.count)
+
+    def through(self, gram: Gram) -> "Model":
+        """A twin that takes its kernel values from `gram`, which is float64 and holds the support vectors."""
+        twin = copy.copy(self)
+        vars(twin).update(_gram=gram, _screen=None)
+        return twin
 
     def _values(self, X: Rows, pool: Pool) -> Matrix:
         if not len(self.support):

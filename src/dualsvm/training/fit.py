@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.backends import backend
+from dualsvm.backends.cpu import Run
 from dualsvm.data import Index, Matrix, Rows, Vector, take
 from dualsvm.kernels.formulas import Kernel
+from dualsvm.kernels.gram import Gram
 from dualsvm.models.model import Model
 from dualsvm.problems import Optimality
 from dualsvm.runtime.pool import Pool
@@ -17,7 +20,7 @@ from dualsvm.training import doubts
 from dualsvm.training.calibration import calibrate
 from dualsvm.training.formulations import Formulation, NuSVC
 from dualsvm.training.grams import SMALL, make_gram
-from dualsvm.training.machine import train_machine
+from dualsvm.training.machine import Machine, train_machine
 from dualsvm.training.settings import Fit, Settings
 
 
@@ -79,31 +82,23 @@ def fit_classifier(
         else settings
     )
 
-    def fit_pair(pair: int) -> tuple[Optimality, int, int, bool, bool]:
+    def fit_pair(pair: int, run: Run) -> tuple[Optimality, int, int, bool, bool]:
         (i, j), first, second = pairs[pair], members[pairs[pair][0]], members[pairs[pair][1]]
         rows, weights = np.concatenate([order[first], order[second]]), np.concatenate([weight[first], weight[second]])
         y, count = np.empty(len(rows)), first.stop - first.start
         y[:count], y[count:] = (-1, 1) if k == 2 else (1, -1)
         guess = np.concatenate([coef[j - 1, first], coef[i, second]]) if warm else None
-        machine = train_machine(
-            gram,
-            rows,
-            y,
-            weights,
-            formulation,
-            limits,
-            pool,
-            guess,
-            functools.partial(report, pair) if settings.verbose else None,
+        job = functools.partial(
+            _train_pair, y, weights, formulation, limits, guess, None if seed is None else [seed, pair]
         )
+        machine, sigmoid = run(job, rows, functools.partial(report, pair) if settings.verbose else None)
         coef[j - 1, first], coef[i, second], intercept[pair] = (
             machine.coef[:count],
             machine.coef[count:],
             machine.intercept,
         )
         if calibration is not None:
-            C, rng = getattr(formulation, "C", 1 / machine.scale), np.random.default_rng([seed or 0, pair])
-            calibration[pair] = calibrate(gram, rows, y, weights, C, machine, limits, pool, rng)
+            calibration[pair] = sigmoid
         winner = (-1, i, j)[doubts.sole_winner(machine) * int(y[0])]
         return (
             machine.optimality,
@@ -114,7 +109,7 @@ def fit_classifier(
         )
 
     with progress(settings.verbose, "Fitting", len(pairs)) as report:
-        results = pool.map(fit_pair, range(len(pairs)), join=False) if threaded else map(fit_pair, range(len(pairs)))
+        results = backend(settings.backend).each_pair(fit_pair, len(pairs), gram, threaded, pool)
         optimality, steps, winners, memorised, no_margin = zip(*results)
     found = {
         doubts.NO_MARGIN: any(no_margin),
@@ -123,6 +118,26 @@ def fit_classifier(
     }
     model = assemble(kernel, X, order, starts, coef, intercept, calibration)
     return Fit(model, worst(optimality), np.array(steps), [doubt for doubt in found if found[doubt]][:1])
+
+
+def _train_pair(
+    y: Vector,
+    weight: Vector,
+    formulation: Formulation,
+    limits: Settings,
+    guess: Vector | None,
+    seed: list[int] | None,
+    gram: Gram,
+    rows: Index,
+    pool: Pool,
+    report: Any,
+) -> tuple[Machine, tuple[float, float] | None]:
+    """A machine and, with a `seed`, its sigmoid. A back end may run this in another process."""
+    machine = train_machine(gram, rows, y, weight, formulation, limits, pool, guess, report)
+    if seed is None:
+        return machine, None
+    C = getattr(formulation, "C", 1 / machine.scale)
+    return machine, calibrate(gram, rows, y, weight, C, machine, limits, pool, np.random.default_rng(seed))
 
 
 def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:

@@ -1,0 +1,133 @@
+"""A Gram written against the array interface. On CuPy it runs on a GPU; the tests run the same code on NumPy."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dualsvm.backends.array_rows import Device, Placed, choose_layout, place
+from dualsvm.data import Index, Matrix, Rows, Vector, spans
+from dualsvm.kernels.copies import find_copies
+from dualsvm.kernels.formulas import Kernel, Linear
+from dualsvm.kernels.gram import Coefficients, Gram
+from dualsvm.kernels.tiled import TiledGram
+from dualsvm.runtime.pool import Pool
+
+COPIES = 8  # Arrays of a tile's size that may be alive at once, with a margin.
+LARGEST = 1 << 27  # Entries in a tile. More would gain nothing, and would delay Ctrl-C.
+RUN = 1024  # Rows summed in the tile's own precision before the total goes to float64.
+
+
+class ArrayGram(Gram):
+    """The rows stay on the device; indices and coefficients go there, and values and products come back.
+
+    Asked for float32, it is float64 all the same if the rows would not survive that.
+    """
+
+    threadsafe = False  # One tile may take all the memory that is free.
+
+    def __init__(self, kernel: Kernel, X: Rows, dtype: Any, device: Device) -> None:
+        self.kernel, self.X, self.size, self.device, self.xp = kernel, X, X.shape[0], device, device.xp
+        with np.errstate(all="ignore"):
+            self.layout, self._norms = choose_layout(kernel, X, dtype, device)
+            self.placed, self.dtype = place(self.layout, X, device), self.layout.dtype
+
+    # The rounding errors follow the CPU's rule.
+    roughness, _roughness = TiledGram.roughness, TiledGram._roughness  # type: ignore[assignment]
+
+    @cached_property
+    def _exact(self) -> "ArrayGram":
+        return ArrayGram(self.kernel, self.X, np.float64, self.device)
+
+    def exact(self, pool: Pool) -> Gram:
+        return self if self.dtype == np.float64 else self._exact
+
+    @cached_property
+    def _copies(self) -> Index | None:
+        return find_copies(self.X)
+
+    def copies(self, pool: Pool) -> Index | None:
+        return self._copies
+
+    def _room(self) -> int:
+        """The entries of one tile."""
+        return max(1, min(LARGEST, self.device.free_bytes() // (COPIES * np.dtype(self.dtype).itemsize)))
+
+    def _own(self, rows: Index) -> Callable[[slice], Placed]:
+        index = self.xp.asarray(rows)
+        return lambda part: self.placed.take(index[part])
+
+    def _new(self, X: Rows) -> Callable[[slice], Placed]:
+        return lambda part: place(self.layout, X[part], self.device)
+
+    def _tiles(self, rows: Index, count: int, get: Callable[[slice], Placed], pool: Pool) -> Iterator[Any]:
+        """Yield `there`, `part` and the tile between rows `there` of the `count` that `get` gives, and `rows[part]`."""
+        room, width, own = self._room(), self.layout.width, self._own(rows)
+        size = max(1, min(len(rows), RUN, room // width, math.isqrt(room)))
+        stored = self.X.nnz // self.size + 1 if self.layout.sparse else width
+        for there in spans(count, room // max(size, stored)):
+            A = get(there)
+            for part in spans(len(rows), size):
+                pool.check()
+                yield there, part, self.kernel.formula(self._sums(A, own(part), room), self.xp)
+
+    def _sums(self, A: Placed, B: Placed, room: int) -> Any:
+        """s for each row of A, which may be new, and each training row of B."""
+        xp, layout = self.xp, self.layout
+        Z = B.X.toarray() if layout.sparse else B.X
+        if not self.kernel.stationary:
+            return A.X @ Z.T
+        if layout.expand:
+            s = A.X @ (-2 * Z.T)
+            s += A.own[:, None]
+            s += B.own
+            return xp.maximum(s, 0, out=s)
+        s, X = xp.zeros((len(A.own), len(Z)), self.dtype), A.X
+        s += A.own[:, None]
+        if layout.sparse:  # Only the columns that B uses need differences. The rest depend on A alone.
+            used, zero, terms = (Z != 0).any(axis=0), float(self.kernel.term(0.0, 0.0, np)), X.copy()
+            columns, terms.data = xp.flatnonzero(used), self.kernel.term(X.data, 0.0, xp) - zero
+            s += (terms @ (~used).astype(self.dtype) + zero * (layout.width - len(columns)))[:, None]
+            X, Z = X[:, columns] if len(columns) else X, Z[:, columns]
+        for features in spans(Z.shape[1], room // s.size):
+            x = X[:, features].toarray() if layout.sparse else X[:, features]
+            s += self.kernel.term(x.T[:, :, None], Z[:, features].T[:, None, :], xp).sum(axis=0)
+        return s
+
+    @np.errstate(all="ignore")  # Overflow shows in the gradient, where the solver reports it.
+    def _fill(self, rows: Index, count: int, get: Callable[[slice], Placed], pool: Pool) -> Matrix:
+        K = np.empty((len(rows), count), self.dtype)
+        for there, part, tile in self._tiles(rows, count, get, pool):
+            K[part, there] = self.device.to_host(self.xp.ascontiguousarray(tile.T))
+        return K
+
+    def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
+        return self._fill(rows, len(at), self._own(at), pool)
+
+    def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
+        return self._fill(rows, X.shape[0], self._new(X), pool)
+
+    @np.errstate(all="ignore")
+    def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
+        xp = self.xp
+        weights, out = xp.asarray(coef.astype(self.dtype)), xp.zeros(len(at))
+        if isinstance(self.kernel, Linear) and len(rows):  # Through w, it costs one pass over the rows.
+            size, own, wanted = self._room() // self.layout.width, self._own(rows), self._own(at)
+            w = sum(own(part).X.T @ weights[part] for part in spans(len(rows), size))
+            for there in spans(len(at), size):
+                out[there] = wanted(there).X @ w
+        else:
+            for there, part, tile in self._tiles(rows, len(at), self._own(at), pool):
+                out[there] += tile @ weights[part]
+        return self.device.to_host(out)
+
+    @np.errstate(all="ignore")
+    def predict(self, coef: Coefficients, X: Rows, pool: Pool) -> Matrix:
+        weights = sp.csr_array((coef.values, coef.machines, coef.starts), (self.size, coef.count), self.dtype)
+        out = self.xp.zeros((X.shape[0], coef.count))
+        for there, part, tile in self._tiles(np.arange(self.size), X.shape[0], self._new(X), pool):
+            out[there] += tile @ self.xp.asarray(weights[part].toarray())
+        return self.device.to_host(out)

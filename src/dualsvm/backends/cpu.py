@@ -1,0 +1,104 @@
+"""The back end that runs on this machine's cores. The others override what they do differently."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, float_rows, row_count, spans
+from dualsvm.kernels.formulas import Kernel, Linear
+from dualsvm.kernels.given import CallableGram, PrecomputedGram
+from dualsvm.kernels.gram import Gram
+from dualsvm.kernels.layout import FEW
+from dualsvm.kernels.linear import LinearGram
+from dualsvm.kernels.tiled import TiledGram
+from dualsvm.models.model import Model
+from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.pool import Pool
+
+SMALL = 256  # Up to this many rows, every kernel and storage takes the same steps in float64.
+
+Job = Callable[..., Any]  # job(gram, rows, pool, report) trains one machine. It can be pickled.
+Run = Callable[[Job, Index, Any], Any]  # run(job, rows, report) calls it where the rows are.
+
+
+class Backend:
+    def running(self) -> AbstractContextManager[None]:
+        """Surrounds a fit or a prediction, and words the failures that are this back end's own."""
+        return nullcontext()
+
+    def to_host(self, values: Any) -> Any:
+        """A user's rows, targets or weights, in a form that NumPy can read."""
+        return values
+
+    def accept(self, X: Any, check: Callable[[Any], Rows]) -> Rows:
+        """The training rows, validated. `check` does that for rows that are in memory."""
+        return check(self.to_host(X))
+
+    def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
+        return variance(X, weight, pool)
+
+    def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
+        n = row_count(X)
+        if isinstance(kernel, Linear) and n > SMALL:
+            return LinearGram(X, pool)
+        if isinstance(kernel, Kernel):
+            return TiledGram(kernel, X, np.float32 if n > SMALL else np.float64, pool)
+        if callable(kernel):
+            gram = CallableGram(kernel, X)
+            if n > 4 * SMALL:
+                return gram
+            X = gram.values(np.arange(n), np.arange(n), pool)
+        sample = float_rows(X[:: n // SMALL + 1, :: n // SMALL + 1])
+        if np.abs(sample - sample.T).max() > 1e-5 * np.abs(sample).max():  # SMO need not end on such a matrix.
+            warnings.warn("The kernel matrix is not symmetric. The fit uses (K + K.T) / 2.", stacklevel=2)
+            X = X / 2 + X.T / 2
+        return PrecomputedGram(X)
+
+    def each_pair(
+        self, fit: Callable[[int, Run], Any], count: int, gram: Gram, threaded: bool, pool: Pool
+    ) -> list[Any]:
+        """`fit(pair, run)` for each pair of classes."""
+
+        def run(job: Job, rows: Index, report: Any) -> Any:
+            return job(gram, rows, pool, report)
+
+        if threaded:
+            return pool.map(lambda pair: fit(pair, run), range(count), join=False)
+        return [fit(pair, run) for pair in range(count)]
+
+    def place(self, model: Model) -> Model:
+        """`model`, or a twin of it that predicts on this back end."""
+        return model
+
+
+def need_formula(kernel: Any, name: str) -> None:
+    if not isinstance(kernel, Kernel):
+        raise ValueError(
+            f"backend={name!r} needs a built-in kernel. A precomputed or callable kernel runs with backend='cpu'."
+        )
+
+
+def variance(X: Rows, weight: Vector, pool: Pool) -> float:
+    """The variance of all the entries, with each row counted as often as its weight says."""
+    (n, d), total = X.shape, float(weight.sum())
+    if isinstance(X, np.ndarray) or n * d <= FEW:
+        shift = float(X[int(weight.argmax()), 0])  # Sums about a typical value do not cancel.
+        parts = pool.map(lambda part: _moments(float_rows(X[part]), weight[part], shift), spans(n, CHUNK // 4 // d))
+        mean, square = (sum(moment) / (total * d) for moment in zip(*parts))
+        return square - mean * mean
+    counts = np.repeat(weight, np.diff(X.indptr))
+    mean = np.sum(counts * X.data) / (total * d)
+    return float(np.sum(counts * (X.data - mean) ** 2) + (total * d - counts.sum()) * mean**2) / (total * d)
+
+
+@leaf
+def _moments(X: Matrix, weight: Vector, shift: float) -> tuple[float, float]:
+    first = second = 0.0
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            x = X[i, f] - shift
+            first, second = first + weight[i] * x, second + weight[i] * x * x
+    return first, second

@@ -1,0 +1,49 @@
+"""backend="dask": the multipliers stay on the client, and the rows and their products on the workers.
+
+`arrays` reads users' Dask arrays, `shards` deals the rows out and survives lost workers, `worker` is what runs
+there, `gram` is the operator that the solver sees, and `pairs` sends whole fits.
+"""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+from dualsvm.backends.cpu import Backend, Run, need_formula
+from dualsvm.backends.dask.arrays import is_lazy, stand_in
+from dualsvm.data import Rows, Vector
+from dualsvm.kernels.gram import Gram
+from dualsvm.runtime.pool import Pool
+
+
+def _shards() -> Any:
+    """Imported late, so that a fitted model predicts where Dask is not installed."""
+    if not find_spec("distributed"):
+        raise ImportError("backend='dask' needs Dask. Install it with: pip install 'dualsvm[dask]'")
+    from dualsvm.backends.dask.shards import Shards
+
+    return Shards
+
+
+class DaskBackend(Backend):
+    def accept(self, X: Any, check: Callable[[Any], Rows]) -> Rows:
+        if not is_lazy(X):
+            return check(X)
+        check(stand_in(X))  # The workers check the values.
+        return _shards()(X)
+
+    def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
+        return X.variance(weight) if isinstance(X, _shards()) else super().variance(X, weight, pool)
+
+    def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
+        need_formula(kernel, "dask")
+        shards = X if isinstance(X, _shards()) else _shards()(X)
+        from dualsvm.backends.dask.gram import DaskGram
+
+        return DaskGram.fastest(kernel, shards)
+
+    def each_pair(self, fit: Callable[[int, Run], Any], count: int, gram: Any, threaded: bool, pool: Pool) -> list[Any]:
+        from dualsvm.backends.dask.pairs import spread
+
+        if count < max(2, gram.shards.count):  # Whole fits would leave workers idle.
+            return super().each_pair(fit, count, gram, False, pool)
+        return spread(fit, count, gram, pool)

@@ -1,0 +1,220 @@
+"""backend="cuda". Each test runs on a stand-in for CuPy that is made of NumPy and SciPy, and on a GPU if there is one.
+
+`pytest tests/test_array_backend.py -k gpu` runs the second kind alone.
+"""
+
+import pickle
+import sys
+import tracemalloc
+import types
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.base import clone, is_classifier
+
+import dualsvm
+from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
+from dualsvm.backends import cuda
+from dualsvm.backends.array import ArrayGram
+from dualsvm.runtime.pool import Pool
+
+KERNELS = [
+    kernels.Linear(),
+    kernels.Polynomial(2, 0.1, 1),
+    kernels.Sigmoid(0.05),
+    kernels.RBF(0.1),
+    kernels.Gaussian(3),
+    kernels.Laplace(0.2),
+    kernels.LaplaceL1(0.1),
+    kernels.ANOVA(2, 0.3),
+]
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class OnDevice(np.ndarray):
+    """Like a CuPy array, it refuses to mix with an array of the host."""
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=(), **options):
+        assert not any(type(each) is np.ndarray and each.ndim for each in (*inputs, *out)), "host and device mixed"
+        if out:
+            options["out"] = tuple(map(np.asarray, out))
+        inputs = [np.asarray(each) if isinstance(each, OnDevice) else each for each in inputs]
+        return np.asarray(getattr(ufunc, method)(*inputs, **options)).view(OnDevice)
+
+
+class SparseOnDevice:
+    def __init__(self, X):
+        self.X = X
+
+    data = property(lambda self: self.X.data.view(OnDevice), lambda self, new: setattr(self.X, "data", np.asarray(new)))
+    T = property(lambda self: SparseOnDevice(self.X.T))
+
+    def __getitem__(self, key):
+        return SparseOnDevice(self.X[key])
+
+    def __matmul__(self, dense):
+        assert isinstance(dense, OnDevice), "host and device mixed"
+        return (self.X @ np.asarray(dense)).view(OnDevice)
+
+    def copy(self):
+        return SparseOnDevice(self.X.copy())
+
+    def toarray(self):
+        return self.X.toarray().view(OnDevice)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A `cupy` module that has only the names that the back end may use, and 16 MB free."""
+    cupy, cupyx = types.ModuleType("cupy"), types.ModuleType("cupyx")
+    for name in ("asarray", "ascontiguousarray", "empty", "zeros", "flatnonzero", "from_dlpack"):
+        setattr(cupy, name, lambda *arguments, name=name: getattr(np, name)(*arguments).view(OnDevice))
+    vars(cupy).update({name: getattr(np, name) for name in ("exp", "sqrt", "tanh", "maximum")}, asnumpy=np.array)
+    cupy.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(memGetInfo=lambda: (16 << 20, 16 << 20)))
+    cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_bytes=int, get_limit=int)
+    cupyx.scipy = types.SimpleNamespace(sparse=types.SimpleNamespace(csr_matrix=SparseOnDevice))
+    modules = {"cupy": cupy, "cupyx": cupyx, "cupyx.scipy": cupyx.scipy, "cupyx.scipy.sparse": cupyx.scipy.sparse}
+    for name, module in modules.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    return cupy
+
+
+@pytest.fixture(params=["numpy", "gpu"])
+def device(request):
+    if request.param == "numpy":
+        request.getfixturevalue("stand_in")
+    try:
+        return cuda.gpu()
+    except (ImportError, RuntimeError) as error:
+        pytest.skip(str(error))
+
+
+def data(n=600, d=6, density=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d)) * (rng.random((n, d)) < density)
+    return X, X[:, ::2].sum(axis=1) + np.sin(2 * X[:, 1]) + 0.3 * rng.standard_normal(n)
+
+
+def scores(model, X):
+    return model.decision_function(X) if hasattr(model, "decision_function") else model.predict(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("density", [1, 0.2, 0.02, 0])
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: type(kernel).__name__)
+def test_the_gram_follows_the_formula(device, kernel, density, dtype):
+    X, new = data(90, 40, density)[0], data(30, 40, 0.5, seed=1)[0]
+    X[:, :3] = 0  # Columns that only the new rows use.
+    tight = device._replace(free_bytes=lambda: 1 << 17 if density else 1 << 12)  # So that there are many tiles.
+    gram = ArrayGram(kernel, X if density == 1 else sp.csr_array(X), dtype, tight)
+    rows, at, coef = np.r_[0:90:2, 4], np.arange(89, 9, -1), np.linspace(-1, 1, 46)
+
+    def check(found, Z, weights=None):
+        K = kernel.formula(kernel.term(X[rows, None], Z, np).sum(axis=2), np)
+        atol = (3e-4 if gram.dtype == np.float32 else 1e-11) * max(1, np.abs(K).max())
+        np.testing.assert_allclose(found, K if weights is None else weights @ K, rtol=0, atol=atol)
+
+    assert gram.dtype == dtype or not density
+    check(gram.values(rows, at, Pool()), X[at])
+    check(gram.matvec(rows, coef, at, Pool()), X[at], coef)
+    check(gram.against(rows, new, Pool()), new)
+    check(gram.against(rows, sp.csr_array(new), Pool()), new)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [SVC(C=3, probability=True, random_state=0), NuSVC(kernel="poly", coef0=1), SVR(), NuSVR(), OneClassSVM(nu=0.2)],
+    ids=lambda model: type(model).__name__,
+)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_each_estimator_reaches_the_optimum_of_the_cpu(device, model, sparse):
+    X, t = data(400, 150, 0.025) if sparse else data()
+    X, y = sp.csr_array(X) if sparse else X, np.digitize(t, [-0.7, 0.7]) if is_classifier(model) else t
+    here, there = (clone(model).set_params(tol=1e-6, backend=name).fit(X, y) for name in ("cpu", "cuda"))
+    assert there.optimality_.converged
+    np.testing.assert_allclose(scores(there, X), scores(here, X), atol=1e-3)
+    np.testing.assert_array_equal(there.predict(X) == 1, there.set_params(backend="cpu").predict(X) == 1)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "scale", "offset"),
+    [
+        ({"C": 1000, "gamma": 0.05}, 1, 0),
+        ({"C": 1e9, "gamma": 1e-9}, 1, 0),
+        ({"C": 10, "gamma": 0.2}, 1, 1e9),
+        ({"gamma": 2e-61}, 1e30, 0),
+        ({"gamma": 1e4}, 1, 0),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The model only memorises")
+def test_hard_numerics_meet_tol_in_float64(device, parameters, scale, offset):
+    X, t = data()
+    X, y = X * scale + offset, np.sign(t)
+    model, a = SVC(backend="cuda", **parameters).fit(X, y), np.zeros(len(y))
+    a[model.support_] = model.dual_coef_[0]
+    g = y - np.exp(-model.gamma * ((X[:, None] - X) ** 2).sum(axis=2)) @ a
+    violation = g[a < np.maximum(0, y * model.C)].max() - g[a > np.minimum(0, y * model.C)].min()
+    assert model.optimality_.converged and violation < 1.01 * model.tol
+
+
+def test_it_takes_any_dlpack_array(device):
+    class Foreign:
+        def __init__(self, values):
+            self.values = device.xp.asarray(values)
+
+        def __dlpack__(self, **options):
+            return self.values.__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return 2, 0  # CUDA.
+
+    X, t = data(200)
+    model = SVR(backend="cuda").fit(Foreign(X), Foreign(t), Foreign(np.full(200, 2.0)))
+    np.testing.assert_allclose(model.predict(Foreign(X)), SVR(C=2).fit(X, t).predict(X), atol=5e-3)
+
+
+def test_a_model_saves_loads_and_predicts_without_cupy(device, tmp_path, monkeypatch):
+    X, t = data()
+    model = SVC(backend="cuda").fit(X, t > 0)
+    expected = model.decision_function(X)
+    dualsvm.save(model, tmp_path / "model.dsvm")
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    for loaded in (dualsvm.load(tmp_path / "model.dsvm"), pickle.loads(pickle.dumps(model))):
+        with pytest.warns(UserWarning, match="predicts on the CPU"):
+            np.testing.assert_allclose(loaded.decision_function(X), expected, atol=1e-10)
+
+
+def test_tiles_stay_within_free_memory(stand_in):
+    X, t = data(3000)
+    gram, rows = ArrayGram(kernels.Laplace(), X, np.float64, cuda.gpu()), np.arange(3000)
+    tracemalloc.start()
+    gram.matvec(rows, t, rows, Pool())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20  # The whole matrix has 72 MB.
+
+
+def test_errors_say_what_to_do(stand_in, monkeypatch):
+    X, t = data(50)
+
+    def failing(error):
+        def fail(*_):
+            raise error
+
+        return fail
+
+    with pytest.raises(ValueError, match="needs a built-in kernel"):
+        SVR(backend="cuda", kernel="precomputed").fit(X @ X.T, t)
+    stand_in.empty = failing(OutOfMemoryError("allocating 1 GB"))
+    with pytest.raises(MemoryError, match=r"GPU is out of memory.*backend='cpu'"):
+        SVR(backend="cuda").fit(X, t)
+    stand_in.cuda.runtime.memGetInfo = failing(RuntimeError("cudaErrorNoDevice"))
+    with pytest.raises(RuntimeError, match=r"no usable GPU.*nvidia-smi"):
+        SVR(backend="cuda").fit(X, t)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(ImportError, match=r"dualsvm\[cuda12\]"):
+        SVR(backend="cuda").fit(X, t)
