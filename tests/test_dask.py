@@ -17,6 +17,7 @@ from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
 from dualsvm.runtime.pool import Pool
 
 distributed = pytest.importorskip("distributed")
+import dask  # noqa: E402
 import dask.array as da  # noqa: E402
 
 from dualsvm.backends.dask import gram, shards  # noqa: E402
@@ -218,7 +219,8 @@ def test_no_client_is_an_error():
 
 def test_a_lost_scheduler_is_an_error_and_no_hang(monkeypatch):
     monkeypatch.setattr(gram, "ROUND_TRIP", 0)
-    with local_cluster(1, processes=False) as cluster, distributed.Client(cluster.scheduler_address, timeout=2):
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "2s"})
+    with impatient, local_cluster(1, processes=False) as cluster, distributed.Client(cluster.scheduler_address):
         on_call(monkeypatch, gram.DaskGram, "matvec", 3, lambda: cluster.sync(cluster.scheduler.close))
         model = SVR(backend="dask")
         with pytest.raises(ConnectionError, match="scheduler was lost"):

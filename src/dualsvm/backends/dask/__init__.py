@@ -4,7 +4,9 @@
 there, `gram` is the operator that the solver sees, and `pairs` sends whole fits.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
 
@@ -24,19 +26,39 @@ def _shards() -> Any:
     return Shards
 
 
+_dealt: ContextVar[list[Any]] = ContextVar("dealt")  # The shards of the fit that this thread is running.
+
+
+def _deal(X: Any) -> Any:
+    shards = _shards()(X)
+    _dealt.get([]).append(shards)
+    return shards
+
+
 class DaskBackend(Backend):
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Free the workers' memory when the fit ends, without waiting for the garbage collector."""
+        token = _dealt.set([])
+        try:
+            yield
+        finally:
+            for shards in _dealt.get():
+                shards.release(shards.deal)
+            _dealt.reset(token)
+
     def accept(self, X: Any, check: Callable[[Any], Rows]) -> Rows:
         if not is_lazy(X):
             return check(X)
         check(stand_in(X))  # The workers check the values.
-        return _shards()(X)
+        return _deal(X)
 
     def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
         return X.variance(weight) if isinstance(X, _shards()) else super().variance(X, weight, pool)
 
     def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
         need_formula(kernel, "dask")
-        shards = X if isinstance(X, _shards()) else _shards()(X)
+        shards = X if isinstance(X, _shards()) else _deal(X)
         from dualsvm.backends.dask.gram import DaskGram
 
         return DaskGram.fastest(kernel, shards)

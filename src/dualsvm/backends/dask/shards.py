@@ -94,11 +94,18 @@ class Shards:
             except (Lost, CancelledError, distributed.KilledWorker) as error:
                 cause = error
                 self._check_scheduler()
-                with self.lock:
-                    self.deal = None if self.deal is deal else self.deal
+                self.release(deal)
         raise RuntimeError(
             f"Dask workers were lost {ATTEMPTS} times in a row. They may be out of memory: see their logs."
         ) from cause
+
+    def release(self, deal: Deal | None) -> None:
+        """Free the workers' memory, unless another thread has already replaced this deal."""
+        with self.lock:
+            if deal and deal is self.deal:
+                self.deal = None
+                if self.client.status == "running":
+                    self.client.cancel(deal.futures + deal.blocks)
 
     def ask(self, deal: Deal, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Call a method of every `Shard` at once, each with its own arguments."""
