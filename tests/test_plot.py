@@ -123,6 +123,15 @@ def test_many_rows_are_thinned_and_rare_classes_kept(ax):
     assert "of 50,000 rows" in ax.get_title()
 
 
+def test_the_two_classes_of_a_pair_never_share_a_colour():
+    rows, labels = make_blobs(90, 3, centers=9, random_state=0)
+    model, (left, right) = SVC().fit(rows, labels), Figure().subplots(1, 2)
+    first, second = plot.projection(model, rows, labels, pair=(1, 8), ax=left).points_
+    assert (first.get_facecolor() != second.get_facecolor()).any()
+    first, second = plot.decision_values(model, rows, labels, pair=(1, 8), ax=right).bars_
+    assert first.get_facecolor() != second.get_facecolor()
+
+
 def test_kernels_side_by_side():
     drawn = plot.kernels(X, y, ["linear", kernels.Gaussian(0.5)], ax=Figure().subplots(1, 2))
     assert drawn.estimators_[1].score(X, y) > drawn.estimators_[0].score(X, y) and "Gaussian(sigma=0.5)" in texts(drawn)

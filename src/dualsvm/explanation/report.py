@@ -149,7 +149,7 @@ def _pictures(run: Run, hardest: Explanation, reason: Any) -> dict[str, Picture]
     if len((tested := Fitted(run, run.test)).members(machine.pair)):
         drawers["test"] = lambda ax: draw_values(tested, ax, pair, 3 * most)
     if hasattr(run.model.estimator, "cv_results_"):
-        drawers["search"] = lambda ax: plot.search(run.model.estimator, ax=ax)
+        drawers["search"] = lambda ax: plot.search(run, ax=ax)
     return {name: _picture(draw) for name, draw in drawers.items()}
 
 

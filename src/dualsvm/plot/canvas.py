@@ -54,8 +54,15 @@ def axes(ax: Any, rows: int = 1, columns: int = 1, size: tuple[float, float] = S
     return plt.subplots(rows, columns, figsize=(size[0] * columns, size[1] * rows), layout="constrained")[1]
 
 
-def colour(code: int) -> str:
-    return COLOURS[code % len(COLOURS)]
+def colour(code: int, shades: Sequence[str] = COLOURS) -> str:
+    return shades[code % len(shades)]
+
+
+def palette(pair: tuple[int, int] | None) -> Sequence[str]:
+    """The colours, by class. They repeat, so a pair that would share one gets another for its second class."""
+    if pair is None or colour(pair[0]) != colour(pair[1]):
+        return COLOURS
+    return [colour(code + (code == pair[1])) for code in range(pair[1] + 1)]
 
 
 def literal(*texts: str) -> dict[str, Any]:
@@ -128,14 +135,14 @@ def scatter(
     ax: Any, points: Matrix, codes: Index, labels: Sequence[Any], shades: Sequence[str] = COLOURS
 ) -> tuple[list[Any], list[tuple[Any, str]]]:
     """Draw each class in its colour and shape. Return the collections, and their keys for the legend."""
-    size, drawn, keys = dot_size(len(points)), [], []
-    for code in np.unique(codes):
+    size, present, drawn, keys = dot_size(len(points)), np.unique(codes), [], []
+    for code in present:
         own, name = points[codes == code], plain(labels[code], 28) if code >= 0 else "(unknown label)"
-        shade, shape = (shades[code % len(shades)], SHAPES[code % len(SHAPES)]) if code >= 0 else (INK, ".")
+        shade, shape = (colour(code, shades), SHAPES[code % len(SHAPES)]) if code >= 0 else (INK, ".")
         drawn.append(ax.scatter(*own.T, s=size, c=shade, marker=shape, linewidths=0, alpha=0.9, zorder=3))
-        if len(labels) <= MOST_KEYS:
+        if len(present) <= MOST_KEYS:
             keys.append((key(color=shade, marker=shape, linewidth=0), name))
-        elif len(labels) <= 60:  # Too many for a legend, so each name stands amid its class.
+        elif len(present) <= 60:  # Too many for a legend, so each name stands amid its class.
             ax.text(*np.median(own, axis=0), name, ha="center", va="center", weight="bold", zorder=6, **literal(name))
     return drawn, keys
 
@@ -147,7 +154,8 @@ def dot_size(count: int) -> float:
 def rings(ax: Any, points: Matrix, alpha: Vector, among: int) -> tuple[Any, list[tuple[Any, str]]]:
     """Ring the support vectors. A ring's area grows with the multiplier."""
     sizes = dot_size(among) * (1.8 + 5 * alpha / (alpha.max(initial=0) or 1))
-    style = {"facecolors": "none", "edgecolors": INK, "linewidths": 0.7 if among < 400 else 0.3, "zorder": 4}
+    ink = INK, float(np.clip(150 / max(1, len(points)), 0.25, 1))  # A crowd of rings must not hide the rows.
+    style = {"facecolors": "none", "edgecolors": [ink], "linewidths": 0.7 if among < 400 else 0.3, "zorder": 4}
     sample_ring = key(marker="o", markerfacecolor="none", markeredgewidth=0.7, markersize=9, linewidth=0)
     return ax.scatter(*points.T, s=sizes, **style), [
         (sample_ring, "support vector (size \N{GREEK SMALL LETTER ALPHA})")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 
 from dualsvm.data import Index
 from dualsvm.estimators.classifiers import SVC
@@ -64,6 +65,7 @@ def search(model: Any, *, ax: Any = None) -> Display:
     >>> search(found, ax=Figure().subplots()).scores_.shape
     (2, 3)
     """
+    model = model[-1] if isinstance(model, Pipeline) else model.model.estimator if hasattr(model, "train") else model
     results = getattr(model, "cv_results_", None)
     if results is None or "mean_test_score" not in results:
         raise TypeError("This needs a fitted search with one score, such as SVCCV, SVRCV or GridSearchCV.")

@@ -158,7 +158,7 @@ def draw_projection(fitted: Fitted, ax: Any, pair: tuple[int, int] | None, most:
         points = np.column_stack([fitted.values(machine, rows), fitted.y[shown]]) * fitted.scale + fitted.mean
         ends = np.array([points.min(), points.max()])
         artists, keys = _band(fitted, ax, ends, ends, "no error")
-        caption(ax, "A projection: truth against prediction" + some, "prediction f(x)", plain(fitted.target))
+        caption(ax, "A projection: truth against f(x)" + some, "prediction f(x)", plain(fitted.target))
         return _finish(fitted, ax, points, shown, keys, artists)
     has_shape = (
         len(fitted.features) > 1 and np.asarray(rows[:1].data if sp.issparse(rows) else rows[:1]).dtype != object
@@ -181,7 +181,7 @@ def draw_projection(fitted: Fitted, ax: Any, pair: tuple[int, int] | None, most:
     )
     lines, keys = levels(ax, margins=bool(fitted.labels))
     points = np.column_stack([fitted.values(machine, rows), points[:, 0]])
-    return _finish(fitted, ax, points, shown, keys, {"lines_": lines}, machine)
+    return _finish(fitted, ax, points, shown, keys, {"lines_": lines}, pair)
 
 
 def levels(ax: Any, margins: bool) -> tuple[list[Any], list[Any]]:
@@ -194,13 +194,17 @@ def levels(ax: Any, margins: bool) -> tuple[list[Any], list[Any]]:
 
 
 def _finish(
-    fitted: Fitted, ax: Any, points: Matrix, shown: Index, keys: list[Any], artists: dict[str, Any], machine: Any = None
+    fitted: Fitted, ax: Any, points: Matrix, shown: Index, keys: list[Any], artists: dict[str, Any], pair: Any = None
 ) -> Display:
     """Add the rows, the rings and the legend."""
-    machine, codes, labels = machine or fitted.model, fitted.y[shown].astype(np.intp), fitted.labels
+    machine, codes, labels = (
+        fitted.machine(pair) if pair else fitted.model,
+        fitted.y[shown].astype(np.intp),
+        fitted.labels,
+    )
     if fitted.task == "outliers":
         codes, labels = 1 * (fitted.values(machine, take(fitted.X, shown)) <= 0), ["normal", "outlier"]
-    drawn, names = scatter(ax, points, codes * bool(labels), labels or ["row"])
+    drawn, names = scatter(ax, points, codes * bool(labels), labels or ["row"], canvas.palette(pair))
     artists["support_vectors_"] = None
     if fitted.is_training:
         alpha = np.zeros(len(fitted.y))

@@ -15,6 +15,7 @@ from dualsvm.plot.canvas import (
     key,
     legend,
     literal,
+    palette,
     scatter,
     thinned,
 )
@@ -58,13 +59,14 @@ def draw_values(fitted: Fitted, ax: Any, pair: tuple[int, int], most: int = MOST
     edges = np.histogram_bin_edges(
         f.astype(np.float32), int(np.clip(2 * len(f) ** 0.5, 10, 50)) if np.ptp(f) > 1e-4 * np.abs(f).max() else 1
     )
+    shades = palette(pair)
     bars = [
         ax.stairs(
             np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0],
             edges,
             fill=True,
-            facecolor=(colour(code), 0.5),
-            edgecolor=colour(code),
+            facecolor=(colour(code, shades), 0.5),
+            edgecolor=colour(code, shades),
             linewidth=0.8,
             hatch="///" * at,  # So that the classes can be told apart without colour.
         )
@@ -119,7 +121,9 @@ def influence(reason: Any, *, most: int = 10, ax: Any = None) -> Display:
     """
     top, ax = reason.columns.head(most).reverse(), axes(ax)
     names, effects = [plain(name, 26) for name in top["column"]], top["influence"].to_numpy()
-    shades = [colour(code) for code in (reason.fitted.sides(reason.pair) if reason.sides else (0, 1))]
+    shades = [
+        colour(code, palette(reason.pair)) for code in (reason.fitted.sides(reason.pair) if reason.sides else (0, 1))
+    ]
     shades = shades[::-1] if reason.fitted.task == "outliers" else shades  # As the outliers are coloured elsewhere.
     bars = ax.barh(range(len(names)), effects, color=np.where(effects > 0, shades[1], shades[0]))
     ax.set_yticks(range(len(names)), names, **literal(*names))
