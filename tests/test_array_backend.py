@@ -3,6 +3,7 @@
 `pytest tests/test_array_backend.py -k gpu` runs the second kind alone.
 """
 
+import json
 import pickle
 import sys
 import tracemalloc
@@ -17,6 +18,7 @@ import dualsvm
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
 from dualsvm.backends import cuda
 from dualsvm.backends.array import ArrayGram
+from dualsvm.cli.main import run
 from dualsvm.runtime.pool import Pool
 
 KERNELS = [
@@ -186,6 +188,14 @@ def test_a_model_saves_loads_and_predicts_without_cupy(device, tmp_path, monkeyp
     for loaded in (dualsvm.load(tmp_path / "model.dsvm"), pickle.loads(pickle.dumps(model))):
         with pytest.warns(UserWarning, match="predicts on the CPU"):
             np.testing.assert_allclose(loaded.decision_function(X), expected, atol=1e-10)
+
+
+def test_the_search_and_the_command_line(device, capsys):
+    X, t = data(200)
+    here, there = (dualsvm.SVCCV(Cs=[1, 9], gammas=[0.1], cv=2, backend=name).fit(X, t > 0) for name in ("cpu", "cuda"))
+    assert there.best_score_ == pytest.approx(here.best_score_, abs=0.011)
+    assert run(["train", "--example", "iris", "--backend", "cuda", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["optimality"]["converged"]
 
 
 def test_tiles_stay_within_free_memory(stand_in):

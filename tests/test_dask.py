@@ -1,5 +1,6 @@
 """backend="dask", on real clusters that are bound to 127.0.0.1."""
 
+import json
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
+from dualsvm.cli.main import run
 from dualsvm.runtime.pool import Pool
 
 distributed = pytest.importorskip("distributed")
@@ -210,6 +212,15 @@ def test_a_killed_worker_costs_time_and_not_the_answer(client, monkeypatch, whol
     model = SVC(backend="dask").fit(X if whole_fits else da.from_array(X, (300, -1)), y)
     assert deals
     assert_local_optimum(model, X, y)
+
+
+def test_the_command_line_takes_a_scheduler(cluster, capsys, monkeypatch):
+    dealt = []
+    on_call(monkeypatch, shards.Shards, "_deal", 1, lambda: dealt.append(True))
+    assert run(["train", "--example", "iris", "--scheduler", cluster.scheduler_address, "--json"]) == 0
+    assert dealt and json.loads(capsys.readouterr().out)["optimality"]["converged"]
+    assert run(["train", "--example", "iris", "--backend", "dask"]) == 2
+    assert "--scheduler" in capsys.readouterr().err
 
 
 def test_no_client_is_an_error():

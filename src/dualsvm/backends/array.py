@@ -1,6 +1,8 @@
 """A Gram written against the array interface. On CuPy it runs on a GPU; the tests run the same code on NumPy."""
 
+import contextlib
 import math
+import threading
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
@@ -20,6 +22,15 @@ COPIES = 8  # Arrays of a tile's size that may be alive at once, with a margin.
 LARGEST = 1 << 27  # Entries in a tile. More would gain nothing, and would delay Ctrl-C.
 RUN = 1024  # Rows summed in the tile's own precision before the total goes to float64.
 
+_turn = threading.Lock()
+
+
+@contextlib.contextmanager
+def _on_device() -> Iterator[None]:
+    """Tiles are sized to all the free memory, so threads take turns. Overflow is for the solver to report."""
+    with _turn, np.errstate(all="ignore"):
+        yield
+
 
 class ArrayGram(Gram):
     """The rows stay on the device; indices and coefficients go there, and values and products come back.
@@ -27,11 +38,11 @@ class ArrayGram(Gram):
     Asked for float32, it is float64 all the same if the rows would not survive that.
     """
 
-    threadsafe = False  # One tile may take all the memory that is free.
+    threadsafe = False  # More threads would only wait for their turn.
 
     def __init__(self, kernel: Kernel, X: Rows, dtype: Any, device: Device) -> None:
         self.kernel, self.X, self.size, self.device, self.xp = kernel, X, X.shape[0], device, device.xp
-        with np.errstate(all="ignore"):
+        with _on_device():
             self.layout, self._norms = choose_layout(kernel, X, dtype, device)
             self.placed, self.dtype = place(self.layout, X, device), self.layout.dtype
 
@@ -97,7 +108,7 @@ class ArrayGram(Gram):
             s += self.kernel.term(x.T[:, :, None], Z[:, features].T[:, None, :], xp).sum(axis=0)
         return s
 
-    @np.errstate(all="ignore")  # Overflow shows in the gradient, where the solver reports it.
+    @_on_device()
     def _fill(self, rows: Index, count: int, get: Callable[[slice], Placed], pool: Pool) -> Matrix:
         K = np.empty((len(rows), count), self.dtype)
         for there, part, tile in self._tiles(rows, count, get, pool):
@@ -110,7 +121,7 @@ class ArrayGram(Gram):
     def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
         return self._fill(rows, X.shape[0], self._new(X), pool)
 
-    @np.errstate(all="ignore")
+    @_on_device()
     def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
         xp = self.xp
         weights, out = xp.asarray(coef.astype(self.dtype)), xp.zeros(len(at))
@@ -124,7 +135,7 @@ class ArrayGram(Gram):
                 out[there] += tile @ weights[part]
         return self.device.to_host(out)
 
-    @np.errstate(all="ignore")
+    @_on_device()
     def predict(self, coef: Coefficients, X: Rows, pool: Pool) -> Matrix:
         weights = sp.csr_array((coef.values, coef.machines, coef.starts), (self.size, coef.count), self.dtype)
         out = self.xp.zeros((X.shape[0], coef.count))

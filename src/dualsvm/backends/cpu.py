@@ -35,7 +35,7 @@ class Backend:
 
     def accept(self, X: Any, check: Callable[[Any], Rows]) -> Rows:
         """The training rows, validated. `check` does that for rows that are in memory."""
-        return check(self.to_host(X))
+        return check(X)
 
     def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
         return variance(X, weight, pool)

@@ -62,8 +62,8 @@ def _cause(error: Exception) -> str:
         return error.format_message()
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) and "GPU" not in str(error):
         return "There is not enough memory. Use fewer rows or columns."
-    if isinstance(error, ValueError | OSError | ImportError):
+    if isinstance(error, ValueError | OSError | ImportError | MemoryError):
         return str(error)
     return f"{type(error).__name__}: {error} (set DUALSVM_TRACEBACK=1 to see where)"

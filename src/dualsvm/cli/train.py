@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from .backend import connected
 from .shared import Dates, Decimal, Encoding, Json, Sheet, check_output, print_json
 
 Kernel = Literal["rbf", "linear", "poly", "sigmoid", "laplace", "laplace_l1", "anova"]
@@ -60,6 +61,11 @@ def train(
     ] = False,
     jobs: Annotated[int | None, _option("Model", "N", "Threads; all cores by default.")] = None,
     max_time: Annotated[float | None, _option("Model", "SECONDS", "Stop the fit after this long.")] = None,
+    backend: Annotated[
+        Literal["cpu", "cuda", "dask"] | None,
+        _option("Model", "NAME", "Where to fit: cpu (the default), cuda or dask."),
+    ] = None,
+    scheduler: Annotated[str | None, _option("Model", "ADDRESS", "Fit on the Dask cluster at this address.")] = None,
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = None,
@@ -92,30 +98,32 @@ def train(
     if example is not None:
         source, usual = tables.example(example)
         target, drop = (target, [*(drop or ()), usual]) if task == "outliers" else (target or usual, drop)
-    run = tables.train(
-        source,
-        target,
-        test=test,
-        task=task,
-        kernel=kernel,
-        C=C,
-        gamma=kernel_gamma,
-        degree=degree,
-        coef0=coef0,
-        epsilon=epsilon,
-        nu=nu,
-        balanced=balanced,
-        probability=probability,
-        drop=drop or (),
-        numbers=number or (),
-        categories=category or (),
-        test_size=tables.Options.test_size if test_size is None else test_size,
-        seed=seed,
-        n_jobs=jobs,
-        max_time=max_time,
-        verbose=sys.stderr.isatty() and not json,
-        spelling=tables.Spelling(decimal, dates, encoding, sheet),
-    )
+    with connected(backend, scheduler) as where:
+        run = tables.train(
+            source,
+            target,
+            test=test,
+            task=task,
+            kernel=kernel,
+            C=C,
+            gamma=kernel_gamma,
+            degree=degree,
+            coef0=coef0,
+            epsilon=epsilon,
+            nu=nu,
+            balanced=balanced,
+            probability=probability,
+            drop=drop or (),
+            numbers=number or (),
+            categories=category or (),
+            test_size=tables.Options.test_size if test_size is None else test_size,
+            seed=seed,
+            n_jobs=jobs,
+            max_time=max_time,
+            backend=where,
+            verbose=sys.stderr.isatty() and not json,
+            spelling=tables.Spelling(decimal, dates, encoding, sheet),
+        )
     run = replace(run, source=example or run.source)
     if model is not None:
         dualsvm.save(run.model, model)

@@ -124,6 +124,7 @@ class KernelEstimator(BaseEstimator):
         )
 
     def _check_rows(self, X: Any, kernel: Any, *, reset: bool) -> Rows:
+        X = backend(self.backend).to_host(X)
         if kernel == "precomputed" and sp.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if isinstance(kernel, str | Kernel):
@@ -140,7 +141,7 @@ class KernelEstimator(BaseEstimator):
         if is_lazy(X):
             return blockwise(self, lambda twin, rows: twin._apply(method, rows), X)
         where = backend(self.backend)
-        X = self._check_rows(where.to_host(X), self.model_.kernel, reset=False)
+        X = self._check_rows(X, self.model_.kernel, reset=False)
         with where.running():
             return method(where.place(self.model_), X, Pool(self.n_jobs))
 

@@ -32,6 +32,7 @@ class Options:
     seed: int = 0
     n_jobs: int | None = None
     max_time: float | None = None
+    backend: str = "cpu"
     verbose: bool = False
     spelling: Spelling = field(default_factory=Spelling)
 

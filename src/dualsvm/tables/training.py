@@ -138,7 +138,7 @@ def make_estimator(task: Task, options: Options) -> Any:
 
     if task != "classification" and (options.balanced or options.probability):
         raise ValueError(f"Class balance and probabilities are for classification, but the task is {task}.")
-    names = ("kernel", "gamma", "degree", "coef0", "n_jobs", "max_time", "verbose")
+    names = ("kernel", "gamma", "degree", "coef0", "n_jobs", "max_time", "backend", "verbose")
     shared = {name: getattr(options, name) for name in names}
     if task == "outliers":
         return dualsvm.OneClassSVM(nu=options.nu, **shared)

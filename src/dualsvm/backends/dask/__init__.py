@@ -17,10 +17,14 @@ from dualsvm.kernels.gram import Gram
 from dualsvm.runtime.pool import Pool
 
 
-def _shards() -> Any:
-    """Imported late, so that a fitted model predicts where Dask is not installed."""
+def need_dask() -> None:
     if not find_spec("distributed"):
         raise ImportError("backend='dask' needs Dask. Install it with: pip install 'dualsvm[dask]'")
+
+
+def _shards() -> Any:
+    """Imported late, so that a fitted model predicts where Dask is not installed."""
+    need_dask()
     from dualsvm.backends.dask.shards import Shards
 
     return Shards

@@ -141,7 +141,7 @@ class Shards:
         deadline = time.monotonic() + patience
         while not (workers := sorted(self.client.nthreads())):
             if time.monotonic() > deadline:
-                raise RuntimeError(
+                raise ConnectionError(
                     f"The Dask cluster has had no worker for {patience:g} s. Start one with `dask worker`."
                 )
             time.sleep(POLL)
