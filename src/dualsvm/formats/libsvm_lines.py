@@ -91,8 +91,8 @@ def parse(file: TextIO, name: Path, leading: int = 1, line: int = 1) -> Lines:
         newlines = text.count("\n")
         if len(rest) == MAX_LINE:
             raise LineError(name, line + newlines - 1, f"the line is longer than {MAX_LINE:,} characters")
-        # Importing Numba takes as long as reading a block without it.
-        worthwhile = len(text) > (1 << 12 if "numba" in sys.modules else BLOCK)
+        # Importing Numba takes as long as reading a megabyte or two without it.
+        worthwhile = len(text) > (1 << 12 if "numba" in sys.modules else 3 << 19)
         blocks.append(
             (worthwhile and _read_quickly(text, leading, newlines)) or _read_slowly(text, name, leading, line)
         )
@@ -168,11 +168,14 @@ def shortest(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
-def spell(numbers: Array, form: Callable[[Any], str]) -> Array:
-    """`form(number)` for each number. Formatting is the slow part of writing, so a repeated number has it done once."""
-    bits, inverse = np.unique(numbers.ravel().view(f"i{numbers.itemsize}"), return_inverse=True)
-    words = np.fromiter(map(form, bits.view(numbers.dtype).tolist()), object, len(bits))
-    return words[inverse].reshape(numbers.shape)
+def _spell(numbers: Array, form: Callable[[Any], str]) -> Array:
+    """`form(number)` for each number, as bytes. Formatting is the slow part of writing, so repeats are looked up."""
+    bits = numbers.ravel().view(f"i{numbers.itemsize}")  # Unlike floats, these tell 0 from -0.
+    ordered = np.sort(bits)
+    distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+    if 4 * len(distinct) > len(bits):
+        return np.array(list(map(form, numbers.ravel().tolist())), bytes)
+    return np.array(list(map(form, distinct.view(numbers.dtype).tolist())), bytes).take(distinct.searchsorted(bits))
 
 
 def render(
@@ -184,18 +187,17 @@ def render(
     ['1 2:0.5 7:3\\n-1\\n']
     """
     n, leading = lines.heads.shape
-    offsets = 2 * lines.starts.astype(np.intp) + (leading + 1) * np.arange(n + 1)  # Of each line among the words.
-    cuts = np.append(offsets[:-1].searchsorted(np.arange(0, offsets[-1], 1 << 19)), n)
-    for first, last in itertools.pairwise(cuts.tolist()):
-        at, pairs = offsets[first : last + 1] - offsets[first], slice(lines.starts[first], lines.starts[last])
-        words = np.empty(at[-1], object)
-        words[at[1:] - 1] = end
-        words[at[:-1, None] + np.arange(1, leading)] = spell(lines.heads[first:last, 1:], lambda x: " " + head(x))
-        words[at[:-1]] = spell(lines.heads[first:last, 0], head)
-        before = np.repeat((leading + 1) * np.arange(last - first) + leading, np.diff(lines.starts[first : last + 1]))
-        places = before + 2 * np.arange(len(before))
-        words[places], words[places + 1] = (
-            spell(lines.indices[pairs], " %d:".__mod__),
-            spell(lines.values[pairs], value),
+    offsets = lines.starts + (leading + 1) * np.arange(n + 1)  # Of each line, among the heads, pairs and ends.
+    cuts = offsets.searchsorted(np.arange(0, offsets[-1], 1 << 16)).tolist()
+    for first, last in itertools.pairwise(sorted({*cuts, n})):
+        at, entries = offsets[first : last + 1] - offsets[first], slice(lines.starts[first], lines.starts[last])
+        heads = _spell(lines.heads[first:last], head).reshape(-1, leading)
+        heads = np.strings.add(np.where(np.arange(leading), b" ", b""), heads)
+        pairs = np.rec.fromarrays(
+            [_spell(lines.indices[entries], " %d:".__mod__), _spell(lines.values[entries], value)]
         )
-        yield "".join(words.tolist())
+        words, is_pair = np.empty(at[-1], f"S{max(heads.itemsize, pairs.itemsize, len(end))}"), np.ones(at[-1], bool)
+        for places, part in (at[:-1, None] + np.arange(leading), heads), (at[1:] - 1, end):
+            words[places], is_pair[places] = part, False
+        words[is_pair] = np.asarray(pairs).view(f"S{pairs.itemsize}")
+        yield words.tobytes().translate(None, b"\0").decode()  # Words of one width are padded with zeros.
