@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.turns import give_turn, take_turn
 from dualsvm.runtime.vector import REGISTER_BYTES, Code, Memory, Value, Variable
 
 ROWS = 6  # Dense rows streamed at once: their sums fill 12 registers of AVX2's 16.
@@ -226,6 +227,7 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
 
     def fill(floats: Matrix, A: Points, at: Index, B: Points, rows: Index, K: Matrix, column: int) -> None:
         """K[:, column : column + len(at)] = k(B[rows], A[at])"""
+        give_turn()
         panel, slots = _sparse_panel(A, at, lanes) if sparse else _dense_panel(A, at, lanes)
         for first in range(0, len(at), lanes):
             _pack_sparse(A, at, first, lanes, panel, slots) if sparse else _pack_dense(
@@ -237,9 +239,11 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
             for t in range(0 if whole else len(rows)):
                 for lane in range(len(at) - first):
                     K[t, column + first + lane] = into[t, lane]
+        take_turn()
 
     def accumulate(floats: Matrix, A: Points, at: Index, B: Points, rows: Index, coef: Vector, out: Vector) -> None:
         """out += k(A[at], B[rows]) @ coef"""
+        give_turn()
         panel, slots = _sparse_panel(A, at, lanes) if sparse else _dense_panel(A, at, lanes)
         cast, sums = np.empty(len(rows), floats.dtype), np.empty(lanes, np.float64)
         for t in range(len(rows)):
@@ -253,6 +257,7 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
             _add_rows(key, floats, panel, slots, B, rows, len(rows), cast, sums)
             for lane in range(min(lanes, len(at) - first)):
                 out[first + lane] += sums[lane]
+        take_turn()
 
     for function in (fill, accumulate):
         function.__qualname__ = f"{function.__name__}_{key:x}"  # A cache file of its own.

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
+from dualsvm.runtime.turns import taken
+
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
 GRACE = 0.5  # Seconds past `max_time` in which a solver may bring its gradient up to date.
@@ -93,6 +95,7 @@ class Pool:
         def drain() -> None:
             for k in queue:
                 results[k] = task(items[k])
+            taken[0] = 0
 
         join = join or threading.current_thread().name.startswith("dualsvm")  # A waiting worker could deadlock.
         helpers = [_executor(self.threads).submit(drain) for _ in range(threads - join)]

@@ -8,6 +8,7 @@ import numpy as np
 from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.reductions import INDICES, best_key, lowest_key
+from dualsvm.runtime.turns import give_turn, take_turn
 
 
 @leaf
@@ -15,6 +16,7 @@ def smo(
     K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int
 ) -> tuple[int, bool]:
     """Move pairs of `a` until the violation is under `stop`. Return the steps taken, and whether that was within `limit`."""
+    give_turn()
     n, real, start = len(a), K.dtype.type, np.empty_like(a)
     # Infinite walls keep a variable at its bound out of an arg-max, with no branch.
     slope, rise_wall, fall_wall, diagonal = (
@@ -76,4 +78,5 @@ def smo(
             if change:
                 for u in range(n):
                     g[u] -= change * K[t, u]
+    take_turn()
     return steps, steps < limit
