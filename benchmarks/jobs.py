@@ -79,4 +79,5 @@ def built_in_sets():
             "ten classes": ("SVC", {"C": 10}, partial(labelled, 10_000, 8, 10)),
             "SVR": ("SVR", {}, partial(generated, 10_000, 8)),
         },
+        "large": {"200,000 x 20": ("SVC", {"gamma": 0.05}, partial(labelled, 200_000))},
     }

@@ -9,23 +9,23 @@ moving one variable, its *anchor*, against the others.
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Vector
+from dualsvm.kernels.gram import add_rows
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
-from dualsvm.solvers.working_set import extremes
+from dualsvm.solvers.working_set import State, extremes
 
 SLICE = 2e8  # Multiply-adds between two looks at the stop flag.
 DONE, PAUSED, SPOILT = range(3)
 
 
-def active_set(
-    K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, loudest: float, limit: int, pool: Pool
-) -> int:
-    """Improve `a` and `g` until the violation is under `stop`, or for `limit` steps. Return the steps taken.
+def active_set(K: Matrix, block: State, a: Vector, stop: float, loudest: float, limit: int, pool: Pool) -> int:
+    """Improve `a`, a later point of `block`, until the violation is under `stop`. Return the steps taken.
 
-    It also ends when the rounding error of a term in the gradient exceeds `loudest`.
+    It also ends after `limit` steps, or when the rounding error of a term in the gradient exceeds `loudest`.
     """
-    noise = float(np.finfo(K.dtype).eps)
+    (g, start, low, high, split), noise = block, float(np.finfo(K.dtype).eps)
     K, R, basis = K.astype(np.float64, copy=False), np.empty(K.shape), np.empty(len(a), np.intp)
+    add_rows(K, np.arange(len(a)), start - a, g)
     steps, status, size, anchors = 0, SPOILT, 0, np.empty(2, np.intp)
     while steps < limit and status != DONE and not pool.should_stop():
         if status == SPOILT:

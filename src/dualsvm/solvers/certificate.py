@@ -37,7 +37,7 @@ class Certificate:
             self.error = (np.abs(true - g[suspects]) / self.roughness[suspects]).max(initial=self.error)
             g[suspects] = self.true[suspects] = true
             violation, ends = extremes(*state)
-            suspects = _suspects(*state, ends, self.true, self.roughness, SAFETY * self.error, tol)
+            suspects = _suspects(*state, ends, self.true, self.roughness, SAFETY * self.error, max(tol, violation))
             if not len(suspects):
                 return violation
 

@@ -5,40 +5,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
+from dualsvm.data import Index, Matrix, Vector, spans
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 from dualsvm.runtime.reductions import INDICES
 from dualsvm.solvers.active_set import active_set
 from dualsvm.solvers.smo import smo
 from dualsvm.solvers.view import View
-from dualsvm.solvers.working_set import SATISFIED, State, extremes, offsets_and_gap, rank, select
+from dualsvm.solvers.working_set import SATISFIED, State, extremes, offsets_and_gap, select, survey
 
-P = dict(
-    WHOLE=256,
-    FMIN=96,
-    FS=2.5,
-    KEPT=1.5,
-    INNER=0.1,
-    SHR=0.6,
-    FF=0.4,
-    SEED=8000,
-    LOOSE=0.2,
-    BAND=1.3,
-    WK=2,
-    BUD=48,
-    W2=4096,
-    SUB=0, SL=5,
-)
-STAT = {}
+WHOLE = 320  # So few variables are solved as one block.
+SAMPLED = 8000  # More variables than this start from a sample.
+_NONE = np.empty(0, np.intp)
 
 
 class Search:
-    """One problem's search for its multipliers."""
+    """One problem's search for its multipliers. `watch` is told the search and the violation as they go."""
 
-    def __init__(
-        self, max_steps: int, shrinking: bool, pool: Pool, watch: Callable[["Search", float], None] | None
-    ) -> None:
+    def __init__(self, max_steps: int, shrinking: bool, pool: Pool, watch: Callable[["Search", float], None] | None) -> None:
         self.max_steps, self.shrinking, self.pool, self.watch = max_steps, shrinking, pool, watch
         self.steps = 0
         self.work = 0  # The kernel values used so far.
@@ -52,10 +36,10 @@ class Search:
 
     def descend(self, view: View, state: State, tol: float) -> None:
         """Improve `state` in place until its violation is under `tol`, or the search is over."""
-        n, B, began = len(state.a), np.empty(0, np.intp), self.work
-        largest = min(INDICES - 4, max(1024, math.isqrt(int(view.cache_bytes) // 16)))
+        n, recent, began = len(state.a), _NONE, self.work
+        largest = min(INDICES - 4, max(1024, math.isqrt(int(view.cache_bytes) // 16)))  # The block that may be held.
         while True:
-            violation, ends = extremes(*state)
+            violation, bins, violators, free = survey(*state)
             if not violation >= tol or self.is_over():
                 return
             self.loudest = self.loudest or max(violation / 100, tol)
@@ -64,90 +48,76 @@ class Search:
                 return
             if self.watch:
                 self.watch(self, violation)
-            if n <= P["WHOLE"]:
-                self._improve(view, state, np.arange(n), max(tol * n / 512, violation / 1e5))
-                continue
-            bins, violators, free = rank(*state, ends)
-            STAT["scan"] = STAT.get("scan", 0) + n
-            if self.shrinking and violators < P["SHR"] * n:
-                self._within(
-                    (bins != SATISFIED).nonzero()[0], self.descend, view, state, max(tol, P["SUB"] * violation)
-                )
-            elif (
-                n <= min(largest, P["W2"]) and self.work - began > P["WK"] * n * n
-            ):  # The whole block would have been cheaper.
+            if n <= WHOLE:  # Steps are so cheap here that the answer may as well be sharper.
+                self._improve(view, state, np.arange(n), max(tol * n / 640, violation / 1e5))
+            elif self.shrinking and violators < 0.6 * n:
+                self._within((bins != SATISFIED).nonzero()[0], self.descend, view, state, tol)
+            elif n <= largest and self.work - began > 2 * n * n:  # By now, one whole block would have been cheaper.
                 self._improve(view, state, np.arange(n), max(0.9 * tol, violation / 1e3))
             else:
-                fresh = int(min(max(P["FMIN"], P["FS"] * math.sqrt(n), P["FF"] * free), largest / 2.5))
-                B = select(bins, *state[1:], B, fresh, int(P["KEPT"] * fresh))
+                fresh = int(min(max(128, 2.5 * math.sqrt(n), 0.4 * free), largest / 2.5))
+                B, recent = select(bins, *state[1:], recent, fresh, fresh * 3 // 2)
                 # Variables outside B will move next, so solving B exactly would be wasted work.
-                self._improve(view, state, np.sort(B), max(0.9 * tol, violation * P["INNER"]))
+                self._improve(view, state, B, max(0.9 * tol, violation / 10))
 
     def grow(self, view: View, state: State, tol: float) -> None:
-        """Give a large problem a start. A sample shows roughly where the margin lies, and so which rows matter."""
-        n = len(state.a)
-        if n <= P["SEED"]:
-            return
-        sides = (state.high > 0).nonzero()[0], (state.high <= 0).nonzero()[0]
-        sample = np.sort(np.concatenate([side[:: min(4, len(side) // 100 + 1)] for side in sides]))
-        self._within(sample, self.grow if len(sample) > P["SEED"] else self.descend, view, state, tol)
-        self.density = np.count_nonzero(state.a) / len(sample)
-        g, a, low, high, _ = state
+        """Solve roughly, from a = 0. A sample shows where the margin lies, and so which variables matter."""
+        (g, a, low, high, _), n = state, len(state.a)
+        if n <= SAMPLED:
+            return self.descend(view, state, tol)
+        sides = (high > 0).nonzero()[0], (high <= 0).nonzero()[0]
+        sample = np.sort(np.concatenate([side[:: min(4, len(side) // 100 + 1)] for side in sides]))  # Rare sides whole.
+        self._within(sample, self.grow, view, state, tol)
+        self.density = np.count_nonzero(a) / len(sample)
         b = offsets_and_gap(g, *state, extremes(*state)[1])[0][1]
         slack = np.minimum(np.where(a < high, b - g, np.inf), np.where(a > low, g - b, np.inf))
-        count = int(P["BAND"] * np.count_nonzero(slack <= 0)) + 200
-        if count < 0.7 * n:
-            self._within(np.sort(slack.argpartition(count)[:count]), self.descend, view, state, tol)
-        else:
-            self.descend(view, state, tol)
+        count = int(1.3 * np.count_nonzero(slack <= 0)) + 200
+        if count > 0.7 * n:
+            return self.descend(view, state, tol)
+        return self._within(np.sort(slack.argpartition(count)[:count]), self.descend, view, state, tol)
 
-    def _within(
-        self, keep: Index, solve: Callable[[View, State, float], None], view: View, state: State, tol: float
-    ) -> None:
-        """Solve on some variables alone, then pay the others one net update."""
-        part, before = state.take(keep), state.a[keep]
+    def _within(self, keep: Index, solve: Callable[[View, State, float], None], view: View, state: State, tol: float) -> None:
+        """Shrink: solve on some variables alone, then pay the others one net update."""
+        part = state.take(keep)
         try:
             solve(view.subset(keep), part, tol)
         finally:
-            state.a[keep], state.g[keep] = part.a, part.g
-        moved, rest = (part.a != before).nonzero()[0], np.ones(len(state.a), bool)
-        rest[keep] = False
-        rest = rest.nonzero()[0]
-        state.g[rest] -= view.matvec(keep[moved], (part.a - before)[moved], rest)
-        self.work += len(rest) * len(moved)
-        STAT["net"] = STAT.get("net", 0) + len(rest) * len(moved) // (1 + view.twins)
-        STAT["rounds"] = STAT.get("rounds", 0) + 1
-        STAT["scan"] = STAT.get("scan", 0) + 2 * len(state.a)
+            moved, change, rest = _put_back(state.g, state.a, keep, part.g, part.a)
+        for some in spans(len(rest), 2**30 // (len(moved) + 1)):
+            state.g[rest[some]] -= view.matvec(moved, change, rest[some])
+            self.work += (some.stop - some.start) * len(moved)
+            if self.watch:
+                self.watch(self, math.nan)
 
     def _improve(self, view: View, state: State, B: Index, stop: float) -> None:
         """Solve the block `B` until its violation is under `stop`."""
-        K, block, began = view.block(B), state.take(B), self.steps
-        while True:
-            limit = min(self.max_steps - self.steps, P["SL"] * len(B) + 200)
-            steps, solved = smo(K, *block, stop, limit)
-            self.steps += steps
-            if solved or self.is_over():
-                break
-            # SMO may be crawling. Go on until it has cost as much as Newton steps are likely to.
-            free = np.count_nonzero((block.low < block.a) & (block.a < block.high))
-            if self.steps - began > len(B) * free / P["BUD"] or np.abs(block.a * K.diagonal()).max() * np.finfo(K.dtype).eps > self.loudest:
-                self.steps += (
-                    s := active_set(K, *block, stop, self.loudest, min(10 * len(B), self.max_steps - self.steps), self.pool)
-                )
-                STAT["piv"] = STAT.get("piv", 0) + s
-                break
-        moved, change, self.noise = _commit(state.a, state.g, B, block.a, K, self.noise)
-        self.stalled = not len(moved)
+        K, limit = view.block(B), min(self.max_steps - self.steps, 300_000_000 // len(B))  # Ctrl-C waits for a leaf.
+        new, steps, crawling = smo(K, B, *state, stop, limit)
+        self.steps += steps
+        if crawling:
+            limit = min(self.max_steps - self.steps, 10 * len(B))
+            self.steps += active_set(K, state.take(B), new, stop, self.loudest, limit, self.pool)
+        moved, change, self.noise = _commit(state.g, state.a, B, new, K, self.noise)
+        self.stalled, self.work = not len(moved), self.work + len(moved) * len(state.a)
         np.subtract(state.g, view.matvec(moved, change), out=state.g)
-        self.work += len(moved) * len(state.a)
-        for k, v in dict(
-            rounds=1, blk=len(B) ** 2, upd=len(moved) * len(view.distinct), smo=(self.steps - began) * (len(B) + 100)
-        ).items():
-            STAT[k] = STAT.get(k, 0) + v
 
 
 @leaf
-def _commit(a: Vector, g: Vector, B: Index, new: Vector, K: Matrix, noise: float) -> tuple[Index, Vector, float]:
+def _put_back(g: Vector, a: Vector, keep: Index, new_g: Vector, new_a: Vector) -> tuple[Index, Vector, Index]:
+    """Set g[keep] and a[keep]. Return the variables that moved, by how much, and those not in `keep`."""
+    moved, change, rest = np.empty(len(keep), np.intp), np.empty(len(keep)), np.empty(len(a) - len(keep), np.intp)
+    k = count = 0
+    for t in range(len(a)):
+        if k < len(keep) and keep[k] == t:
+            moved[count], change[count], count = t, new_a[k] - a[t], count + (new_a[k] != a[t])
+            g[t], a[t], k = new_g[k], new_a[k], k + 1
+        else:
+            rest[t - k] = t
+    return moved[:count], change[:count], rest
+
+
+@leaf
+def _commit(g: Vector, a: Vector, B: Index, new: Vector, K: Matrix, noise: float) -> tuple[Index, Vector, float]:
     """Set a[B]. Return the variables that moved, by how much, and the gradient's noise once it has followed."""
     moved, change, count = np.empty(len(B), np.intp), np.empty(len(B)), 0
     peak = slope = changes = terms = 0.0

@@ -5,7 +5,7 @@ Pairs are chosen by their second-order gain (Fan, Chen and Lin, JMLR 6, 2005).
 
 import numpy as np
 
-from dualsvm.data import Matrix, Vector
+from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.reductions import INDICES, best_key, lowest_key
 from dualsvm.runtime.turns import give_turn, take_turn
@@ -13,70 +13,70 @@ from dualsvm.runtime.turns import give_turn, take_turn
 
 @leaf
 def smo(
-    K: Matrix, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int
-) -> tuple[int, bool]:
-    """Move pairs of `a` until the violation is under `stop`. Return the steps taken, and whether that was within `limit`."""
+    K: Matrix, B: Index, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int
+) -> tuple[Vector, int, bool]:
+    """Move pairs of the variables `B`, whose block is `K`, until their violation is under `stop` or for `limit` steps.
+
+    Return the new a[B], the steps taken, and whether it gave up because Newton steps promise to be cheaper.
+    """
     give_turn()
-    n, real, start = len(a), K.dtype.type, np.empty_like(a)
+    n, real, new = len(B), K.dtype.type, np.empty(len(B))
     # Infinite walls keep a variable at its bound out of an arg-max, with no branch.
-    slope, rise_wall, fall_wall, diagonal = (
-        np.empty(n, K.dtype),
-        np.empty(n, K.dtype),
-        np.empty(n, K.dtype),
-        np.empty(n, K.dtype),
-    )
-    bounds, largest = (0, split, n), 0.0
+    slope, diagonal = np.empty(n, K.dtype), np.empty(n, K.dtype)
+    rise_wall, fall_wall = np.empty(n, K.dtype), np.empty(n, K.dtype)
+    before, free, peak = 0, 0, 0.0
+    for t, v in enumerate(B):
+        new[t], diagonal[t], peak = a[v], K[t, t], max(peak, abs(K[t, t]))
+        rise_wall[t], fall_wall[t] = 0 if a[v] < high[v] else np.inf, 0 if a[v] > low[v] else np.inf
+        before, free = before + (v < split), free + (low[v] < a[v] < high[v])
+    bounds = np.uintp(0), np.uintp(before), np.uintp(n)
     for group in range(2):
-        top = -np.inf
+        highest = -np.inf
         for t in range(bounds[group], bounds[group + 1]):
-            rise_wall[t], fall_wall[t] = 0 if a[t] < high[t] else np.inf, 0 if a[t] > low[t] else np.inf
-            diagonal[t], top, largest = K[t, t], max(top, g[t] - rise_wall[t]), max(largest, abs(K[t, t]))
+            highest = max(highest, g[B[t]] - rise_wall[t])
         for t in range(bounds[group], bounds[group + 1]):
-            start[t] = a[t]
-            slope[t] = g[t] - top if top > -np.inf else 0  # Near zero, float32 has digits to spare.
+            slope[t] = g[B[t]] - highest if highest > -np.inf else 0  # Near zero, float32 has digits to spare.
     # Duplicate rows and the sigmoid kernel give curvature <= 0; the box then limits the step.
-    flat = real(max(largest * (1e-7 if K.itemsize == 4 else 1e-16), 1e-30))
-    group, steps, step, i, j, partner, idle = 1, 0, real(0), 0, 0, np.zeros(2, K.dtype), 0
-    while idle < (2 if split else 1):
-        # Pay for the last step, and on the way find the steepest riser of the next group.
-        group = 1 - group if split else 1
-        first, last, other = np.uintp(bounds[group]), np.uintp(bounds[group + 1]), 1 - group
-        for t in range(np.uintp(bounds[other]), np.uintp(bounds[other + 1])):
+    flat = real(max(peak * (1e-7 if K.itemsize == 4 else 1e-16), 1e-30))
+
+    group, steps, step, i, j, idle, crawling, partner = 1, 0, real(0), 0, 0, 0, False, np.zeros(2, K.dtype)
+    while idle < (2 if before else 1) and steps < limit and not crawling:
+        # Pay for the last step, and on the way find the steepest riser of the group whose turn it is.
+        group = 1 - group if before else 1
+        for t in range(bounds[1 - group], bounds[2 - group]):
             slope[t] -= step * (K[i, t] - K[j, t])
         key, base = lowest_key(step), partner[group]
-        for t in range(first, last):
+        for t in range(bounds[group], bounds[group + 1]):
             slope[t] -= step * (K[i, t] - K[j, t])
             key = best_key(key, slope[t] - base - rise_wall[t], t)
         i, step = key & (INDICES - 1), real(0)
 
+        # Its partner is the faller that gains the most.
         key, steepest, top, own = lowest_key(step), lowest_key(step), slope[i] - rise_wall[i], diagonal[i]
-        for t in range(first, last):
+        for t in range(bounds[group], bounds[group + 1]):
             gap = top - slope[t] - fall_wall[t]
             gap = gap if gap > 0 else real(0)
             curvature = own + diagonal[t] - real(2) * K[i, t]
             key = best_key(key, gap * gap / (curvature if curvature > flat else flat), t)
             steepest = best_key(steepest, gap, t)
         j, bottom = key & (INDICES - 1), steepest & (INDICES - 1)
-        if not top - slope[bottom] - fall_wall[bottom] >= stop:
+        violation = top - slope[bottom] - fall_wall[bottom]
+        if bounds[group] == bounds[group + 1] or not violation >= stop:
             idle += 1
             continue
-        if steps == limit:
-            break
         if not top - slope[j] - fall_wall[j] > 0:  # Every gain underflowed.
             j = bottom
 
-        up, down = high[i] - a[i], a[j] - low[j]
+        up, down = high[B[i]] - new[i], new[j] - low[B[j]]
         length = min(np.float64(top - slope[j]) / max(own + diagonal[j] - 2.0 * K[i, j], flat), up, down)
-        a[i] = high[i] if length == up else min(a[i] + length, high[i])  # A bound must be met exactly.
-        a[j] = low[j] if length == down else max(a[j] - length, low[j])
-        rise_wall[i], fall_wall[j] = 0 if a[i] < high[i] else np.inf, 0 if a[j] > low[j] else np.inf
-        fall_wall[i], rise_wall[j] = 0 if a[i] > low[i] else np.inf, 0 if a[j] < high[j] else np.inf
+        new[i] = high[B[i]] if length == up else min(new[i] + length, high[B[i]])  # A bound must be met exactly.
+        new[j] = low[B[j]] if length == down else max(new[j] - length, low[B[j]])
+        for t in (i, j):
+            free -= rise_wall[t] == fall_wall[t]
+            rise_wall[t], fall_wall[t] = 0 if new[t] < high[B[t]] else np.inf, 0 if new[t] > low[B[t]] else np.inf
+            free += rise_wall[t] == fall_wall[t]
         steps, step, partner[group], idle = steps + 1, real(length), slope[j], 0
-    if steps == limit:  # Whoever goes on needs the gradient, free of float32's drift.
-        for t in range(n):
-            change = a[t] - start[t]
-            if change:
-                for u in range(n):
-                    g[u] -= change * K[t, u]
+        # Go on until this has cost what Newton steps are likely to, or until `a` runs away for want of a bound.
+        crawling = steps > 200 + n * max(5, free // 48) or violation > 1e12 * stop
     take_turn()
-    return steps, steps < limit
+    return new, steps, crawling

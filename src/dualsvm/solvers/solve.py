@@ -1,6 +1,5 @@
 """From a dual problem to checked multipliers: search in float32 where that can serve, and finish in float64."""
 
-import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ from dualsvm.kernels.gram import Gram
 from dualsvm.problems import DualProblem, Optimality
 from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.solvers.certificate import Certificate
-from dualsvm.solvers.decomposition import P, STAT, Search
+from dualsvm.solvers.decomposition import SAMPLED, Search
+from dualsvm.solvers.forecast import watcher
 from dualsvm.solvers.view import View
 from dualsvm.solvers.working_set import State, extremes, offsets_and_gap
 
@@ -48,7 +48,7 @@ def solve(
 ) -> Solution:
     """Solve a problem posed on these `rows` of the Gram. Stopped early, it returns a feasible point that is not converged."""
     twins, tol = problem.rows is not None, limits.tol
-    watch = None if report is None else _watcher(report, len(problem.p), tol)
+    watch = None if report is None else watcher(report, len(problem.p), tol)
     rows = rows[problem.rows] if twins else rows
     state = State(problem.p.copy(), problem.start.copy(), problem.low, problem.high, problem.split)
     search = Search(sys.maxsize if limits.max_iter < 0 else limits.max_iter, limits.shrinking, pool, watch)
@@ -60,7 +60,6 @@ def solve(
                 search, View(gram, rows, twins, limits.cache_size * 2**20, pool), problem, state, tol, certificate
             )
         if doubt is None:
-            STAT["f64"] = STAT.get("f64", 0) + 1
             doubt = _in_float64(
                 search, View(gram.exact(pool), rows, twins, limits.cache_size * 2**20, pool), problem, state, tol
             )
@@ -79,9 +78,10 @@ def solve(
 def _restart(search: Search, view: View, problem: DualProblem, state: State) -> None:
     """Compute the gradient afresh, free of the rounding errors of past updates."""
     search.noise, search.stalled, support = 0.0, False, state.a.nonzero()[0]
-    state.g[:] = problem.p - view.matvec(support, state.a[support]) if len(support) else problem.p
-    if not search.steps and not len(support) and search.shrinking and len(state.a) > P["SEED"]:
-        search.grow(view, state, P["LOOSE"] * extremes(*state)[0])
+    if len(support) or search.steps:
+        state.g[:] = problem.p - view.matvec(support, state.a[support])
+    elif search.shrinking and len(state.a) > SAMPLED:
+        search.grow(view, state, 0.2 * extremes(*state)[0])
 
 
 def _in_float32(
@@ -94,12 +94,8 @@ def _in_float32(
         if search.stalled:
             return None
         if certificate.check(state, tol) < tol or search.is_over():
-            STAT["chk"] = STAT.get("chk", 0) + np.count_nonzero(
-                certificate.true == certificate.true
-            ) * np.count_nonzero(state.a)
             return certificate.doubt()
         search.noise = 0.0
-        STAT["again"] = STAT.get("again", 0) + 1
     return None
 
 
@@ -114,17 +110,3 @@ def _in_float64(search: Search, view: View, problem: DualProblem, state: State, 
         if hopeless:
             break
     return 0.0
-
-
-def _watcher(report: Callable[[float, str], None], n: int, tol: float) -> Callable[[Search, float], None]:
-    """Progress. A large fit is mostly kernel values, about 2 n for each support vector; the rest is a falling violation."""
-    worst = tol
-
-    def watch(search: Search, violation: float) -> None:
-        nonlocal worst
-        worst = max(worst, violation)
-        fallen = math.log(worst / violation) / math.log(2 * worst / tol)
-        done = 0.85 * min(1, search.work / (1.7 * n * n * search.density)) + 0.15 * fallen if search.density else fallen
-        report(min(done, 0.99, search.work / n / 100 if n > 10_000 else 1), f"KKT violation {violation:.1g}")
-
-    return watch

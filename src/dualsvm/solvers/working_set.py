@@ -47,8 +47,9 @@ def extremes(g: Vector, a: Vector, low: Vector, high: Vector, split: int) -> tup
 
 
 @leaf
-def rank(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix) -> tuple[Matrix, int, int]:
-    """Each variable's bin, by its distance from the nearer end; and how many variables violate, and how many are free."""
+def survey(g: Vector, a: Vector, low: Vector, high: Vector, split: int) -> tuple[float, Matrix, int, int]:
+    """The violation; each variable's bin, by its distance from the nearer end; the counts of violators and of free."""
+    violation, ends = extremes(g, a, low, high, split)
     bins, bounds, violators, free = np.empty(len(g), np.uint16), (0, split, len(g)), 0, 0
     for group in range(2):
         top, bottom = ends[group, 0], ends[group, 1]
@@ -60,16 +61,16 @@ def rank(g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matr
             violates = distance < width
             bin = np.int32(distance * scale if violates else 0.0) + (2 * group + (above_bottom < below_top)) * BINS
             bins[t], violators, free = bin if violates else SATISFIED, violators + violates, free + (rises & falls)
-    return bins, violators, free
+    return violation, bins, violators, free
 
 
 @leaf
 def select(
     bins: Matrix, a: Vector, low: Vector, high: Vector, split: int, recent: Index, fresh: int, kept: int
-) -> Index:
+) -> tuple[Index, Index]:
     """The next working set: the `fresh` worst violators, then `kept` of the `recent` set's free variables.
 
-    Keeping those stops rows from cycling in and out.
+    Keeping those stops rows from cycling in and out. Return the set in ascending order, and newest first.
     """
     counts = np.zeros(SATISFIED + 1, np.int32)
     for bin in bins:
@@ -91,8 +92,11 @@ def select(
                 chosen[size], taken[t], size, credit[end] = t, True, size + 1, credit[end] - 1
     for t in recent:
         if size < fresh + kept and not taken[t] and low[t] < a[t] < high[t]:
-            chosen[size], size = t, size + 1
-    return chosen[:size]
+            chosen[size], taken[t], size = t, True, size + 1
+    ascending, count = np.empty(size + 1, np.intp), 0
+    for t in range(len(taken)):
+        ascending[np.uintp(count)], count = t, count + taken[t]
+    return ascending[:size], chosen[:size]
 
 
 @leaf

@@ -1,0 +1,89 @@
+"""Race the kernel estimators against their peers, check that the answers agree, and print the tables.
+
+    python benchmarks/kernel.py [DATA_FOLDER] [--sets rbf family small ...] [--json FILE]
+
+With no folder it runs on bundled and generated data.
+"""
+
+import argparse
+import importlib
+import json
+import multiprocessing
+import warnings
+from pathlib import Path
+
+import numpy as np
+from common import best_time, geometric_mean, peers, print_header, print_row
+from jobs import built_in_sets, public_sets
+
+
+def measure(module, name, parameters, X, y, seconds, pipe):
+    """In a process of its own, so that no library's threads disturb another's."""
+    warnings.simplefilter("ignore")
+    model = getattr(importlib.import_module(module), name)(cache_size=2000, **parameters)
+    new = X[np.arange(5000) % X.shape[0]]
+    if module == "dualsvm":
+        model.fit(X, y).predict(new)  # Compiled code is loaded once in a process.
+    pipe.send("warm")
+    fit, _ = best_time(lambda: model.fit(X, y), seconds)
+    pipe.send("fitted")
+    predict, answers = best_time(lambda: model.predict(new), seconds / 3)
+    one_row, _ = best_time(lambda: model.predict(new[:1]), seconds / 30)
+    assert module != "dualsvm" or model.optimality_.converged
+    pipe.send({"fit": fit, "predict": predict, "one row": one_row, "answers": answers})
+
+
+def run(module, name, parameters, X, y, seconds, patience=None):
+    """The measurements, or None if one fit outlasts `patience`."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=measure, args=(module, name, parameters, X, y, seconds, theirs))
+    process.start()
+    theirs.close()
+    try:
+        ours.recv()
+        return ours.recv() and ours.recv() if ours.poll(patience) else None
+    finally:
+        process.kill()
+
+
+def race(name, parameters, X, y, seconds):
+    """Our times, the best of the peers' with its name, and how far the predictions differ."""
+    ours, results = run("dualsvm", name, parameters, X, y, seconds), {}
+    order = sorted(peers().items(), key=lambda peer: (peer[0] == "intelex") != isinstance(X, np.ndarray))
+    for peer, module in order:
+        # A peer that takes twice as long as another cannot be the faster, so it is not waited for.
+        patience = 2 * min(result["fit"] for result in results.values()) + 3 * seconds if results else None
+        if hasattr(module, name) and (result := run(module.__name__, name, parameters, X, y, seconds, patience)):
+            results[peer] = result
+    fastest = min(results, key=lambda peer: results[peer]["fit"])
+    theirs = results.get("scikit-learn", results[fastest])["answers"]
+    differ = np.mean(np.abs(ours["answers"] - theirs) > 0.05 if name.endswith("SVR") else ours["answers"] != theirs)
+    assert differ < 0.02, f"{differ:.1%} of the predictions differ"
+    ratios = {step: min(result[step] for result in results.values()) / ours[step] for step in ("fit", "predict", "one row")}
+    return {"ours": ours["fit"], "peer": fastest, "theirs": results[fastest]["fit"], "differ": differ, **ratios}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", nargs="?")
+    parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--seconds", type=float, default=1.5, help="repeat each fit for at least this long")
+    parser.add_argument("--json", type=Path, help="also write the figures here")
+    arguments, figures = parser.parse_args(), {}
+    sets = (public_sets(arguments.folder) if arguments.folder else {}) | built_in_sets()
+    for title in arguments.sets or [title for title in sets if title != "large"]:  # Its peers take minutes.
+        print(f"\n{title}\n")
+        print_header("Job", "Fit (s)", "Faster peer (s)", "Fit ratio", "Predict ratio", "One-row ratio", "Predictions that differ")
+        figures[title] = rows = {}
+        for job, (name, parameters, get) in sets[title].items():
+            rows[job] = row = race(name, parameters, *get(), arguments.seconds)
+            print_row(job, row["ours"], f"{row['theirs']:.3g} ({row['peer']})", row["fit"], row["predict"], row["one row"], f"{row['differ']:.2%}")
+        means = [geometric_mean(row[step] for row in rows.values()) for step in ("fit", "predict", "one row")]
+        print_row("**Geometric mean**", "", "", *means, "")
+        if arguments.json:
+            arguments.json.write_text(json.dumps(figures, indent=1))
+
+
+if __name__ == "__main__":
+    main()
