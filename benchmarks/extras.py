@@ -1,6 +1,6 @@
 """The cost of probabilities, kernels that scikit-learn must precompute, the tile's speed, start-up, and large fits.
 
-    python benchmarks/extras.py [DATA_FOLDER] [--parts probability kernels tile start large] [--rows N]
+python benchmarks/extras.py [DATA_FOLDER] [--parts probability kernels tile start large] [--rows N]
 """
 
 import argparse
@@ -37,7 +37,9 @@ def probability(arguments):
     print_header("Data", "Plain fit (s)", "With probabilities (s)", "Plain fits")
     for name in ("spambase", "letter") if arguments.folder else ("generated",):
         X, y = labelled(arguments, name, None)
-        plain, calibrated = (warm_time(lambda on=on, X=X, y=y: SVC(C=10, probability=on).fit(X, y)) for on in (False, True))
+        plain, calibrated = (
+            warm_time(lambda on=on, X=X, y=y: SVC(C=10, probability=on).fit(X, y)) for on in (False, True)
+        )
         print_row(name, plain, calibrated, calibrated / plain)
 
 
@@ -75,7 +77,9 @@ def start(_):
         with tempfile.TemporaryDirectory() as cache:
             first, _ = best_time(lambda data=data: process("dualsvm", data, NUMBA_CACHE_DIR=cache), 1e-9)
             later, _ = best_time(lambda data=data: process("dualsvm", data, NUMBA_CACHE_DIR=cache), 5)
-        print_row(f"import, and fit {data}", first, later, best_time(lambda data=data: process("sklearn.svm", data), 5)[0])
+        print_row(
+            f"import, and fit {data}", first, later, best_time(lambda data=data: process("sklearn.svm", data), 5)[0]
+        )
 
 
 def large(arguments):

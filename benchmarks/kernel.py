@@ -60,7 +60,9 @@ def race(name, parameters, X, y, seconds):
     theirs = results.get("scikit-learn", results[fastest])["answers"]
     differ = np.mean(np.abs(ours["answers"] - theirs) > 0.05 if name.endswith("SVR") else ours["answers"] != theirs)
     assert differ < 0.02, f"{differ:.1%} of the predictions differ"
-    ratios = {step: min(result[step] for result in results.values()) / ours[step] for step in ("fit", "predict", "one row")}
+    ratios = {
+        step: min(result[step] for result in results.values()) / ours[step] for step in ("fit", "predict", "one row")
+    }
     return {"ours": ours["fit"], "peer": fastest, "theirs": results[fastest]["fit"], "differ": differ, **ratios}
 
 
@@ -74,11 +76,27 @@ def main():
     sets = (public_sets(arguments.folder) if arguments.folder else {}) | built_in_sets()
     for title in arguments.sets or [title for title in sets if title != "large"]:  # Its peers take minutes.
         print(f"\n{title}\n")
-        print_header("Job", "Fit (s)", "Faster peer (s)", "Fit ratio", "Predict ratio", "One-row ratio", "Predictions that differ")
+        print_header(
+            "Job",
+            "Fit (s)",
+            "Faster peer (s)",
+            "Fit ratio",
+            "Predict ratio",
+            "One-row ratio",
+            "Predictions that differ",
+        )
         figures[title] = rows = {}
         for job, (name, parameters, get) in sets[title].items():
             rows[job] = row = race(name, parameters, *get(), arguments.seconds)
-            print_row(job, row["ours"], f"{row['theirs']:.3g} ({row['peer']})", row["fit"], row["predict"], row["one row"], f"{row['differ']:.2%}")
+            print_row(
+                job,
+                row["ours"],
+                f"{row['theirs']:.3g} ({row['peer']})",
+                row["fit"],
+                row["predict"],
+                row["one row"],
+                f"{row['differ']:.2%}",
+            )
         means = [geometric_mean(row[step] for row in rows.values()) for step in ("fit", "predict", "one row")]
         print_row("**Geometric mean**", "", "", *means, "")
         if arguments.json:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-Vector: TypeAlias = NDArray[np.float64]
+Vector: TypeAlias = NDArray[Any]  # One dimension of float64.
 Matrix: TypeAlias = NDArray[Any]
 Index: TypeAlias = NDArray[np.intp]
 Rows: TypeAlias = Any  # A Matrix or a csr_array; for a callable kernel, any array of objects.
@@ -60,7 +60,9 @@ def row_count(X: Rows) -> int:
 
 def take(X: Rows, rows: Index) -> Rows:
     """Some rows of an array, a frame or a list, in the same kind of container."""
-    return [X[row] for row in rows] if isinstance(X, list) else getattr(X, "iloc", X)[rows]
+    if isinstance(X, list):
+        return [X[row] for row in rows]
+    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 
 def spans(count: int, size: int) -> list[slice]:

@@ -40,7 +40,7 @@ def epsilon_svr(y: Vector, C: Vector, epsilon: float) -> DualProblem:
 
 
 def nu_svc(y: Vector, weight: Vector, nu: float) -> DualProblem:
-    """Minimise a.K.a over 0 <= y * a <= weight. Each class, and they come one after the other, holds nu / 2 of the weight."""
+    """Minimise a.K.a over 0 <= y * a <= weight. The classes come one after the other, and each holds nu / 2."""
     split, share = int(np.count_nonzero(y == y[0])), nu * weight.sum() / 2
     start = y * np.concatenate([_pour(share, weight[:split]), _pour(share, weight[split:])])
     return c_svc(y, weight)._replace(p=np.zeros(len(y)), start=start, split=split)

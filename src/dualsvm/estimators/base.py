@@ -62,7 +62,7 @@ class KernelEstimator(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep the arguments of `__init__`, given as its `locals()`."""
-        vars(self).update((name, value) for name, value in arguments.items() if name not in ("self", "__class__"))
+        self.__dict__.update((name, value) for name, value in arguments.items() if name not in ("self", "__class__"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

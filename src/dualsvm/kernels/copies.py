@@ -38,7 +38,7 @@ def _fingerprints(X: Rows) -> Index:
 
 @leaf
 def number_pairs(keys: Index, values: Vector) -> tuple[Index, Index]:
-    """Number the distinct (key, value) pairs as they first appear. Return each position's number, and each number's first position."""
+    """Number the distinct (key, value) pairs as they appear. Return the numbers, and where each first stands."""
     bits = int(math.log2(len(keys))) + 2
     table, numbers, firsts, count = np.full(1 << bits, -1, np.int32), np.empty_like(keys), np.empty_like(keys), 0
     for t, value_bits in enumerate(values.view(np.int64)):

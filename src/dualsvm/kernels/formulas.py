@@ -36,9 +36,9 @@ class Kernel:
         for field in dataclasses.fields(self):
             name, value = field.name, getattr(self, field.name)
             kind, noun = (numbers.Integral, "whole") if field.type is int else (numbers.Real, "finite")
-            if not isinstance(value, kind) or not math.isfinite(value):  # type: ignore[arg-type]
+            if not isinstance(value, kind) or not math.isfinite(value):
                 raise ValueError(f"{name} of {type(self).__name__} must be a {noun} number, not {value!r}.")
-            if name != "coef0" and (value < 0 or (name == "sigma" and value == 0)):  # type: ignore[operator]
+            if name != "coef0" and (value < 0 or (name == "sigma" and value == 0)):
                 raise ValueError(f"{name} of {type(self).__name__} must be positive, not {value!r}.")
             object.__setattr__(self, name, int(value) if field.type is int else float(value))  # type: ignore[call-overload]
 

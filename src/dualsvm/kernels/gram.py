@@ -15,7 +15,7 @@ class Coefficients(NamedTuple):
     values: Vector
     machines: Index
     starts: Index
-    count: int
+    count: int  # type: ignore[assignment]
 
     def part(self, rows: slice) -> "Coefficients":
         return self._replace(starts=self.starts[rows.start : rows.stop + 1])

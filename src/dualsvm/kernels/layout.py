@@ -37,7 +37,8 @@ class Layout:
         parameters = vars(self.kernel)
         integers = tuple((name, value) for name, value in parameters.items() if isinstance(value, int))
         floats = np.array([value for value in parameters.values() if not isinstance(value, int)], self.dtype)
-        return *compiled(Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand)), floats
+        recipe: Any = Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand)
+        return *compiled(recipe), floats
 
     def points(self, X: Rows, pool: Pool) -> tuple[Points, Vector]:
         """`X` in this layout, and the squared distance of each row from the centre."""
@@ -136,7 +137,7 @@ def outline(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
 
 
 def settle(layout: Layout, reach: float) -> Layout | None:
-    """`layout`, or a slower one if rows as far as `reach` (a squared norm) would spoil it. None if float32 cannot serve."""
+    """`layout`, or a slower one if squared norms up to `reach` would spoil it. None if float32 cannot serve."""
     kernel, single, eps = layout.kernel, layout.dtype == np.float32, float(np.finfo(layout.dtype).eps)
     if single:
         with np.errstate(all="ignore"):

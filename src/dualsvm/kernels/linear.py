@@ -1,5 +1,7 @@
 """The linear kernel's Gram. Its products go through w = X.T @ a, and cost one pass over the rows."""
 
+from typing import Any
+
 import numpy as np
 
 from dualsvm.data import CHUNK, Index, Rows, Vector, narrow, spans
@@ -16,7 +18,7 @@ class LinearGram(TiledGram):
         X, size = self.X, int(CHUNK // (self.layout.entries + 1))
         if min(len(rows), len(at)) < 16:
             return super().matvec(rows, coef, at, pool)
-        w = sum(coef[part] @ X[rows[part]] for part in spans(len(rows), size))
+        w: Any = sum(coef[part] @ X[rows[part]] for part in spans(len(rows), size))
         if 3 * len(at) > self.size:  # Cheaper than copying out the rows that are wanted.
             return np.concatenate([X[part] @ w for part in spans(self.size, size)] if X.dtype != w.dtype else [X @ w])[
                 at

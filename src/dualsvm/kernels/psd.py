@@ -43,7 +43,7 @@ def check_psd(K: Any, jitter: float | None = None) -> PSDCheck:
     except np.linalg.LinAlgError:
         message = (
             f"Not positive semi-definite: the smallest eigenvalue is {np.linalg.eigvalsh(K)[0]:.3g}. No feature space"
-            " has these dot products and the dual is not concave, so a fit still ends, but perhaps not at the best point."
+            " has these dot products and the dual is not concave. A fit still ends, but perhaps not at the best point."
         )
         return PSDCheck(False, jitter, message)
     message = (

@@ -29,6 +29,7 @@ class TiledGram(Gram):
         self.kernel, self.X, self.size = kernel, X, X.shape[0]
         self._exact: TiledGram | None = None
         self._copies: list[Index | None] = []
+        self._norms: Vector
         self._lock = threading.Lock()
         self.layout = self._lay_out(dtype, pool) or self._lay_out(np.float64, pool)
         self.dtype = self.layout.dtype

@@ -54,7 +54,7 @@ class Model:
 
     @cached_property
     def w(self) -> tuple[Any, Index | None]:
-        """The linear kernel's weights, one column for each machine. If sparse, also the features that its rows stand for."""
+        """The linear kernel's weights, a column for each machine; and, if sparse, the feature of each of its rows."""
         values, machines, starts, count = self.coefficients
         coef = sp.csr_array((values, machines, starts), shape=(len(self.support), count))
         if isinstance(self.support_vectors, np.ndarray):
@@ -70,7 +70,7 @@ class Model:
         return CallableGram(self.kernel, self.support_vectors) if callable(self.kernel) else ColumnsGram(self.support)
 
     @cached_property
-    def _screen(self) -> tuple[Gram, Vector] | None:
+    def _screen(self) -> tuple[Gram, Matrix] | None:
         """A float32 Gram, and a bound on the error of each machine's value. Only a bounded kernel has one."""
         if not isinstance(self.kernel, Kernel) or not self.kernel.stationary:
             return None
@@ -134,7 +134,7 @@ class Model:
         )
 
     def scores(self, X: Rows, pool: Pool) -> Matrix:
-        """One score for each of three or more classes: its votes, plus less than a third of a vote for its confidence."""
+        """A score for each of three or more classes: its votes, and up to a third of a vote for its confidence."""
 
         def answer(rows: Rows) -> Matrix:
             votes, sums = tally(np.ascontiguousarray(self._values(rows, pool)), len(self.n_support), True)

@@ -12,7 +12,8 @@ from typing import Any, Self, TypeVar
 
 from dualsvm.runtime.turns import taken
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 GRACE = 0.5  # Seconds past `max_time` in which a solver may bring its gradient up to date.
 

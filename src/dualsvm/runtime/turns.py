@@ -35,10 +35,12 @@ def give_turn(_: Any) -> Any:
 def take_turn(_: Any) -> Any:
     def write(context: Any, builder: Any, *_: Any) -> None:
         flag, done = _flag(builder), builder.append_basic_block()
-        with cgutils.for_range(builder, _I32(SPINS)):
-            with builder.if_then(cgutils.is_null(builder, builder.load_atomic(flag, "monotonic", 4))):
-                with builder.if_then(cgutils.is_null(builder, builder.atomic_rmw("xchg", flag, _I32(1), "monotonic"))):
-                    builder.branch(done)
+        with (
+            cgutils.for_range(builder, _I32(SPINS)),
+            builder.if_then(cgutils.is_null(builder, builder.load_atomic(flag, "monotonic", 4))),
+            builder.if_then(cgutils.is_null(builder, builder.atomic_rmw("xchg", flag, _I32(1), "monotonic"))),
+        ):
+            builder.branch(done)
         builder.branch(done)
         builder.position_at_end(done)
 

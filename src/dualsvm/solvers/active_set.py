@@ -104,7 +104,12 @@ def _pivot(
     low: Vector,
     high: Vector,
     split: int,
-    stop: float, loudest: float, noise: float, R: Matrix, basis: Index, size: int,
+    stop: float,
+    loudest: float,
+    noise: float,
+    R: Matrix,
+    basis: Index,
+    size: int,
     anchors: Index,
     count: int,
 ) -> tuple[int, int, int]:

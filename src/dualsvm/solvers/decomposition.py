@@ -22,7 +22,9 @@ _NONE = np.empty(0, np.intp)
 class Search:
     """One problem's search for its multipliers. `watch` is told the search and the violation as they go."""
 
-    def __init__(self, max_steps: int, shrinking: bool, pool: Pool, watch: Callable[["Search", float], None] | None) -> None:
+    def __init__(
+        self, max_steps: int, shrinking: bool, pool: Pool, watch: Callable[["Search", float], None] | None
+    ) -> None:
         self.max_steps, self.shrinking, self.pool, self.watch = max_steps, shrinking, pool, watch
         self.steps = 0
         self.work = 0  # The kernel values used so far.
@@ -76,7 +78,9 @@ class Search:
             return self.descend(view, state, tol)
         return self._within(np.sort(slack.argpartition(count)[:count]), self.descend, view, state, tol)
 
-    def _within(self, keep: Index, solve: Callable[[View, State, float], None], view: View, state: State, tol: float) -> None:
+    def _within(
+        self, keep: Index, solve: Callable[[View, State, float], None], view: View, state: State, tol: float
+    ) -> None:
         """Shrink: solve on some variables alone, then pay the others one net update."""
         part = state.take(keep)
         try:

@@ -46,7 +46,7 @@ def solve(
     pool: Pool,
     report: Callable[[float, str], None] | None = None,
 ) -> Solution:
-    """Solve a problem posed on these `rows` of the Gram. Stopped early, it returns a feasible point that is not converged."""
+    """Solve a problem posed on these `rows` of the Gram. If it is stopped early, the point is still feasible."""
     twins, tol = problem.rows is not None, limits.tol
     watch = None if report is None else watcher(report, len(problem.p), tol)
     rows = rows[problem.rows] if twins else rows

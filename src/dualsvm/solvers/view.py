@@ -17,7 +17,7 @@ class View:
         self, gram: Gram, rows: Index, twins: bool, cache_bytes: float, pool: Pool, cache: "RowCache | None" = None
     ) -> None:
         self.gram, self.rows, self.twins, self.cache_bytes, self.pool = gram, rows, twins, cache_bytes, pool
-        self.distinct, self.positions = _distinct(rows) if twins else (rows, None)
+        self.distinct, self.positions = _distinct(rows) if twins else (rows, rows)
         if cache is None and gram.cost > CACHE_FROM and len(rows) > 256:
             count = len(self.distinct)
             capacity = min(count, int(cache_bytes / np.dtype(gram.dtype).itemsize / count))

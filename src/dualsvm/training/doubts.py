@@ -28,7 +28,7 @@ def memorises(kernel: Any, machine: Machine) -> bool:
     coef, n = machine.coef, len(machine.coef)
     if n < 20 or not isinstance(kernel, Kernel) or not kernel.stationary or np.count_nonzero(coef) < 0.8 * n:
         return False
-    return np.count_nonzero(np.abs(machine.values - machine.intercept - coef) < 0.02 * np.abs(coef)) > 0.7 * n
+    return bool(np.mean(np.abs(machine.values - machine.intercept - coef) < 0.02 * np.abs(coef)) > 0.7)
 
 
 def sole_winner(machine: Machine) -> int:

@@ -151,7 +151,7 @@ def assemble(
     kernel: Any, X: Rows, rows: Index, starts: Index, coef: Matrix, intercept: Vector, calibration: Matrix | None = None
 ) -> Model:
     """Keep those of `rows`, grouped as `by_class` gives them, that have a multiplier in some machine."""
-    used = coef.any(axis=0).nonzero()[0]
+    used = np.nonzero(coef.any(axis=0))[0]
     support, ends = rows[used], used.searchsorted(starts)
     vectors = take(X, support) if callable(kernel) else np.empty((0, 0))
     if isinstance(kernel, Kernel):

@@ -63,7 +63,7 @@ class NuSVR(Formulation):
     nu: float
 
     def pose(self, y: Vector, weight: Vector) -> DualProblem:
-        if self.C == np.inf:
+        if np.inf == self.C:
             raise ValueError("NuSVR needs a finite C, since its multipliers add up to C * nu * n.")
         return problems.nu_svr(y, self.C * weight, self.nu)
 
