@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import dualsvm
-from dualsvm import LSSVC, LSSVR, SVC, SVR, NuSVC, NuSVR, OneClassSVM, explain, kernels
+from dualsvm import LSSVC, LSSVR, SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, explain, kernels
 
 RBF = kernels.RBF(gamma=0.3)
 rng = np.random.default_rng(0)
@@ -175,6 +175,13 @@ def test_a_pipeline_is_explained_in_the_users_columns():
     reason = explain(model, frame, TWO).why(frame.iloc[0])
     assert reason.columns["column"].to_list() == ["kind", "noise"]
     assert reason.value == pytest.approx(model.decision_function(frame[:1])[0])
+
+
+@pytest.mark.parametrize(("make", "y"), [(SVCCV, THREE), (SVRCV, QUANTITY)])
+def test_a_search_is_explained_by_its_best_model(make, y):
+    model = make_pipeline(StandardScaler(), make(Cs=[0.1, 5], gammas=[0.3], cv=2))
+    found = explain(model.fit(X, y, **{f"{make.__name__.lower()}__sample_weight": WEIGHT}), X, y, WEIGHT)
+    assert found.optimal and model[-1].best_params_["C"] == found.machines[0].C
 
 
 def test_a_text_pipeline_is_explained_by_word():

@@ -4,13 +4,14 @@ import base64
 import re
 import shutil
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import polars as pl
 import pytest
 
-from dualsvm import tables
+from dualsvm import SVRCV, tables
 from dualsvm.cli.main import run as command
 from dualsvm.explanation import report
 
@@ -77,6 +78,13 @@ def test_in_a_browser(page):
 def test_few_columns_are_drawn_as_they_are(columns, options, title):
     html = report.render(tables.train(table()[columns], **options))
     assert "Optimal: every KKT" in html and {title, "<b>x</b>"} <= set(figure_texts(html)[1])
+
+
+def test_a_search_gets_its_heat_map():
+    run = tables.train(table()[NAMES[:2]], "$a$")
+    search = SVRCV(Cs=[0.5, 20], gammas=[0.125, 2], cv=2).fit(run.train.X, run.train.y)
+    html = report.render(replace(run, model=replace(run.model, estimator=search)))
+    assert {"The search", "0.125", "20", f"chosen: {search.best_score_:.4g}"} <= set(figure_texts(html)[1])
 
 
 def test_a_large_model_is_checked_on_a_sample_and_says_so(monkeypatch, tmp_path):

@@ -51,22 +51,28 @@ def explain(
     from .. import tables
     from ..explanation import Explanation, Reason, saved
     from ..formats.atomic import atomic
+    from ..tables.notes import recorded
     from ..tables.words import key, listing, quote
     from ..tables.writing import write_predictions
 
     table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet)
     source: Any = data if example is None else tables.example(example)[0]
     found: Any
-    if row is not None:
-        x = saved.find_row(table, source, spelling, row)
+    if row is None:
+        with recorded() as cautions:
+            found = Explanation(saved.with_training_rows(table, source, spelling, seed, test_size))
+    else:
+        with recorded() as cautions:
+            x = saved.find_row(table, source, spelling, row)
         try:
-            fitted = saved.with_training_rows(table, source, spelling, seed, test_size)
+            with recorded():  # What is odd about the other rows does not concern this one.
+                fitted = saved.with_training_rows(table, source, spelling, seed, test_size)
         except ValueError:
             fitted = saved.with_support_vectors(table)
-            print("Without the training rows, the row is compared with the support vectors (SV).", file=sys.stderr)
+            cautions.append("Without the training rows, the row is compared with the support vectors (SV).")
         found = Reason(fitted, x)
-    else:
-        found = Explanation(saved.with_training_rows(table, source, spelling, seed, test_size))
+    for sentence in cautions:
+        print(sentence, file=sys.stderr)
     if pair:
         labels = {key(str(label)): label for label in found.fitted.labels}
         if unknown := [name for name in pair if key(name) not in labels]:

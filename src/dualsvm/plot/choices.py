@@ -81,7 +81,8 @@ def search(model: Any, *, ax: Any = None) -> Display:
     image = ax.imshow(table, vmin=low if clipped else None, **style)
     ax.figure.colorbar(image, ax=ax, extend="min" if clipped else "neither", label="mean validation score")
     for set_ticks, names in ((ax.set_xticks, gammas), (ax.set_yticks, Cs)):
-        every = len(names) // (7 if names is gammas else 14) + 1
+        room = 40 // (max(map(len, names)) + 2) if names is gammas else 14  # Labels that fit along the axis.
+        every = -(-len(names) // max(1, room))
         set_ticks(range(len(names))[::every], names[::every], fontsize="small", **literal(*names))
     best, keys = getattr(model, "best_index_", np.nan_to_num(scores, nan=-np.inf).argmax()), []
     star = {"marker": "*", "markersize": 14, "markerfacecolor": "white", "markeredgecolor": INK, "linewidth": 0}
