@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualsvm.data import Index, Vector
+from dualsvm.runtime.leaf import leaf
 
 
 class DualProblem(NamedTuple):
@@ -58,17 +59,31 @@ def one_class(weight: Vector, nu: float) -> DualProblem:
 
 
 def feasible(problem: DualProblem, guess: Vector) -> Vector:
-    """A feasible point near `guess`. Each group's sum is mended by its free variables first, and its zeros last."""
-    low, high = problem.low, problem.high
-    a = np.where(guess >= high * (1 - 1e-12), high, np.where(guess <= low * (1 - 1e-12), low, guess))
-    for group in (slice(problem.split), slice(problem.split, None)):
-        part, excess = a[group], a[group].sum() - problem.start[group].sum()
-        if abs(excess) > 1e-14 * np.abs(part).sum():
-            bound = low[group] if excess > 0 else high[group]
-            order = np.argsort((part == 0) * 1 + (part == low[group]) + (part == high[group]), kind="stable")
-            room = np.abs(part - bound)[order]
-            taken = _pour(abs(excess), np.minimum(room, abs(excess)))
-            part[order] = np.where(taken == room, bound[order], part[order] - np.sign(excess) * taken)
+    """A feasible point near `guess`."""
+    return _mend(guess, problem.low, problem.high, problem.start, problem.split)
+
+
+@leaf
+def _mend(guess: Vector, low: Vector, high: Vector, start: Vector, split: int) -> Vector:
+    """Clip to the box. Then each group's sum is mended by its free variables first, and by its zeros last."""
+    a, bounds = np.empty(len(guess)), (0, split, len(guess))
+    for group in range(2):
+        excess = size = 0.0
+        for t in range(bounds[group], bounds[group + 1]):
+            # A guess that has been through a division may miss its bound by a digit.
+            a[t] = (
+                high[t]
+                if guess[t] >= high[t] * (1 - 1e-12)
+                else low[t]
+                if guess[t] <= low[t] * (1 - 1e-12)
+                else guess[t]
+            )
+            excess, size = excess + (a[t] - start[t]), size + abs(a[t])
+        for turn in range(3):
+            for t in range(bounds[group], bounds[group + 1]):
+                if abs(excess) > 1e-14 * size and (a[t] == 0) + (not low[t] < a[t] < high[t]) <= turn:
+                    new = min(max(a[t] - excess, low[t]), high[t])
+                    a[t], excess = new, excess - (a[t] - new)
     return a
 
 

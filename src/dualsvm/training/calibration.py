@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from dualsvm.data import Index, Vector
+from dualsvm.kernels.given import PrecomputedGram
 from dualsvm.kernels.gram import Gram
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
@@ -26,17 +27,24 @@ def calibrate(
     pool: Pool,
     rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """A and B for a machine that solves the C-SVC with this `C`."""
-    values, fold = machine.values.copy(), np.empty(len(y), np.intp)
-    for side in (y > 0, y < 0):
-        fold[side] = rng.permutation(np.count_nonzero(side)) % FOLDS
+    """A and B for a machine that solves the C-SVC with this `C`.
+
+    Only the rows near the margin are cross-validated. Leaving out one of the others would not change its value.
+    """
+    values, sides = machine.values.copy(), [(y > 0).nonzero()[0], (y < 0).nonzero()[0]]
     # With fewer rows than folds, leaving one out says more about the class balance than about the machine.
-    if min(np.count_nonzero(y > 0), np.count_nonzero(y < 0)) >= FOLDS:
-        limits = dataclasses.replace(limits, tol=limits.tol / min(1.0, machine.scale))
-        for held_out in (fold == k for k in range(FOLDS)):
-            values[held_out] = train_machine(
-                gram, rows, y, weight * ~held_out, CSVC(min(C, 1e300)), limits, pool, machine.coef
-            ).values[held_out]
+    if min(map(len, sides)) < FOLDS:
+        return fit_sigmoid(values, y, weight)
+    nearest = (side[(y * values)[side].argsort()[: 2 * np.count_nonzero(machine.coef[side]) + 25]] for side in sides)
+    near = np.concatenate([rng.permutation(side) for side in nearest])
+    rows, fold = rows[near], np.arange(len(near)) % FOLDS
+    if len(near) <= 500:  # The folds share one block.
+        gram, rows = PrecomputedGram(gram.exact(pool).values(rows, rows, pool)), np.arange(len(near))
+    limits = dataclasses.replace(limits, tol=limits.tol / min(1.0, machine.scale))
+    formulation, labels, weights, guess = CSVC(min(C, 1e300)), y[near], weight[near], machine.coef[near]
+    for k in range(FOLDS):
+        without = train_machine(gram, rows, labels, weights * (fold != k), formulation, limits, pool, guess)
+        values[near[k::FOLDS]] = without.values[k::FOLDS]
     return fit_sigmoid(values, y, weight)
 
 
