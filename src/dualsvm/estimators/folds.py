@@ -1,7 +1,9 @@
 """From scikit-learn's splitters and scorers to the folds of a search."""
 
+import contextlib
 import copy
 import inspect
+import threading
 import warnings
 from collections.abc import Callable
 from numbers import Integral
@@ -14,6 +16,8 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 
 from dualsvm.data import Index, Matrix, Rows, Vector, take
+from dualsvm.models.model import Model
+from dualsvm.runtime.pool import Pool
 from dualsvm.training.search.trials import Fold, Parameters
 from dualsvm.training.settings import Fit
 
@@ -50,6 +54,7 @@ class Scoring:
         usual, self.weighted = "accuracy" if is_classifier(plain) else "r2", weighted
         self.scorer = {"accuracy": _accuracy, "r2": _r2}[usual] if scoring in (None, usual) else None
         self.seed = None  # With one, each fold's model is calibrated, at the price of five more fits.
+        self.turn: Any = threading.Lock() if self.scorer is None else contextlib.nullcontext()
         if self.scorer is None:
             self.scorer = scorer = check_scoring(plain, scoring)
             if getattr(scorer, "_response_method", "predict_proba") == "predict_proba":
@@ -63,7 +68,8 @@ class Scoring:
 
     def __call__(self, estimator: Any, X: Rows, y: Matrix, weight: Vector) -> float:
         assert self.scorer is not None
-        return float(self.scorer(estimator, X, y, **({"sample_weight": weight} if self.weighted else {})))
+        with self.turn:  # Not every scorer is thread-safe.
+            return float(self.scorer(estimator, X, y, **({"sample_weight": weight} if self.weighted else {})))
 
 
 def _accuracy(estimator: Any, X: Rows, y: Matrix, sample_weight: Vector | None = None) -> float:
@@ -95,10 +101,13 @@ def make_folds(
         vars(blank).pop("feature_names_in_", None)  # The rows are an array by now.
         blank._check_rows(rows, plain.kernel, reset=True)
 
-        def score(chosen: Parameters, fit: Fit) -> float:
-            fitted = copy.copy(blank)
+        def score(chosen: Parameters, fit: Fit, recalled: Model | None) -> float:
+            fitted, held_out = copy.copy(blank), take(rows, test)
             vars(fitted).update(chosen, model_=fit.model, optimality_=fit.optimality, n_jobs=1)
-            return scoring(fitted, take(rows, test), y[test], weight[test])
+            if recalled is not None:  # The kernel values at the held-out rows are known. A scorer may ask for others.
+                apply = copy.copy(fitted)._apply
+                fitted._apply = lambda how, X: how(recalled, test, Pool(1)) if X is held_out else apply(how, X)
+            return scoring(fitted, held_out, y[test], weight[test])
 
         return Fold(rows, target, counts, score)
 

@@ -14,6 +14,7 @@ from sklearn.utils._param_validation import Interval, validate_parameter_constra
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from dualsvm.backends import backend
 from dualsvm.data import Matrix, Rows, Vector, row_count
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.classifiers import SVC, _wants_probabilities
@@ -23,7 +24,7 @@ from dualsvm.estimators.validation import check_labels, check_parameters, check_
 from dualsvm.runtime.pool import Pool
 from dualsvm.training.search.axes import Axis, centres, has_gamma, make_axis
 from dualsvm.training.search.plan import Point, ranks, usable
-from dualsvm.training.search.trials import Trial, parameters, search
+from dualsvm.training.search.trials import Search, Trial, parameters
 
 GRID = [Interval(Integral, 1, None, closed="left"), Interval(Real, 0, None, closed="both"), str, "array-like", None]
 SEARCHING = 0.8  # The share of `max_time` that the search gets. The final fit has the rest,
@@ -72,9 +73,10 @@ class KernelSearch(BaseEstimator):
         """`prepare(train)`, if given, returns all the rows as features that were fitted on the rows `train` alone."""
         check_parameters(self)
         began, plain = time.monotonic(), self._estimator(max_time=None, verbose=False)
-        rows = plain._check_rows(X, self.kernel, reset=True)
-        weight = check_weights(sample_weight, row_count(rows))
-        y = self._check_target(plain, y, weight)
+        to_host = backend(self.backend).to_host
+        rows = plain._check_rows(to_host(X), self.kernel, reset=True)
+        weight = check_weights(to_host(sample_weight), row_count(rows))
+        y = self._check_target(plain, to_host(y), weight)
         if self.kernel == "precomputed" and rows.shape[0] != rows.shape[1]:
             plain.fit(rows, y)  # For its refusal.
         axes, splits = self._axes(rows, y, weight), split_rows(self.cv, plain, rows, y, groups)
@@ -82,7 +84,7 @@ class KernelSearch(BaseEstimator):
         folds = make_folds(plain, rows, y, weight, splits, scoring, prepare)
         settings = self._estimator()._run()[0]
         with Pool(self.n_jobs, self.max_time and SEARCHING * self.max_time) as pool:
-            trials = search(axes, folds, (self.kernel, self.degree, self.coef0), settings, scoring.seed, pool)
+            trials = Search(axes, folds, (self.kernel, self.degree, self.coef0), settings, scoring.seed, pool).run()
         results = _tabulate(axes, trials, len(folds))
         self._comment(results, trials, pool.should_stop())
         index, searched = int(results["rank_test_score"].argmin()), time.monotonic()
@@ -130,6 +132,12 @@ class KernelSearch(BaseEstimator):
             first = ", ".join(f"{name}={value}" for name, value in faults[0][0].items())
             message = f"{len(faults)} fits failed, and have the score NaN. The first, at {first}: {faults[0][1]}"
             warnings.warn(message, FitFailedWarning, stacklevel=4)
+        if unfinished := sum(not trial.converged for row in rows for trial in row):
+            message = (
+                f"{unfinished} fits of the search ended before they met tol; cv_results_['kkt_violation'] shows where."
+                " Scale the features, lower the largest C, or raise max_iter or tol."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         if stopped:
             message = f"The search stopped at max_time={self.max_time:g}, with {len(rows)} points scored."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
