@@ -135,6 +135,8 @@ def test_folds_are_stratified_and_may_lack_a_class(ours):
         dualsvm.SVC(kernel=dualsvm.kernels.Gaussian(2.0)),
         dualsvm.NuSVC(kernel="poly", coef0=1, probability=True, random_state=0),
         dualsvm.LinearSVC(),
+        dualsvm.LSSVC(),
+        dualsvm.SVRCV(Cs=[1, 3], gammas=[0.5], cv=2),
         dualsvm.LinearSVR(fit_intercept=False),
         dualsvm.NuSVR(),
         dualsvm.OneClassSVM(),
