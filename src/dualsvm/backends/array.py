@@ -47,7 +47,7 @@ class ArrayGram(Gram):
             self.placed, self.dtype = place(self.layout, X, device), self.layout.dtype
 
     # The rounding errors follow the CPU's rule.
-    roughness, _roughness = TiledGram.roughness, TiledGram._roughness  # type: ignore[assignment]
+    roughness, _roughness = TiledGram.roughness, TiledGram._roughness
 
     @cached_property
     def _exact(self) -> "ArrayGram":

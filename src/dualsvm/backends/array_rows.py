@@ -1,6 +1,6 @@
 """Rows on a device: in which precision and storage, and how they get there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,20 +69,20 @@ def place(layout: Layout, X: Rows, device: Device) -> Placed:
     return Placed(whole, device.xp.asarray(own.astype(layout.dtype)))
 
 
-def _prepared(layout: Layout, X: Rows) -> Any:
+def _prepared(layout: Layout, X: Rows) -> Iterator[tuple[slice, Rows, Vector]]:
     """Yield parts of `X` in float64, narrowed and centred, with the terms of the columns that were dropped."""
     term, sparse = layout.kernel.term, sp.issparse(X)
     for part in spans(
         X.shape[0], X.shape[0] if sparse and layout.sparse else CHUNK // (layout.width if sparse else X.shape[1])
     ):
-        rows, dropped = X[part], 0.0
+        rows, dropped = X[part], np.zeros(part.stop - part.start)
         if layout.columns is not None:
             whole = sp.csr_array(rows, dtype=np.float64)
             rows, inside = select_columns(whole, layout.columns)
             owners = np.repeat(np.arange(whole.shape[0]), np.diff(whole.indptr))[~inside]
             zero = term(0.0, 0.0, np)  # Training rows are zero in the dropped columns.
-            dropped = np.bincount(owners, term(whole.data[~inside], 0.0, np) - zero, whole.shape[0])
-            dropped = dropped + (whole.shape[1] - layout.width) * zero
+            dropped += np.bincount(owners, term(whole.data[~inside], 0.0, np) - zero, whole.shape[0])
+            dropped += (whole.shape[1] - layout.width) * zero
         if not layout.sparse:
             rows = float_rows(rows) - (0 if layout.centre is None else layout.centre)
         yield part, rows, dropped

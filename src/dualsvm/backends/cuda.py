@@ -29,8 +29,8 @@ def gpu() -> Device:
         import cupyx.scipy.sparse
     except ImportError as error:
         raise ImportError(
-            "backend='cuda' needs CuPy. Install the one that suits the CUDA version that nvidia-smi shows:"
-            " pip install 'dualsvm[cuda12]' or 'dualsvm[cuda13]'. Or use backend='cpu'."
+            "backend='cuda' needs CuPy, which could not be imported. Install the one that suits the CUDA version that"
+            " nvidia-smi shows: pip install 'dualsvm[cuda12]' or 'dualsvm[cuda13]'. Or use backend='cpu'."
         ) from error
     try:
         cupy.cuda.runtime.memGetInfo()
