@@ -67,6 +67,7 @@ def show_run(run: Run, saved: Path | None) -> None:
     )
     _facts(
         console,
+        *_tuning(result["tuning"]),
         ("Support vectors", f"{result['support_vectors']:,} of {count(len(run.train.rows), 'row')}"),
         ("KKT violation", f"{optimality['kkt_violation']:.1e} ({state}; duality gap {optimality['duality_gap']:.1e})"),
         ("Fit time", f"{run.seconds:.3f} s"),
@@ -74,6 +75,14 @@ def show_run(run: Run, saved: Path | None) -> None:
     )
     console.print()
     show_evaluation(run.evaluation, [], run.warnings)
+
+
+def _tuning(found: dict[str, Any] | None) -> list[tuple[str, str]]:
+    if found is None:
+        return []
+    name, form = _SCORES[found["scoring"]]
+    tried = f"the best of {count(len(found['points']), 'setting')}, by {found['folds']} folds of the training rows"
+    return [("Tuned", f"{name} {_figure(found['best_score'], form)}: {tried}")]
 
 
 def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Iterable[str]) -> None:

@@ -47,13 +47,20 @@ def train(
     kernel: Annotated[
         Kernel, _option("Model", "NAME", "rbf, linear, poly, sigmoid, laplace, laplace_l1 or anova.")
     ] = "rbf",
-    C: Annotated[float, _option("Model", "X", "The price of an error. Higher fits more closely.", "--C", "-C")] = 1.0,
-    gamma: Annotated[str, _option("Model", "X", "A number, scale or auto. Higher is more local.")] = "scale",
+    tune: Annotated[
+        bool, _option("Model", None, "Choose C, gamma and epsilon by cross-validation, unless given.", "--tune")
+    ] = False,
+    C: Annotated[
+        float | None, _option("Model", "X", "The price of an error; 1 by default. Higher fits closer.", "--C", "-C")
+    ] = None,
+    gamma: Annotated[
+        str | None, _option("Model", "X", "A number, scale (the default) or auto. Higher is more local.")
+    ] = None,
     degree: Annotated[int, _option("Model", "N", "The power of poly and anova.")] = 3,
     coef0: Annotated[float, _option("Model", "X", "The constant of poly and sigmoid.")] = 0.0,
     epsilon: Annotated[
-        float, _option("Model", "X", "Regression: the error that is free, in standard deviations.")
-    ] = 0.1,
+        float | None, _option("Model", "X", "Regression: the free error, in standard deviations; 0.1 by default.")
+    ] = None,
     nu: Annotated[float, _option("Model", "SHARE", "Outliers: the most to flag among the training rows.")] = 0.05,
     balanced: Annotated[bool, _option("Model", None, "Weigh each class alike, however rare.", "--balanced")] = False,
     probability: Annotated[
@@ -81,7 +88,7 @@ def train(
         raise typer.BadParameter("give either --test or --test-size.")
     check_output("--model", model, data, test)
     check_output("--report", report, data, test)
-    kernel_gamma = _gamma(gamma)
+    kernel_gamma = None if gamma is None else _gamma(gamma)
     if report is not None:
         if model is not None and report.resolve() == model.resolve():
             raise typer.BadParameter("--model and --report name the same file.")
@@ -105,6 +112,7 @@ def train(
             test=test,
             task=task,
             kernel=kernel,
+            tune=tune,
             C=C,
             gamma=kernel_gamma,
             degree=degree,

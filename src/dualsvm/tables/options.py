@@ -11,17 +11,18 @@ from .target import Task
 class Options:
     """The keywords of `train`. Each is an option of `dualsvm train` too.
 
-    >>> Options(kernel="linear", drop=["name"]).C
-    1.0
+    >>> Options(kernel="linear", drop=["name"]).degree
+    3
     """
 
     task: Task | None = None  # None follows the target.
     kernel: str = "rbf"
-    C: float = 1.0
-    gamma: float | str = "scale"
+    tune: bool = False  # Search for those of C, gamma and epsilon that are None.
+    C: float | None = None  # Without `tune`, None is the estimator's default.
+    gamma: float | str | None = None
     degree: int = 3
     coef0: float = 0.0
-    epsilon: float = 0.1  # Regression: errors that cost nothing, in standard deviations of the target.
+    epsilon: float | None = None  # Regression: errors that cost nothing, in standard deviations of the target.
     nu: float = 0.05  # Outliers: the largest share of the training rows to flag.
     balanced: bool = False  # Weigh each class alike, however rare.
     probability: bool = False

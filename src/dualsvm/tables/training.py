@@ -19,6 +19,7 @@ from .options import Options
 from .reading import Data, name_of
 from .split import bands, split
 from .target import Target, Task
+from .tuning import describe, tune
 from .values import Values
 from .words import count, listing, quote
 
@@ -45,7 +46,7 @@ class Run:
     evaluation: Evaluation
     notes: list[Note]
     warnings: list[str]
-    seconds: float  # For the fit alone.
+    seconds: float  # For the fit alone, with the search if there is one.
 
     @property
     def features(self) -> list[str]:
@@ -59,7 +60,7 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         """What `dualsvm train --json` prints."""
-        model, estimator = self.model, self.model.estimator
+        model, estimator = self.model, getattr(self.model.estimator, "best_estimator_", self.model.estimator)
         shown = ("kernel", "C", "gamma", "degree", "coef0", "epsilon", "nu", "class_weight", "probability")
         optimality = {name: np.asarray(x).item() for name, x in estimator.optimality_._asdict().items()}
         return self.evaluation.to_json() | {
@@ -68,6 +69,7 @@ class Run:
             "columns": {column.name: column.kind for column in model.columns or ()},
             "features": model.cleaning.width,
             "parameters": {name: x for name, x in estimator.get_params().items() if name in shown},
+            "tuning": describe(model.estimator),
             "seed": self.options.seed,
             "support_vectors": len(estimator.support_),
             "optimality": optimality,
@@ -93,7 +95,10 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
         cleaning, found, training, testing, unseen = prepare(dataset, test, chosen)
         estimator = make_estimator(dataset.task, chosen)
         started = time.perf_counter()
-        estimator.fit(training.X, training.y)
+        if chosen.tune:
+            estimator = tune(estimator, training.values, training.X, training.y, chosen)
+        else:
+            estimator.fit(training.X, training.y)
         seconds = time.perf_counter() - started
         model = TableModel(dataset.task, cleaning, found, estimator)
         y = testing.y
@@ -138,16 +143,15 @@ def make_estimator(task: Task, options: Options) -> Any:
 
     if task != "classification" and (options.balanced or options.probability):
         raise ValueError(f"Class balance and probabilities are for classification, but the task is {task}.")
-    names = ("kernel", "gamma", "degree", "coef0", "n_jobs", "max_time", "backend", "verbose")
-    shared = {name: getattr(options, name) for name in names}
+    names: tuple[str, ...] = ("kernel", "gamma", "degree", "coef0", "n_jobs", "max_time", "backend", "verbose")
+    names += {"outliers": (), "regression": ("C", "epsilon"), "classification": ("C",)}[task]
+    shared = {name: x for name in names if (x := getattr(options, name)) is not None}
     if task == "outliers":
         return dualsvm.OneClassSVM(nu=options.nu, **shared)
     if task == "regression":
-        return dualsvm.SVR(C=options.C, epsilon=options.epsilon, **shared)
+        return dualsvm.SVR(**shared)
     weights = "balanced" if options.balanced else None
-    return dualsvm.SVC(
-        C=options.C, class_weight=weights, probability=options.probability, random_state=options.seed, **shared
-    )
+    return dualsvm.SVC(class_weight=weights, probability=options.probability, random_state=options.seed, **shared)
 
 
 def _fit_target(target: Target, y: Matrix) -> Target:
