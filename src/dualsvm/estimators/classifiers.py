@@ -80,7 +80,7 @@ class MarginClassifier(PairwiseClassifier):
         """A probability for each class in `classes_`. Needs `probability=True`."""
         if "model_" in vars(self) and self.model_.calibration is None:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        return self._apply(Model.probabilities, X)
+        return self._apply(lambda model, rows, pool: model.probabilities(rows, pool), X)  # It may be a subclass.
 
     @available_if(_wants_probabilities)
     def predict_log_proba(self, X: Any) -> Matrix:

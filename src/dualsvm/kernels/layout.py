@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, float_rows, narrow, select_columns, spans
 from dualsvm.kernels.formulas import EuclideanKernel, Kernel, fall
-from dualsvm.kernels.tile import Points, Recipe, compiled
+from dualsvm.kernels.panels import Points
+from dualsvm.kernels.tile import Recipe, compiled
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 
@@ -55,7 +56,7 @@ class Layout:
         else:
             values, indices, starts, norms = self._convert(X, pool)
         if self.expand:
-            own = (own + norms) / 2
+            own = (own + norms) / -2
         elif self.sparse and self.kernel.stationary:
             own += self._against_zero(values.astype(np.float64), starts, self.width)
         with np.errstate(over="ignore"):

@@ -13,7 +13,7 @@ from dualsvm.kernels.copies import find_copies
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.gram import Coefficients, Gram, add_to_machines
 from dualsvm.kernels.layout import Layout, outline, settle
-from dualsvm.kernels.tile import Points
+from dualsvm.kernels.panels import Points
 from dualsvm.runtime.pool import Pool
 
 RESIDENT = 1 << 23  # Entries of float64 kept laid out. Beyond that, rows are laid out as they are needed.
@@ -73,9 +73,9 @@ class TiledGram(Gram):
     ) -> None:
         """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each."""
         work, entries = len(rows) * self.cost, self.layout.entries + 1
-        parts = spans(len(rows), max(96, int(STREAM // entries)))
+        parts = spans(len(rows), streamed := max(96, int(min(STREAM // entries, max(600, 20_000 // entries)))))
         shares = 1 if work * count < SHARED else pool.threads * (1 if work * count < 8 * SHARED else 4)
-        size = min(count / shares, LONGEST / self.cost / max(1, min(len(rows), STREAM / entries)), 4 * STREAM / entries)
+        size = min(count / shares, LONGEST / self.cost / max(1, min(len(rows), streamed)), 4 * STREAM / entries)
 
         def task(there: slice) -> None:
             panels = get(there)

@@ -1,0 +1,95 @@
+"""Rows as the tile reads them, and panels: a few rows transposed, so that each has a vector lane."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from dualsvm.data import Index, Matrix
+from dualsvm.runtime.leaf import leaf
+
+
+class Points(NamedTuple):
+    """C order with `width` columns, or CSR."""
+
+    values: Matrix
+    indices: Matrix  # int32; empty if dense.
+    starts: Index  # Empty if dense.
+    width: int
+    own: Matrix  # What each row adds to s by itself, or -1/2 of that in an expanded distance.
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """A hint that `array[offset]` will soon be read. It may lie outside the array."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        entry = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(hint, [builder.bitcast(entry, pointer), word(0), word(3), word(1)])
+
+    return types.void(array, types.intp), write
+
+
+@leaf
+def dense_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
+    return _aligned(A.width + 1, lanes, A.values), A.indices
+
+
+@leaf
+def sparse_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
+    """Only the columns that a panel's rows use get a line in it. `slots` says which; slot 0 stays zero."""
+    most = entries = 0
+    for t in range(len(at)):
+        entries = A.starts[at[t] + 1] - A.starts[at[t]] + (entries if t % lanes else 0)
+        most = max(most, entries)
+    return _aligned(min(most, A.width) + 2, lanes, A.values), np.zeros(A.width, np.int32)
+
+
+@leaf
+def _aligned(lines: int, lanes: int, like: Matrix) -> Matrix:
+    """An empty panel on a cache-line boundary. Line 0 is for `own`."""
+    memory = np.empty(lines * lanes + 16, like.dtype)
+    return memory[(64 - np.intp(memory.ctypes.data) % 64) % 64 // like.itemsize :]
+
+
+@leaf
+def pack_dense(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
+    values, width, last = A.values, A.width, len(at) - 1
+    for lane in range(lanes):
+        panel[lane] = A.own[at[min(first + lane, last)]]
+        coming = at[min(first + lanes + lane, last)] * width  # The rows lie scattered, so ask for the next ones early.
+        for f in range(0, min(width, 64) + 15, 16):
+            prefetch(values, coming + f)
+    for lane in range(0, lanes, 4):  # Four rows at a time, so that the stores fall together.
+        p, q = at[min(first + lane, last)] * width, at[min(first + lane + 1, last)] * width
+        r, s = at[min(first + lane + 2, last)] * width, at[min(first + lane + 3, last)] * width
+        for f in range(width):
+            to = (f + 1) * lanes + lane
+            panel[np.uintp(to)], panel[np.uintp(to + 1)] = values[np.uintp(p + f)], values[np.uintp(q + f)]
+            panel[np.uintp(to + 2)], panel[np.uintp(to + 3)] = values[np.uintp(r + f)], values[np.uintp(s + f)]
+
+
+@leaf
+def pack_sparse(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
+    for t in range(max(0, first - lanes), first):  # The panel before this one.
+        for entry in range(A.starts[at[t]], A.starts[at[t] + 1]):
+            slots[np.uintp(A.indices[np.uintp(entry)])] = 0
+    for k in range(2 * lanes):
+        panel[k] = 0
+    used = 0
+    for lane in range(min(lanes, len(at) - first)):
+        row = at[first + lane]
+        panel[lane] = A.own[row]
+        for entry in range(A.starts[row], A.starts[row + 1]):
+            column = np.uintp(A.indices[np.uintp(entry)])
+            if not slots[column]:
+                used += 1
+                slots[column] = used
+                for k in range(lanes):
+                    panel[np.uintp((used + 1) * lanes + k)] = 0
+            panel[np.uintp((slots[column] + 1) * lanes + lane)] = A.values[np.uintp(entry)]
