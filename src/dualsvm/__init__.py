@@ -22,6 +22,10 @@ _HOMES = {
     "explain": "explanation",
     "save": "storage",
     "load": "storage",
+    "read_libsvm_data": "storage",
+    "write_libsvm_data": "storage",
+    "read_libsvm_model": "storage",
+    "write_libsvm_model": "storage",
 }
 _MODULES = ("kernels", "plot", "tables", "textbook")
 __all__ = list(_HOMES)

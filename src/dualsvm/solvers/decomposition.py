@@ -60,7 +60,7 @@ class Search:
                 fresh = int(min(max(128, 2.5 * math.sqrt(n), 0.4 * free), largest / 2.5))
                 B, recent = select(bins, *state[1:], recent, fresh, fresh * 3 // 2)
                 # Variables outside B will move next, so solving B exactly would be wasted work.
-                self._improve(view, state, B, max(0.9 * tol, violation / 10))
+                self._improve(view, state, B, max(0.9 * tol, violation / 5))
 
     def grow(self, view: View, state: State, tol: float) -> None:
         """Solve roughly, from a = 0. A sample shows where the margin lies, and so which variables matter."""
@@ -68,12 +68,13 @@ class Search:
         if n <= SAMPLED:
             return self.descend(view, state, tol)
         sides = (high > 0).nonzero()[0], (high <= 0).nonzero()[0]
-        sample = np.sort(np.concatenate([side[:: min(4, len(side) // 100 + 1)] for side in sides]))  # Rare sides whole.
+        stride = 2 if n > 60_000 else 4  # Gentle growth wastes fewer kernel values, but takes more rounds.
+        sample = np.sort(np.concatenate([side[:: min(stride, len(side) // 100 + 1)] for side in sides]))
         self._within(sample, self.grow, view, state, tol)
         self.density = np.count_nonzero(a) / len(sample)
         b = offsets_and_gap(g, *state, extremes(*state)[1])[0][1]
         slack = np.minimum(np.where(a < high, b - g, np.inf), np.where(a > low, g - b, np.inf))
-        count = int(1.3 * np.count_nonzero(slack <= 0)) + 200
+        count = int(1.2 * np.count_nonzero(slack <= 0)) + 200
         if count > 0.7 * n:
             return self.descend(view, state, tol)
         return self._within(np.sort(slack.argpartition(count)[:count]), self.descend, view, state, tol)
