@@ -1,5 +1,6 @@
 """One machine: one dual problem on some of the training rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,12 +10,14 @@ from dualsvm.data import Index, Vector
 from dualsvm.kernels.copies import number_pairs
 from dualsvm.kernels.gram import Gram
 from dualsvm.kernels.linear import LinearGram
-from dualsvm.problems import Optimality, feasible
+from dualsvm.problems import DualProblem, Optimality, feasible
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 from dualsvm.solvers.solve import Limits, solve
 from dualsvm.training.formulations import Formulation
 from dualsvm.training.grams import NOT_FINITE, SMALL
+
+FEW_STEPS = 100
 
 
 class Machine(NamedTuple):
@@ -77,11 +80,8 @@ def _train(
     problem = formulation.pose(y, weight)
     if guess is not None:
         problem = problem._replace(start=feasible(problem, formulation.guess(problem, guess)))
-    elif isinstance(gram, LinearGram) and len(rows) > SMALL and limits.max_iter < 0:
-        from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
-
-        start = linear_start(problem, gram.X[rows], limits.tol, pool)
-        problem = problem if start is None else problem._replace(start=start)
+    if isinstance(gram, LinearGram) and len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS:
+        problem = _linear_start(problem, gram, rows, limits, pool, warm=guess is not None)
     solution = solve(problem, gram, rows, limits, pool, report)
     if np.isnan(solution.optimality.kkt_violation):
         raise ValueError(NOT_FINITE)
@@ -91,3 +91,17 @@ def _train(
     if scale != 1:
         coef, b, values = coef / scale, b / scale, values / scale
     return Machine(coef, b, values, scale, solution.optimality, solution.steps)
+
+
+def _linear_start(
+    problem: DualProblem, gram: LinearGram, rows: Index, limits: Limits, pool: Pool, warm: bool
+) -> DualProblem:
+    """Start from the linear solver's answer, unless a few steps finish a warm start."""
+    from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
+
+    if warm:
+        attempt = solve(problem, gram, rows, dataclasses.replace(limits, max_iter=FEW_STEPS), pool)
+        if attempt.optimality.converged or pool.should_stop():
+            return problem._replace(start=attempt.a)
+    start = linear_start(problem, gram.X[rows], limits.tol, pool)
+    return problem if start is None else problem._replace(start=start)
