@@ -54,7 +54,7 @@ def race(folder, sets, with_peer):
     for name, rows in sets:
         kind, X, y = data(folder, name, rows)
         grid = {"C": CS, "gamma": WIDTHS / X.shape[1]}
-        search = getattr(dualsvm, f"{kind}CV")(Cs=CS, gammas=grid["gamma"], cache_size=CACHE)
+        search = getattr(dualsvm, f"{kind}CV")(Cs=CS, gammas=grid["gamma"], cv=5, cache_size=CACHE)
         rivals = [
             GridSearchCV(getattr(module, kind)(cache_size=CACHE), grid, n_jobs=2)
             for module in (dualsvm, sklearn.svm)[: 1 + with_peer]

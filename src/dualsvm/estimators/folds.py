@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_random_state
 
 from dualsvm.data import Index, Matrix, Rows, Vector, take
@@ -27,9 +27,14 @@ Split = tuple[Index, Index]
 def split_rows(cv: Any, plain: Any, X: Rows, y: Matrix, groups: Any) -> list[Split]:
     """The training and the held-out rows of each fold."""
     splitter, rows = check_cv(cv, y, classifier=is_classifier(plain)), np.arange(len(y))
+    is_count = cv is None or isinstance(cv, Integral)
+    if is_count and groups is not None:  # scikit-learn would ignore them, and leak each group into its own test.
+        splitter = (StratifiedGroupKFold if is_classifier(plain) else GroupKFold)(splitter.n_splits)
+    elif cv is None:  # Files are often sorted.
+        splitter.shuffle, splitter.random_state = True, 0
     if is_classifier(plain):
         classes, sizes = np.unique(y, return_counts=True)
-        if (cv is None or isinstance(cv, Integral)) and 1 < sizes.max() < splitter.n_splits:
+        if is_count and 1 < sizes.max() < splitter.n_splits:
             warnings.warn(f"No class has more than {sizes.max()} rows, so there are only as many folds.", stacklevel=4)
             splitter.n_splits = int(sizes.max())
     with warnings.catch_warnings():

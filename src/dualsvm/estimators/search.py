@@ -186,10 +186,11 @@ class SVCCV(ClassifierMixin, KernelSearch):
     """`SVC` with `C` and `gamma` chosen by cross-validation, and then fitted on all the rows.
 
     `Cs` and `gammas` are each a list of values, a number of values, or None to search as far as the scores lead.
-    `cv` and `scoring` are as in `GridSearchCV`, and the other parameters as in `SVC`. See docs/tuning.md.
+    `cv` and `scoring` are as in `GridSearchCV`, except that the default folds are shuffled. The other parameters are
+    those of `SVC`. See docs/tuning.md.
 
     >>> from sklearn.datasets import load_iris
-    >>> model = SVCCV(Cs=[0.01, 1], gammas=[0.001, 0.25]).fit(*load_iris(return_X_y=True))
+    >>> model = SVCCV(Cs=[0.01, 1], gammas=[0.001, 0.25], cv=5).fit(*load_iris(return_X_y=True))
     >>> model.best_params_, round(model.best_score_, 2)
     ({'C': 1.0, 'gamma': 0.25}, 0.98)
     """

@@ -12,6 +12,7 @@ from dualsvm.kernels.formulas import NAMED
 class Axis(NamedTuple):
     values: Sequence[Any]  # The smoothest model's first.
     coarse: Sequence[int]  # The positions of the values to try first.
+    far: Sequence[int]  # And next, if those all score alike.
     given: bool
 
 
@@ -19,26 +20,28 @@ class Powers(NamedTuple):
     """Exponents of two, counted from the centre."""
 
     limits: range
-    coarse: range
+    coarse: Sequence[int]
+    far: Sequence[int]
     usual: tuple[int, int]  # What a grid of so many values spans.
 
 
 POWERS = {
-    "C": Powers(range(-12, 19), range(0, 7, 2), (-3, 11)),
-    "gamma": Powers(range(-16, 17), range(-4, 3, 2), (-7, 3)),
-    "epsilon": Powers(range(3, -8, -1), range(1), (-3, 2)),
+    "C": Powers(range(-12, 19), (0, 2, 4, 6), (2, 8), (-3, 11)),
+    "gamma": Powers(range(-16, 17), (-4, -2, 0, 2), (0, 4, 6, 8), (-7, 3)),
+    "epsilon": Powers(range(3, -8, -1), (0,), (0,), (-3, 2)),
 }
 
 
 def make_axis(name: str, wanted: Any, centre: float) -> Axis:
     """`wanted` is None for an open search, a count, or the values."""
-    limits, coarse, usual = POWERS[name]
+    limits, coarse, far, usual = POWERS[name]
     if wanted is None:
-        return Axis([centre * 2.0**power for power in limits], [limits.index(power) for power in coarse], False)
+        values = [centre * 2.0**power for power in limits]
+        return Axis(values, list(map(limits.index, coarse)), list(map(limits.index, far)), False)
     if isinstance(wanted, int):
         wanted = (centre * 2 ** np.linspace(*usual, wanted)).tolist() if wanted > 1 else [centre]
     values = sorted(dict.fromkeys(wanted), key=lambda x: centre if isinstance(x, str) else x, reverse=limits.step < 0)
-    return Axis(values, range(len(values)), True)
+    return Axis(values, range(len(values)), range(len(values)), True)
 
 
 def has_gamma(kernel: Any) -> bool:

@@ -21,20 +21,21 @@ def plan(axes: Sequence[Axis], scores: Scores) -> Iterator[list[Point]]:
     best point lies on it, so it stays out of the corners where fits are slow and scores are poor.
     """
     yield list(itertools.product(*(axis.coarse for axis in axes)))
-    if not np.ptp(np.nan_to_num(_table(scores)[1].mean(axis=1))):  # All alike: there is no slope to climb yet.
-        yield _around(axes, scores, best(scores), (-8, -4, 0, 4, 8))
+    table = _table(scores)[1]
+    if np.ptp(table.mean(axis=1)) <= 2 * (table - table.mean(axis=0)).std():  # There is no slope to climb, only noise.
+        yield [point for point in itertools.product(*(axis.far for axis in axes)) if point not in scores]
     for stride in (2, 1):
         here = best(scores)
-        while batch := _around(axes, scores, here, (-stride, 0, stride)):
+        while batch := _around(axes, scores, here, stride):
             yield batch
-            before, here, table = here, best(scores), dict(zip(*_table(scores)))
-            if table[here].mean() - table[before].mean() <= WORTHWHILE * table[here].std():
+            before, here, rows = here, best(scores), dict(zip(*_table(scores)))
+            if rows[here].mean() - rows[before].mean() <= WORTHWHILE * rows[here].std():
                 break
 
 
-def _around(axes: Sequence[Axis], scores: Scores, point: Point, steps: Sequence[int]) -> list[Point]:
+def _around(axes: Sequence[Axis], scores: Scores, point: Point, stride: int) -> list[Point]:
     """The untried neighbours. C and gamma trade off, so they also move together; epsilon moves alone."""
-    choices = [[0] if axis.given else steps for axis in axes]
+    choices = [[0] if axis.given else [-stride, 0, stride] for axis in axes]
     moves = [move for move in itertools.product(*choices) if not (any(move[:2]) and any(move[2:]))]
     near = [tuple(at + by for at, by in zip(point, move)) for move in moves]
     return [p for p in near if p not in scores and all(0 <= at < len(axis.values) for at, axis in zip(p, axes))]
