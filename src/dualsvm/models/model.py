@@ -88,8 +88,10 @@ class Model:
     def _values(self, X: Rows, pool: Pool) -> Matrix:
         if not len(self.support):
             return np.tile(self.intercept, (row_count(X), 1))
-        if not isinstance(self.kernel, Linear) or len(self.support) <= 8:  # Toy models agree to the bit.
+        if not isinstance(self.kernel, Linear):
             return self._gram.predict(self.coefficients, X, pool) + self.intercept
+        if len(self.support) <= 8:  # A toy model sums as a precomputed one does, so that the two agree to the bit.
+            return Gram.predict(self._gram, self.coefficients, X, pool) + self.intercept
         w, columns = self.w
         if columns is not None:
             X = X[:, columns] if isinstance(X, np.ndarray) else select_columns(X, columns)[0]

@@ -92,10 +92,13 @@ class RowCache:
         """So many rows are wanted that the rest are worth having: by symmetry, they cost far less all at once."""
         missing = (self.slots < 0).nonzero()[0]
         for part in spans(len(missing), 192):
-            new, unknown = missing[part], missing[part.start :]
-            values = self.gram.values(self.columns[new], self.columns[unknown], self.pool)
-            _mirror(self.store[self.used : self.used + len(new)], new, values, unknown, self.store, self.slots)
-            self._enter(new)
+            self._complete(missing[part], missing[part.start :])
+
+    def _complete(self, new: Index, unknown: Index) -> None:
+        values, out = self.gram.values(self.columns[new], self.columns[unknown], self.pool), self.store[self.used :]
+        shares = spans(len(new), max(len(new) // self.pool.threads, 100_000 // len(self.columns)))
+        self.pool.map(lambda some: _mirror(out[some], new[some], values[some], unknown, self.store, self.slots), shares)
+        self._enter(new)
 
     def block(self, rows: Index) -> Matrix:
         """Many rows of a working set never move, so none is loaded for this."""
