@@ -27,6 +27,7 @@ class Search:
     ) -> None:
         self.max_steps, self.shrinking, self.pool, self.watch = max_steps, shrinking, pool, watch
         self.steps = 0
+        self.moves = 0  # How often a variable has moved.
         self.work = 0  # The kernel values used so far.
         self.density = 0.0  # The share of support vectors in the last sample that was solved.
         self.noise = 0.0  # An estimate of the rounding error that the gradient has gathered.
@@ -54,13 +55,14 @@ class Search:
                 self._improve(view, state, np.arange(n), max(tol * n / 640, violation / 1e5))
             elif self.shrinking and violators < 0.6 * n:
                 self._within((bins != SATISFIED).nonzero()[0], self.descend, view, state, tol)
-            elif n <= largest and self.work - began > 2 * n * n:  # By now, one whole block would have been cheaper.
+            elif n <= largest and self.work - began > 6 * n * n:  # By now, one whole block would have been cheaper.
                 self._improve(view, state, np.arange(n), max(0.9 * tol, violation / 1e3))
             else:
-                fresh = int(min(max(128, 2.5 * math.sqrt(n), 0.4 * free), largest / 2.5))
+                # Free variables that move again and again settle sooner together.
+                fresh = int(min(max(128, 2.5 * math.sqrt(n), min(0.4 * free, self.moves / 60)), largest / 2.5))
                 B, recent = select(bins, *state[1:], recent, fresh, fresh * 3 // 2)
                 # Variables outside B will move next, so solving B exactly would be wasted work.
-                self._improve(view, state, B, max(0.9 * tol, violation / 5))
+                self._improve(view, state, B, max(0.9 * tol, violation / 8))
 
     def grow(self, view: View, state: State, tol: float) -> None:
         """Solve roughly, from a = 0. A sample shows where the margin lies, and so which variables matter."""
@@ -104,6 +106,7 @@ class Search:
             self.steps += active_set(K, state.take(B), new, stop, self.loudest, limit, self.pool)
         moved, change, self.noise = _commit(state.g, state.a, B, new, K, self.noise)
         self.stalled, self.work = not len(moved), self.work + len(moved) * len(state.a)
+        self.moves += len(moved)
         np.subtract(state.g, view.matvec(moved, change), out=state.g)
 
 

@@ -77,6 +77,6 @@ def smo(
             free += rise_wall[t] == fall_wall[t]
         steps, step, partner[group], idle = steps + 1, real(length), slope[j], 0
         # Go on until this has cost what Newton steps are likely to, or until `a` runs away for want of a bound.
-        crawling = steps > 200 + n * max(5, free // 48) or violation > 1e12 * stop
+        crawling = steps > 3000 + n * max(10, free // 48) or violation > 1e12 * stop
     take_turn()
     return new, steps, crawling
