@@ -16,17 +16,19 @@ from dualsvm.kernels.layout import Layout, outline, settle
 from dualsvm.kernels.panels import Points
 from dualsvm.runtime.pool import Pool
 
-RESIDENT = 1 << 23  # Entries of float64 kept laid out. Beyond that, rows are laid out as they are needed.
-STREAM = 1 << 19  # Entries that stream past a panel: they stay in the CPU's cache.
+STREAM = 1 << 19  # The most entries that stream past a panel: they must stay in the CPU's cache.
 SHARED = 4e6  # The least work, in multiply-adds, that is worth a second thread.
 LONGEST = 1e9  # The most work between two looks at the stop flag.
 
 
 class TiledGram(Gram):
-    """Asked for float32, it is float64 all the same if the rows would not survive that."""
+    """Asked for float32, it is float64 all the same if the rows would not survive that.
 
-    def __init__(self, kernel: Kernel, X: Rows, dtype: Any, pool: Pool) -> None:
-        self.kernel, self.X, self.size = kernel, X, X.shape[0]
+    Dense rows are kept laid out in float64 only up to `room` entries. More are laid out as they are needed.
+    """
+
+    def __init__(self, kernel: Kernel, X: Rows, dtype: Any, pool: Pool, room: int = 1 << 23) -> None:
+        self.kernel, self.X, self.size, self._room = kernel, X, X.shape[0], room
         self._exact: TiledGram | None = None
         self._copies: list[Index | None] = []
         self._norms: Vector
@@ -52,7 +54,7 @@ class TiledGram(Gram):
         self._points: Points | None = None
         as_sparse = not isinstance(self.X, np.ndarray) and self.size * layout.entries <= 4 * self.X.nnz
         as_dense = isinstance(self.X, np.ndarray) and layout.dtype == np.float32
-        if as_sparse or as_dense or self.size * layout.entries <= RESIDENT:
+        if as_sparse or as_dense or self.size * layout.entries <= self._room:
             self._points, self._norms = layout.points(self.X, pool)
 
     def _get(self, rows: Index, pool: Pool) -> tuple[Points, Index]:
@@ -73,7 +75,9 @@ class TiledGram(Gram):
     ) -> None:
         """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each."""
         work, entries = len(rows) * self.cost, self.layout.entries + 1
-        parts = spans(len(rows), streamed := max(96, int(min(STREAM // entries, max(600, 20_000 // entries)))))
+        # Narrow rows lie scattered, so only a short stream stays in cache; but 600 pay for packing the panels again.
+        streamed = int(max(96, min(600, STREAM / entries), 20_000 / entries))
+        parts = spans(len(rows), streamed)
         shares = 1 if work * count < SHARED else pool.threads * (1 if work * count < 8 * SHARED else 4)
         size = min(count / shares, LONGEST / self.cost / max(1, min(len(rows), streamed)), 4 * STREAM / entries)
 

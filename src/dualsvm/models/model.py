@@ -66,7 +66,7 @@ class Model:
     @cached_property
     def _gram(self) -> Gram:
         if isinstance(self.kernel, Kernel):
-            return TiledGram(self.kernel, self.support_vectors, np.float64, Pool(1))
+            return TiledGram(self.kernel, self.support_vectors, np.float64, Pool(1), room=1 << 25)
         return CallableGram(self.kernel, self.support_vectors) if callable(self.kernel) else ColumnsGram(self.support)
 
     @cached_property
