@@ -1,0 +1,26 @@
+# The public names. Editors and type checkers read this file, and so does `__init__.py`.
+from . import kernels as kernels
+from . import plot as plot
+from . import tables as tables
+from . import textbook as textbook
+from .estimators.classifiers import SVC as SVC
+from .estimators.classifiers import NuSVC as NuSVC
+from .estimators.least_squares import LSSVC as LSSVC
+from .estimators.least_squares import LSSVR as LSSVR
+from .estimators.linear import LinearSVC as LinearSVC
+from .estimators.linear import LinearSVR as LinearSVR
+from .estimators.linear import l1_min_c as l1_min_c
+from .estimators.one_class import OneClassSVM as OneClassSVM
+from .estimators.regressors import SVR as SVR
+from .estimators.regressors import NuSVR as NuSVR
+from .estimators.search import SVCCV as SVCCV
+from .estimators.search import SVRCV as SVRCV
+from .explanation import explain as explain
+from .storage import load as load
+from .storage import read_libsvm_data as read_libsvm_data
+from .storage import read_libsvm_model as read_libsvm_model
+from .storage import save as save
+from .storage import write_libsvm_data as write_libsvm_data
+from .storage import write_libsvm_model as write_libsvm_model
+
+__version__: str
