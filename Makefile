@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := build/lowest
+PYTEST := pytest -q -n 2 --dist loadfile
+CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p')
 
-.PHONY: demo test bench gpu clean
+.PHONY: demo test lowest bench gpu clean
 
 demo: .venv/user
 	$(BIN)/dualsvm train --example breast-cancer --report demo.html
@@ -11,13 +14,28 @@ test: .venv/developer
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/$(PYTEST)
+
+# The tests again, on the oldest version of each dependency that pyproject.toml allows. Run it on Python 3.11.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install -q uv
+	$(LOWEST)/bin/uv pip compile -q -p $(LOWEST) pyproject.toml --extra dask --extra plot --resolution lowest-direct -o $(LOWEST)/pins.txt
+	$(LOWEST)/bin/uv pip install -q -p $(LOWEST) -c $(LOWEST)/pins.txt -e ".[dev]"
+	$(LOWEST)/bin/$(PYTEST)
 
 bench: .venv/developer
 	$(BIN)/pip install -q -c constraints.txt -e ".[peers]"
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/kernel.py $(DATA)
 
+# CUDA=12 or CUDA=13 chooses the CuPy, where the driver's version is not the toolkit's.
+gpu: .venv/developer
+	$(if $(filter 12 13,$(CUDA)),,$(error This needs an NVIDIA GPU for which nvidia-smi shows CUDA 12 or 13))
+	$(BIN)/pip install -q -c constraints.txt -e ".[cuda$(CUDA)]"
+	$(BIN)/python benchmarks/gpu.py $(DATA)
+
 clean:
+	rm -rf build dist demo.html
 	find src -name __pycache__ -prune -exec rm -r {} +
 
 $(BIN)/pip:
