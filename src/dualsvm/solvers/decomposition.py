@@ -90,8 +90,12 @@ class Search:
             solve(view.subset(keep), part, tol)
         finally:
             moved, change, rest = _put_back(state.g, state.a, keep, part.g, part.a)
-        for some in spans(len(rest), 2**30 // (len(moved) + 1)):
-            state.g[rest[some]] -= view.matvec(moved, change, rest[some])
+        self.update(view, state, moved, change, rest)
+
+    def update(self, view: View, state: State, moved: Index, change: Vector, at: Index) -> None:
+        """Let g[at] follow a large change of `a`, a part at a time so that progress shows."""
+        for some in spans(len(at), 2**30 // (len(moved) + 1)):
+            state.g[at[some]] -= view.matvec(moved, change, at[some])
             self.work += (some.stop - some.start) * len(moved)
             if self.watch:
                 self.watch(self, math.nan)

@@ -79,7 +79,9 @@ def _restart(search: Search, view: View, problem: DualProblem, state: State) -> 
     """Compute the gradient afresh, free of the rounding errors of past updates."""
     search.noise, search.stalled, support = 0.0, False, state.a.nonzero()[0]
     if len(support) or search.steps:
-        state.g[:] = problem.p - view.matvec(support, state.a[support])
+        fresh = state._replace(g=problem.p.copy())  # If this is cut short, the old gradient is the better one.
+        search.update(view, fresh, support, state.a[support], np.arange(len(state.a)))
+        state.g[:] = fresh.g
     elif search.shrinking and len(state.a) > SAMPLED:
         search.grow(view, state, 0.2 * extremes(*state)[0])
 
