@@ -91,6 +91,17 @@ def test_a_useless_model_names_the_likely_cause(model, target, cause):
         model.fit(X, target)
 
 
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_warm_start_from_huge_multipliers_ends_at_the_same_optimum(kernel):
+    rows, model = X[:200, :2], SVC(C=np.inf, kernel=kernel, gamma=0.01, tol=1e-6, warm_start=True)
+    with pytest.warns(ConvergenceWarning, match="overlap"):
+        model.fit(rows, y[:200])
+    model.set_params(kernel="rbf", gamma=100).fit(rows, y[:200])
+    cold = SVC(C=np.inf, gamma=100, tol=1e-6).fit(rows, y[:200])
+    assert model.dual_coef_.sum() == pytest.approx(0, abs=1e-6)
+    assert model.decision_function(X[:, :2]) == pytest.approx(cold.decision_function(X[:, :2]), abs=1e-4)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_sound_model_has_no_warning():
     assert all(model.fit(X, y).optimality_.converged for model in (SVC(), NuSVC(), SVR(), OneClassSVM()))

@@ -87,6 +87,10 @@ def _train(
         raise ValueError(NOT_FINITE)
     (b, scale), n = formulation.read(solution, limits.tol), len(rows)
     coef = solution.a if problem.rows is None else np.bincount(problem.rows, solution.a)
+    if solution.optimality.converged and guess is not None and abs(problem.start).sum() > 1e4 * abs(solution.a).sum():
+        # Steps keep each group's sum, and with it the rounding error of a far larger start. A new start mends that.
+        again = _train(gram, rows, y, weight, formulation, limits, pool, coef / scale, report)
+        return again._replace(steps=again.steps + solution.steps)
     values = problem.p[:n] - solution.gradient[:n] + b
     if scale != 1:
         coef, b, values = coef / scale, b / scale, values / scale
