@@ -107,6 +107,18 @@ def test_a_sound_model_has_no_warning():
     assert all(model.fit(X, y).optimality_.converged for model in (SVC(), NuSVC(), SVR(), OneClassSVM()))
 
 
+@pytest.mark.parametrize("kind", [SVC, NuSVC, SVR, OneClassSVM])
+def test_a_fit_that_is_stopped_as_it_resumes_keeps_its_offset(kind, monkeypatch):
+    monkeypatch.setattr("dualsvm.runtime.pool.GRACE", 0)
+    rows, _, target = data(2000, 20)
+    model = kind(warm_start=True).fit(rows, target > 0.3)
+    before = model.intercept_
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(max_time=1e-9).fit(rows, target > 0.3)
+    assert model.intercept_ == pytest.approx(before, abs=5e-3)
+    assert model.optimality_.kkt_violation == np.inf  # It is not known.
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "anova"])
 def test_empty_columns_cost_nothing(kernel):
     narrow = sp.csr_array(data(400, 300)[0].round() // 2)

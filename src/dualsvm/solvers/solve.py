@@ -64,7 +64,9 @@ def solve(
                 search, View(gram.exact(pool), rows, twins, limits.cache_size * 2**20, pool), problem, state, tol
             )
     except Stopped:
-        pass
+        if state.a.any() and np.array_equal(state.g, problem.p):  # The start's gradient was never computed.
+            offsets = _sampled_offsets(View(gram, rows, twins, 0, Pool(pool.threads)), state)
+            return Solution(state.a, state.g, offsets, Optimality(np.inf, np.inf, False), search.steps, -np.inf)
     violation, ends = extremes(*state)
     offsets, gap = offsets_and_gap(problem.p, *state, ends)
     optimality = Optimality(violation, gap, doubt is not None and violation < tol)
@@ -73,6 +75,17 @@ def solve(
     return Solution(
         state.a, state.g, offsets, optimality, search.steps, ends[1, 0] + min(doubt or 0, max(0, tol - violation) / 2)
     )
+
+
+def _sampled_offsets(view: View, state: State) -> Vector:
+    """The offsets by a few variables of each kind, for when there is no time for all. `state.g` is still p."""
+    g, a, low, high, split = state
+    kinds = 3 * (np.arange(len(a)) >= split) + (a > low) + (a == high)  # The group, and low, free or high.
+    members = ((kinds == kind).nonzero()[0] for kind in range(6))
+    few, support = np.sort(np.concatenate([some[:: len(some) // 16 + 1] for some in members])), a.nonzero()[0]
+    part = state.take(few)
+    part.g[:] -= view.matvec(support, a[support], few)
+    return offsets_and_gap(g[few], *part, extremes(*part)[1])[0]
 
 
 def _restart(search: Search, view: View, problem: DualProblem, state: State) -> None:
