@@ -75,6 +75,21 @@ def test_says_why_it_stopped(model, rows, cause):
     assert np.isfinite(model.decision_function(rows)).all()
 
 
+@pytest.mark.parametrize("shape", [(400, 50), (2000, 20)])
+def test_time_that_runs_out_during_calibration_is_reported(shape, monkeypatch):
+    from dualsvm.training import fit
+
+    def late(*arguments, calibrate=fit.calibrate):
+        arguments[-2].deadline = 0
+        return calibrate(*arguments)
+
+    monkeypatch.setattr(fit, "calibrate", late)
+    rows, labels, _ = data(*shape)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = SVC(probability=True, max_time=1e3).fit(rows, labels)
+    assert model.score(rows, labels) > 0.8
+
+
 @pytest.mark.parametrize(
     ("model", "target", "cause"),
     [

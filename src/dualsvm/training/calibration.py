@@ -8,7 +8,7 @@ from dualsvm.data import Index, Vector
 from dualsvm.kernels.given import PrecomputedGram
 from dualsvm.kernels.gram import Gram
 from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.solvers.solve import Limits
 from dualsvm.training.formulations import CSVC
 from dualsvm.training.machine import Machine, train_machine
@@ -33,17 +33,22 @@ def calibrate(
     """
     values, sides = machine.values.copy(), [(y > 0).nonzero()[0], (y < 0).nonzero()[0]]
     # With fewer rows than folds, leaving one out says more about the class balance than about the machine.
-    if min(map(len, sides)) < FOLDS:
+    if min(map(len, sides)) < FOLDS or pool.should_stop():
         return fit_sigmoid(values, y, weight)
     nearest = (side[(y * values)[side].argsort()[: 2 * np.count_nonzero(machine.coef[side]) + 25]] for side in sides)
     near = np.concatenate([rng.permutation(side) for side in nearest])
     rows, fold = rows[near], np.arange(len(near)) % FOLDS
     if len(near) <= 500:  # The folds share one block.
-        gram, rows = PrecomputedGram(gram.exact(pool).values(rows, rows, pool)), np.arange(len(near))
+        try:
+            gram, rows = PrecomputedGram(gram.exact(pool).values(rows, rows, pool)), np.arange(len(near))
+        except Stopped:
+            return fit_sigmoid(values, y, weight)
     limits = dataclasses.replace(limits, tol=limits.tol / min(1.0, machine.scale))
     formulation, labels, weights, guess = CSVC(min(C, 1e300)), y[near], weight[near], machine.coef[near]
     for k in range(FOLDS):
         without = train_machine(gram, rows, labels, weights * (fold != k), formulation, limits, pool, guess)
+        if pool.should_stop():  # The values of an unfinished fold may be anything.
+            break
         values[near[k::FOLDS]] = without.values[k::FOLDS]
     return fit_sigmoid(values, y, weight)
 

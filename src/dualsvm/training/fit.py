@@ -137,7 +137,10 @@ def _train_pair(
     if seed is None:
         return machine, None
     C = getattr(formulation, "C", 1 / machine.scale)
-    return machine, calibrate(gram, rows, y, weight, C, machine, limits, pool, np.random.default_rng(seed))
+    sigmoid = calibrate(gram, rows, y, weight, C, machine, limits, pool, np.random.default_rng(seed))
+    if pool.should_stop():  # The folds were cut short.
+        machine = machine._replace(optimality=machine.optimality._replace(converged=False))
+    return machine, sigmoid
 
 
 def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:
