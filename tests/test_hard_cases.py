@@ -134,6 +134,12 @@ def test_a_fit_that_is_stopped_as_it_resumes_keeps_its_offset(kind, monkeypatch)
     assert model.optimality_.kkt_violation == np.inf  # It is not known.
 
 
+def test_weights_that_add_up_to_one_do_not_flatten_the_probabilities():
+    plain = SVC(probability=True, random_state=0, tol=1e-6).fit(X, y)
+    shares = SVC(C=400, probability=True, random_state=0, tol=1e-6).fit(X, y, np.full(400, 1 / 400))
+    assert shares.predict_proba(X) == pytest.approx(plain.predict_proba(X), abs=1e-3)
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "anova"])
 def test_empty_columns_cost_nothing(kernel):
     narrow = sp.csr_array(data(400, 300)[0].round() // 2)

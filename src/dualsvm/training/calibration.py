@@ -55,6 +55,7 @@ def calibrate(
 
 def fit_sigmoid(values: Vector, y: Vector, weight: Vector) -> tuple[float, float]:
     """The most likely A < 0 and B in P(y = 1) = 1 / (1 + exp(A f + B))."""
+    weight = weight / min(1.0, weight[weight > 0].mean())  # Shares that add up to 1 are not the evidence of one row.
     positive, negative = weight[y > 0].sum(), weight[y < 0].sum()
     target = np.where(y > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))  # Platt's guard against certainty.
     centre, spread = values.mean(), values.std() or 1.0
