@@ -140,6 +140,13 @@ def test_weights_that_add_up_to_one_do_not_flatten_the_probabilities():
     assert shares.predict_proba(X) == pytest.approx(plain.predict_proba(X), abs=1e-3)
 
 
+@pytest.mark.parametrize("kind", [NuSVC, OneClassSVM])
+def test_only_the_ratios_of_the_weights_matter_to_nu(kind):
+    plain, shares = kind().fit(X, y), kind().fit(X, y, np.full(400, 1e-4))
+    expected = plain.decision_function(X) * (1e-4 if kind is OneClassSVM else 1)
+    assert shares.decision_function(X) == pytest.approx(expected, abs=2e-3 * np.ptp(expected))
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "anova"])
 def test_empty_columns_cost_nothing(kernel):
     narrow = sp.csr_array(data(400, 300)[0].round() // 2)

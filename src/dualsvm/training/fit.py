@@ -70,6 +70,9 @@ def fit_classifier(
     k, weight = len(starts) - 1, weight[order]
     if isinstance(formulation, NuSVC):
         _check_nu(formulation.nu, np.add.reduceat(weight, starts[:-1]))
+        weight = weight / min(
+            1.0, weight.mean()
+        )  # The same model, but small weights would shrink its margin under tol.
     pairs, gram = list(itertools.combinations(range(k), 2)), make_gram(kernel, X, settings, pool)
     members = [slice(*bounds) for bounds in itertools.pairwise(starts.tolist())]
     warm = previous is not None and len(previous.n_support) == k
