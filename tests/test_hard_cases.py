@@ -8,6 +8,7 @@ from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm import SVC, SVR, NuSVC, OneClassSVM
+from dualsvm.kernels import RBF
 
 X, y, t = data(400, seed=3)
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning", "ignore:The model")
@@ -145,6 +146,18 @@ def test_only_the_ratios_of_the_weights_matter_to_nu(kind):
     plain, shares = kind().fit(X, y), kind().fit(X, y, np.full(400, 1e-4))
     expected = plain.decision_function(X) * (1e-4 if kind is OneClassSVM else 1)
     assert shares.decision_function(X) == pytest.approx(expected, abs=2e-3 * np.ptp(expected))
+
+
+@pytest.mark.parametrize("precomputed", [True, False])
+def test_a_kernel_that_is_not_symmetric_still_ends(precomputed):
+    def kernel(A, B):
+        return RBF(0.25)(A, B) * (2 + np.sign(A[:, :1]))
+
+    rows, labels, _ = data(1500)
+    if precomputed:  # Only a few rows are wrong.
+        kernel, rows = "precomputed", RBF(0.25)(rows) * np.where(np.arange(1500) % 6 == 1, 3, 1)[:, None]
+    with pytest.warns(UserWarning, match="not symmetric"):
+        assert SVC(kernel=kernel, C=10, max_time=20).fit(rows, labels).optimality_.converged
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "anova"])

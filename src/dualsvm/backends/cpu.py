@@ -49,13 +49,13 @@ class Backend:
         if callable(kernel):
             gram = CallableGram(kernel, X)
             if n > 4 * SMALL:
+                sample = np.arange(0, n, n // 64)
+                if _is_lopsided(gram.values(sample, sample, pool)):
+                    return CallableGram(lambda A, B: (gram.call(A, B) + gram.call(B, A).T) / 2, X)
                 return gram
             X = gram.values(np.arange(n), np.arange(n), pool)
-        sample = float_rows(X[:: n // SMALL + 1, :: n // SMALL + 1])
-        if np.abs(sample - sample.T).max() > 1e-5 * np.abs(sample).max():  # SMO need not end on such a matrix.
-            warnings.warn("The kernel matrix is not symmetric. The fit uses (K + K.T) / 2.", stacklevel=2)
-            X = X / 2 + X.T / 2
-        return PrecomputedGram(X)
+        given = PrecomputedGram(X)
+        return PrecomputedGram(X / 2 + X.T / 2) if _is_lopsided(given.K) else given
 
     def each_pair(
         self, fit: Callable[[int, Run], Any], count: int, gram: Gram, threaded: bool, pool: Pool
@@ -72,6 +72,16 @@ class Backend:
     def place(self, model: Model) -> Model:
         """`model`, or a twin of it that predicts on this back end."""
         return model
+
+
+def _is_lopsided(K: Matrix) -> bool:
+    """Whether K is not symmetric, with a warning: SMO need not end on it. K v and K.T v show any row that differs."""
+    v = np.sin(np.arange(1.0, len(K) + 1) ** 2).astype(K.dtype)
+    right, left = K @ v, v @ K
+    lopsided = np.abs(right - left).max() > 1e-5 * max(np.abs(right).max(), np.abs(K[0]).max() * len(K) ** 0.5)
+    if lopsided:
+        warnings.warn("The kernel matrix is not symmetric. The fit uses (K + K.T) / 2.", stacklevel=2)
+    return bool(lopsided)
 
 
 def need_formula(kernel: Any, name: str) -> None:

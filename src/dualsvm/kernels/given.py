@@ -47,7 +47,7 @@ class CallableGram(Gram):
     def __init__(self, kernel: Callable[[Any, Any], Any], X: Rows) -> None:
         self.kernel, self.X, self.size = kernel, X, row_count(X)
 
-    def _call(self, A: Rows, B: Rows) -> Matrix:
+    def call(self, A: Rows, B: Rows) -> Matrix:
         K, shape = self.kernel(A, B), (row_count(A), row_count(B))
         K = float_rows(K if sp.issparse(K) else np.asarray(K))
         if K.shape != shape:
@@ -59,7 +59,7 @@ class CallableGram(Gram):
         return K
 
     def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
-        return self._call(take(self.X, rows), take(self.X, at))
+        return self.call(take(self.X, rows), take(self.X, at))
 
     def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
-        return float_rows(self._call(X, take(self.X, rows)).T)
+        return float_rows(self.call(X, take(self.X, rows)).T)
