@@ -44,7 +44,17 @@ def test_check_estimator(kind):
 
 def test_scikit_learns_own_tests(tmp_path):
     path = os.pathsep.join([str(Path(__file__).parent / "upstream"), os.environ.get("PYTHONPATH", "")])
-    command = [sys.executable, "-m", "pytest", "-q", "-Wignore::UserWarning", "-p", "as_sklearn", "--pyargs", "sklearn.svm.tests"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-Wignore::UserWarning",
+        "-p",
+        "as_sklearn",
+        "--pyargs",
+        "sklearn.svm.tests",
+    ]
     run = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-5000:]
     assert int(re.search(r"(\d+) passed", run.stdout)[1]) >= 282

@@ -1,6 +1,5 @@
 """Outliers, from a frontier around rows of one kind."""
 
-import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -51,8 +50,6 @@ class OneClassSVM(OutlierMixin, KernelEstimator):
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         (settings, previous), formulation = self._run(), formulations.OneClass(float(self.nu))
-        # Decision values grow with the weights, so small weights need a tolerance to match.
-        settings = dataclasses.replace(settings, tol=settings.tol * min(1.0, weight[weight > 0].mean()))
         return fit_single(kernel, X, np.zeros(len(weight)), weight, formulation, settings, pool, previous)
 
     def decision_function(self, X: Any) -> Vector:

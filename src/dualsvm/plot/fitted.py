@@ -16,7 +16,7 @@ from dualsvm.models.model import Model
 from dualsvm.problems import Optimality
 from dualsvm.runtime.pool import Pool
 from dualsvm.textbook import Solution
-from dualsvm.training.fit import assemble, by_class
+from dualsvm.training.lineup import assemble, by_class
 
 
 class Fitted:

@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 
 from dualsvm.backends import backend
-from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Rows, Vector
 from dualsvm.kernels.formulas import NAMED
 from dualsvm.kernels.gram import Gram
 from dualsvm.runtime.pool import Pool
 from dualsvm.training.settings import Settings
-
-__all__ = ["NOT_FINITE", "SMALL", "make_gram", "make_kernel"]
 
 NOT_FINITE = (
     "The dual coefficients or intercepts are not finite. The input data may contain large values and need to be"

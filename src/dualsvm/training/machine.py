@@ -1,11 +1,13 @@
 """One machine: one dual problem on some of the training rows."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Index, Vector
 from dualsvm.kernels.copies import number_pairs
 from dualsvm.kernels.gram import Gram
@@ -13,9 +15,9 @@ from dualsvm.kernels.linear import LinearGram
 from dualsvm.problems import DualProblem, Optimality, feasible
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
-from dualsvm.solvers.solve import Limits, solve
+from dualsvm.solvers.solve import Limits, Solution, solve
 from dualsvm.training.formulations import Formulation
-from dualsvm.training.grams import NOT_FINITE, SMALL
+from dualsvm.training.grams import NOT_FINITE
 
 FEW_STEPS = 100
 
@@ -27,6 +29,7 @@ class Machine(NamedTuple):
     scale: float  # What the solver's multipliers were divided by.
     optimality: Optimality
     steps: int
+    sigmoid: tuple[float, float] | None = None
 
 
 def train_machine(
@@ -41,60 +44,50 @@ def train_machine(
     report: Callable[[float, str], None] | None = None,
 ) -> Machine:
     """`y`, `weight` and `guess` have one entry for each of `rows`. A row of weight 0 only has its value computed."""
-    copies = gram.copies(pool)
-    if copies is None:
-        return _train(gram, rows, y, weight, formulation, limits, pool, guess, report)
-    # A weight is a repeat count, so rows with equal features and targets become one.
-    numbers, firsts = number_pairs(copies[rows], y)
-    guess = None if guess is None else np.bincount(numbers, guess)
-    merged = _train(
-        gram, rows[firsts], y[firsts], np.bincount(numbers, weight), formulation, limits, pool, guess, report
+    copies, weights = gram.copies(pool), weight
+    if copies is not None:  # A weight is a repeat count, so rows with equal features and targets become one.
+        numbers, firsts = number_pairs(copies[rows], y)
+        rows, y, weights = rows[firsts], y[firsts], np.bincount(numbers, weight)
+        guess = None if guess is None else np.bincount(numbers, guess)
+    problem = formulation.pose(y, weights)
+    solution = _solve(
+        problem, None if guess is None else formulation.guess(problem, guess), gram, rows, limits, pool, report
     )
-    bounds = getattr(formulation, "C", 1.0) * weight / merged.scale
-    return merged._replace(coef=_share(merged.coef, numbers, bounds), values=merged.values[numbers])
-
-
-@leaf
-def _share(coef: Vector, numbers: Index, bounds: Vector) -> Vector:
-    """Hand each merged multiplier back to its rows, filling one after another so that few become support vectors."""
-    left, shares = np.abs(coef), np.zeros(len(numbers))
-    for t, number in enumerate(numbers):
-        rounding = 1e-13 * abs(coef[number])
-        if left[number] > rounding:
-            share = bounds[t] if left[number] > bounds[t] - rounding else left[number]
-            shares[t], left[number] = np.copysign(share, coef[number]), left[number] - share
-    return shares
-
-
-def _train(
-    gram: Gram,
-    rows: Index,
-    y: Vector,
-    weight: Vector,
-    formulation: Formulation,
-    limits: Limits,
-    pool: Pool,
-    guess: Vector | None,
-    report: Callable[[float, str], None] | None,
-) -> Machine:
-    problem = formulation.pose(y, weight)
-    if guess is not None:
-        problem = problem._replace(start=feasible(problem, formulation.guess(problem, guess)))
-    if isinstance(gram, LinearGram) and len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS:
-        problem = _linear_start(problem, gram, rows, limits, pool, warm=guess is not None)
-    solution = solve(problem, gram, rows, limits, pool, report)
-    if np.isnan(solution.optimality.kkt_violation):
+    if math.isnan(solution.optimality.kkt_violation):
         raise ValueError(NOT_FINITE)
     (b, scale), n = formulation.read(solution, limits.tol), len(rows)
     coef = solution.a if problem.rows is None else np.bincount(problem.rows, solution.a)
-    if solution.optimality.converged and guess is not None and abs(problem.start).sum() > 1e4 * abs(solution.a).sum():
-        # Steps keep each group's sum, and with it the rounding error of a far larger start. A new start mends that.
-        again = _train(gram, rows, y, weight, formulation, limits, pool, coef / scale, report)
-        return again._replace(steps=again.steps + solution.steps)
     values = problem.p[:n] - solution.gradient[:n] + b
+    if copies is not None:
+        coef, values = _share(coef, numbers, getattr(formulation, "C", 1.0) * weight), values[numbers]
     if scale != 1:
         coef, b, values = coef / scale, b / scale, values / scale
     return Machine(coef, b, values, scale, solution.optimality, solution.steps)
+
+
+def _solve(
+    problem: DualProblem,
+    guess: Vector | None,
+    gram: Gram,
+    rows: Index,
+    limits: Limits,
+    pool: Pool,
+    report: Callable[[float, str], None] | None,
+) -> Solution:
+    """Solve from the best start there is."""
+    started = problem if guess is None else problem._replace(start=feasible(problem, guess))
+    if isinstance(gram, LinearGram) and len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS:
+        started = _linear_start(started, gram, rows, limits, pool, warm=guess is not None)
+    solution = solve(started, gram, rows, limits, pool, report)
+    if (
+        guess is not None
+        and solution.optimality.converged
+        and abs(started.start).sum() > 1e4 * abs(solution.a).sum() > 0
+    ):
+        # Steps keep each group's sum, and with it the rounding error of a far larger start. A new start mends that.
+        again = _solve(problem, solution.a, gram, rows, limits, pool, report)
+        return again._replace(steps=again.steps + solution.steps)
+    return solution
 
 
 def _linear_start(
@@ -109,3 +102,15 @@ def _linear_start(
             return problem._replace(start=attempt.a)
     start = linear_start(problem, gram.X[rows], limits.tol, pool)
     return problem if start is None else problem._replace(start=start)
+
+
+@leaf
+def _share(coef: Vector, numbers: Index, bounds: Vector) -> Vector:
+    """Hand each merged multiplier back to its rows, filling one after another so that few become support vectors."""
+    left, shares = np.abs(coef), np.zeros(len(numbers))
+    for t, number in enumerate(numbers):
+        rounding = 1e-13 * abs(coef[number])
+        if left[number] > rounding:
+            share = bounds[t] if left[number] > bounds[t] - rounding else left[number]
+            shares[t], left[number] = np.copysign(share, coef[number]), left[number] - share
+    return shares

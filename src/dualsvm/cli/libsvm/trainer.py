@@ -15,7 +15,8 @@ from dualsvm.formats.libsvm_lines import read_lines
 from dualsvm.formats.libsvm_model import KERNEL_TYPES, KERNELS, TYPES, LibsvmModel, serials
 from dualsvm.runtime.pool import Pool
 from dualsvm.training import formulations
-from dualsvm.training.fit import assemble, fit_classifier, fit_single
+from dualsvm.training.fit import fit_classifier, fit_single
+from dualsvm.training.lineup import assemble
 from dualsvm.training.settings import Fit, Settings
 
 MAX_CLASSES = 3000  # Each pair needs a machine.

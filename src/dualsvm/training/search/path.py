@@ -1,23 +1,20 @@
 """One fold's models along a rising C. Each starts from the one before."""
 
-import functools
-import itertools
 import math
 from typing import Any
 
 import numpy as np
 
 from dualsvm.backends import backend
-from dualsvm.backends.cpu import Run
-from dualsvm.data import Index, Matrix, Rows, Vector
+from dualsvm.backends.cpu import SMALL, Run
+from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.kernels.gram import Gram
 from dualsvm.kernels.linear import LinearGram
 from dualsvm.runtime.pool import Pool
-from dualsvm.training.calibration import calibrate
-from dualsvm.training.fit import assemble, by_class, worst
+from dualsvm.training.fit import Job
 from dualsvm.training.formulations import CSVC, EpsilonSVR
-from dualsvm.training.grams import SMALL
-from dualsvm.training.machine import Machine, train_machine
+from dualsvm.training.lineup import Lineup
+from dualsvm.training.machine import Machine
 from dualsvm.training.settings import Fit, Settings
 
 
@@ -27,59 +24,27 @@ class Path:
     def __init__(
         self, kernel: Any, gram: Gram, X: Rows, y: Matrix, weight: Vector, epsilon: float | None, seed: int | None
     ) -> None:
-        self.kernel, self.gram, self.X, self.y, self.weight = kernel, gram, X, y, weight
-        self.epsilon, self.seed = epsilon, seed
-        self.order, self.starts = by_class(y if epsilon is None else np.zeros(len(y), np.intp), weight)
-        self.members = [slice(*bounds) for bounds in itertools.pairwise(self.starts.tolist())]
-        self.pairs = list(itertools.combinations(range(len(self.members)), 2)) or [(0, 0)]
-        self.last: list[tuple[float, Machine] | None] = [None] * len(self.pairs)
+        self.gram, self.X, self.weight, self.epsilon, self.seed = gram, X, weight, epsilon, seed
+        self.lineup = Lineup(kernel, weight, y) if epsilon is None else Lineup(kernel, weight, None, y)
+        self.last: list[tuple[float, Machine] | None] = [None] * len(self.lineup.pairs)
 
     def fit(self, C: float, settings: Settings, pool: Pool) -> Fit:
-        k, formulation = len(self.members), CSVC(C) if self.epsilon is None else EpsilonSVR(C, self.epsilon)
-        coef = np.zeros((max(1, k - 1), len(self.order)))
+        lineup, formulation = self.lineup, CSVC(C) if self.epsilon is None else EpsilonSVR(C, self.epsilon)
 
-        def fit_pair(pair: int, run: Run) -> tuple[Any, ...]:
-            i, j = self.pairs[pair]
-            first, second = self.members[i], self.members[j] if k > 1 else slice(0, 0)
-            rows, count = np.concatenate([self.order[first], self.order[second]]), first.stop - first.start
-            y = self.y[rows] if k == 1 else np.where(self.y[rows] == (j if k == 2 else i), 1.0, -1.0)
+        def fit_pair(pair: int, run: Run) -> None:
+            (rows, y, guess), machine = lineup.pose(pair), None
+            if last := self.last[pair]:
+                old_C, old = last
+                bounded = np.abs(old.coef) >= old_C * self.weight[rows] * (1 - 1e-12)
+                if not bounded.any() and self.seed is None:  # The old C held nothing back, so it is still optimal.
+                    machine = old
+                elif math.isfinite(C) and not isinstance(self.gram, LinearGram):  # That has a better start of its own.
+                    guess = np.where(bounded, old.coef * (C / old_C), old.coef)  # Most rows inside the margin stay.
             seed = None if self.seed is None else [self.seed, pair]
-            job = functools.partial(_step, y, self.weight[rows], formulation, settings, self.last[pair], seed)
-            machine, sigmoid = run(job, rows, None)
+            machine = machine or run(Job(y, self.weight[rows], formulation, settings, guess, seed), rows, None)
             self.last[pair] = (C, machine) if machine.optimality.converged else None
-            coef[j - 1, first], coef[i, second] = machine.coef[:count], machine.coef[count:]
-            return machine.intercept, sigmoid, machine.optimality, machine.steps
+            lineup.record(pair, machine, y)
 
-        threaded = self.gram.threadsafe and len(self.order) > SMALL and k > 2
-        results = backend(settings.backend).each_pair(fit_pair, len(self.pairs), self.gram, threaded, pool)
-        intercepts, sigmoids, optimality, steps = zip(*results)
-        calibration = None if self.seed is None else np.array(sigmoids)
-        model = assemble(self.kernel, self.X, self.order, self.starts, coef, np.array(intercepts), calibration)
-        return Fit(model, worst(optimality), np.array(steps), [])
-
-
-def _step(
-    y: Vector,
-    weight: Vector,
-    formulation: CSVC | EpsilonSVR,
-    limits: Settings,
-    last: tuple[float, Machine] | None,
-    seed: list[int] | None,
-    gram: Gram,
-    rows: Index,
-    pool: Pool,
-    report: None,
-) -> tuple[Machine, tuple[float, float] | None]:
-    """A machine and, with a `seed`, its sigmoid. A back end may run this in another process."""
-    C, machine, guess = formulation.C, None, None
-    if last is not None:
-        old_C, old = last
-        bounded = np.abs(old.coef) >= old_C * weight * (1 - 1e-12)
-        if not bounded.any():  # The old C held nothing back, so the KKT conditions still hold.
-            machine = old
-        elif math.isfinite(C) and not isinstance(gram, LinearGram):  # That has a better start of its own.
-            guess = np.where(bounded, old.coef * (C / old_C), old.coef)  # Most rows inside the margin stay there.
-    machine = machine or train_machine(gram, rows, y, weight, formulation, limits, pool, guess)
-    if seed is None:
-        return machine, None
-    return machine, calibrate(gram, rows, y, weight, C, machine, limits, pool, np.random.default_rng(seed))
+        threaded = self.gram.threadsafe and len(lineup.order) > SMALL and lineup.k > 2
+        backend(settings.backend).each_pair(fit_pair, len(lineup.pairs), self.gram, threaded, pool)
+        return lineup.finish(self.X, settings.tol)

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualsvm.backends import backend
+from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.runtime.progress import progress
-from dualsvm.training.grams import SMALL, make_kernel
+from dualsvm.training.grams import make_kernel
 from dualsvm.training.search.axes import Axis
 from dualsvm.training.search.path import Path
 from dualsvm.training.search.plan import Point, plan

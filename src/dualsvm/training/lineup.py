@@ -1,0 +1,96 @@
+"""The machines of a model, one for each pair of classes or one in all, and how their answers become a `Fit`."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from dualsvm.data import Index, Matrix, Rows, Vector, take
+from dualsvm.kernels.formulas import Kernel
+from dualsvm.models.model import Model
+from dualsvm.problems import Optimality
+from dualsvm.training import doubts
+from dualsvm.training.machine import Machine
+from dualsvm.training.settings import Fit
+
+
+class Lineup:
+    """Give `codes`, which number the classes from 0, or else a real target `y`. Rows with no weight take no part.
+
+    Machines may be recorded from several threads at once.
+    """
+
+    def __init__(self, kernel: Any, weight: Vector, codes: Index | None, y: Vector | None = None) -> None:
+        self.kernel, self.y, self.n = kernel, y, len(weight)
+        self.order, self.starts = by_class(np.zeros(self.n, np.intp) if codes is None else codes, weight)
+        self.k = len(self.starts) - 1
+        self.members = [slice(*bounds) for bounds in itertools.pairwise(self.starts.tolist())] + [slice(0)]
+        self.pairs = list(itertools.combinations(range(self.k), 2)) or [(0, 1)]
+        self.coef, self.warm = np.zeros((max(1, self.k - 1), len(self.order))), False  # Laid out as `dual_coef`.
+        self.results: list[Any] = [None] * len(self.pairs)
+
+    def start_from(self, model: Model | None) -> None:
+        """Take `model`'s multipliers as guesses. Any guess is safe, so the rows may have changed."""
+        if model is not None and len(model.n_support) == self.k:
+            by_row, known = np.zeros((len(self.coef), self.n)), model.support < self.n
+            by_row[:, model.support[known]] = model.dual_coef[:, known]
+            self.coef, self.warm = by_row.take(self.order, axis=1), True
+
+    def pose(self, pair: int) -> tuple[Index, Vector, Vector | None]:
+        """A machine's rows, their targets, and a guess at their coefficients."""
+        i, j = self.pairs[pair]
+        first, second = self.members[i], self.members[j]
+        rows, count = np.concatenate([self.order[first], self.order[second]]), first.stop - first.start
+        guess = np.concatenate([self.coef[j - 1, first], self.coef[i, second]]) if self.warm else None
+        if self.y is not None:
+            return rows, self.y[rows], guess
+        y = np.empty(len(rows))
+        y[:count], y[count:] = (-1, 1) if self.k == 2 else (1, -1)
+        return rows, y, guess
+
+    def record(self, pair: int, machine: Machine, y: Vector) -> None:
+        i, j = self.pairs[pair]
+        count = self.members[i].stop - self.members[i].start
+        self.coef[j - 1, self.members[i]], self.coef[i, self.members[j]] = machine.coef[:count], machine.coef[count:]
+        winner = (-1, i, j)[doubts.sole_winner(machine) * int(y[0])] if self.k > 1 else -1
+        signs = doubts.memorises(self.kernel, machine), self.k == 1 and doubts.is_constant(machine, y), winner
+        self.results[pair] = (
+            *machine.optimality,
+            machine.intercept,
+            machine.sigmoid,
+            machine.steps,
+            machine.scale,
+            *signs,
+        )
+
+    def finish(self, X: Rows, tol: float) -> Fit:
+        violations, gaps, converged, b, sigmoids, steps, scales, memorised, constant, winners = zip(*self.results)
+        calibration = None if sigmoids[0] is None else np.array(sigmoids)
+        model = assemble(self.kernel, X, self.order, self.starts, self.coef, np.array(b), calibration)
+        found = {
+            doubts.NO_MARGIN: min(scales) < min(2 * tol, 1),
+            doubts.MEMORISES: all(memorised),
+            doubts.CONSTANT: any(constant),
+            doubts.ONE_LABEL: any(winners.count(winner) == self.k - 1 for winner in set(winners) - {-1}),
+        }
+        optimality = Optimality(max(violations), max(gaps), all(converged))
+        return Fit(model, optimality, np.array(steps), [doubt for doubt in found if found[doubt]][:1])
+
+
+def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:
+    """The rows that have weight, grouped by class, and where each class starts and the last one ends."""
+    rows = weight.nonzero()[0]
+    counts = np.bincount(codes[rows] + 1)
+    return rows[codes[rows].astype(np.min_scalar_type(len(counts))).argsort(kind="stable")], counts.cumsum()
+
+
+def assemble(
+    kernel: Any, X: Rows, rows: Index, starts: Index, coef: Matrix, intercept: Vector, calibration: Matrix | None = None
+) -> Model:
+    """Keep those of `rows`, grouped as `by_class` gives them, that have a multiplier in some machine."""
+    used = np.nonzero(coef.any(axis=0))[0]
+    support, ends = rows[used], used.searchsorted(starts)
+    vectors = take(X, support) if callable(kernel) else np.empty((0, 0))
+    if isinstance(kernel, Kernel):
+        vectors = np.asarray(vectors, np.float64) if isinstance(vectors, np.ndarray) else vectors
+    return Model(kernel, support, vectors, ends[1:] - ends[:-1], coef.take(used, axis=1), intercept, calibration)
