@@ -38,16 +38,17 @@ def ask(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "options"),
+    "options",
     [
-        ([], {"seed": 5}),
-        ([], {"test": "data.csv"}),
-        (["--seed", "3", "--test-size", "0.4"], {"target": "price", "seed": 3, "test_size": 0.4}),
-        ([], {"target": None, "task": "outliers"}),
+        {"seed": 5},
+        {"test": "data.csv"},
+        {"target": "price", "seed": 3, "test_size": 0.4},
+        {"target": None, "task": "outliers", "seed": 2},
+        {"seed": 1, "tune": True},
     ],
 )
-def test_it_finds_the_training_rows_again(ask, arguments, options):
-    found, printed = ask(*arguments, **options)
+def test_it_finds_the_training_rows_again(ask, options):
+    found, printed = ask(**options)
     assert printed == f"{dualsvm.explain(found)}\n" and "Optimal: every" in printed
 
 
@@ -74,7 +75,7 @@ def test_one_row_in_the_users_terms(ask, data, target):
 
 def test_mistakes_are_named(ask):
     TABLE.reverse().write_csv("other.csv")
-    assert "same --seed and --test-size" in ask(data="other.csv")[1]
+    assert "the same file, in the same order" in ask(data="other.csv")[1]
     assert "from 2 to 121" in ask("--row", "1")[1]
     assert "no class 'huge'" in ask("--pair", "huge", "large")[1]
     assert "overwrite the input" in ask("--out", "data.csv")[1]

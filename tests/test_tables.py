@@ -233,6 +233,8 @@ def test_format_version_1_still_opens():
         lambda s: s["target"].update(labels=["a", "b", "c"]),
         lambda s: s["target"].update(labels=["a", ["b"]]),
         lambda s: s["target"].update(majority=2),
+        lambda s: s.pop("holdout"),
+        lambda s: s["holdout"].update(test_size=1.5),
     ],
 )
 def test_an_inconsistent_state_is_refused(run, damage):
@@ -240,3 +242,33 @@ def test_an_inconsistent_state_is_refused(run, damage):
     damage(state)
     with pytest.raises(ValueError, match="inconsistent"):
         tables.TableModel.from_state(state)
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"target": "buys", "C": 1e-6}, "--balanced"),
+        ({"target": "income", "C": 1e-9}, "epsilon too large"),
+        ({"target": "buys", "gamma": 1e9}, "--tune"),
+    ],
+)
+def test_a_useless_model_is_not_blamed_on_scaling(options, advice):
+    said = " ".join(tables.train(people(), **options).warnings)
+    assert advice in said and "scale" not in said
+
+
+def test_one_lucky_test_row_beats_nothing():
+    found = evaluate_classes(np.array([1]), np.array([1]), None, ["no", "yes"], majority=0)
+    assert found.beats_baseline is False and "too few" in found.verdict
+
+
+def test_percentages_and_bare_numbers_are_not_mixed_up():
+    points = np.arange(60) % 30
+    forms = {"signs": [f"{x}%" for x in points], "shares": points / 100, "points": points}
+    frames = {form: pl.DataFrame({"off": x, "won": points > 14}) for form, x in forms.items()}
+    models = {form: tables.train(frame, "won").model for form, frame in frames.items()}
+    for trained, given in ("signs", "shares"), ("shares", "signs"):
+        assert models[trained].predict(frames[given]).tolist() == (points > 14).tolist()
+    for trained, given in ("signs", "points"), ("points", "signs"):
+        with pytest.raises(ValueError, match=r"column 'off'.*% sign"):
+            models[trained].predict(frames[given])

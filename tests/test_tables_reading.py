@@ -71,6 +71,9 @@ SAVED = {
     "thousands": as_csv([HEADER, *rows(price="{:,.2f}".format, units="{:,}".format)]),
     "money": as_csv([HEADER, *rows(price=lambda p: f"${p:,.2f}" if p > 0 else f"(${-p:,.2f})")]),
     "euros": as_csv([HEADER, *rows(price=lambda p: european(p).replace(".", "\xa0") + " €")], delimiter="\t"),
+    "reais": as_csv([HEADER, *rows(price=lambda p: "R$ " + european(p))], delimiter=";"),
+    "a code first": as_csv([HEADER, *rows(price="CAD {:,.2f}".format)]),
+    "blank names": as_csv([["", "", *HEADER, ""], *([i, i % 3, *row, "x"] for i, row in enumerate(rows()))]),
     "a unit": as_csv([HEADER, *rows(units="{} kg".format)]),
     "pipes": as_csv([HEADER, *rows()], delimiter="|"),
     "spaces": as_csv([HEADER, *rows()], delimiter=" "),
@@ -93,6 +96,10 @@ SAVED = {
     "totals with no label": as_csv([HEADER, *rows(), ["", *TOTALS[:-1], "7"]]),
     "upper case": CLEAN.upper(),
     "other order": as_csv(row[::-1] for row in [HEADER, *rows()]),
+    **{
+        zone: as_csv([HEADER, *rows(day=f"{{:%Y/%m/%d}} 12:00:00 AM {zone}".format)])
+        for zone in ("GMT+1", "EST", "UTC-05:00")
+    },
     **{
         form: as_csv([HEADER, *rows(day=lambda day, form=form: day.strftime(form))])
         for form in ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d-%b-%y", "%A, %B %d, %Y", "%FT00:00:00Z")

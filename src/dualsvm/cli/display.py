@@ -100,8 +100,7 @@ def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Ite
         _classes(console, metrics["classes"], metrics["confusion"])
     for warning in warnings:
         console.print()
-        advice = warning.replace("class_weight='balanced'", "--balanced").replace("max_time", "--max-time")
-        console.print(_text(f"Warning: {advice}", "yellow"), soft_wrap=not console.is_terminal)
+        console.print(_text(f"Warning: {warning}", "yellow"), soft_wrap=not console.is_terminal)
     console.print()
     colour = {True: "bold green", False: "bold red", None: "bold"}[evaluation.beats_baseline]
     console.print(_text(evaluation.verdict, colour), soft_wrap=not console.is_terminal)

@@ -8,8 +8,6 @@ import typer
 
 from .shared import Dates, Decimal, Encoding, Json, ModelFile, Sheet, check_output, load_model, print_json
 
-_SPLIT = "If train was given them"
-
 
 def explain(
     model: ModelFile,
@@ -27,10 +25,6 @@ def explain(
         Path | None, typer.Option(metavar="FILE", help="Write each row's multiplier and role to a .csv or .tsv file.")
     ] = None,
     json: Json = False,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="As for train.", rich_help_panel=_SPLIT)] = None,
-    test_size: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="As for train.", rich_help_panel=_SPLIT)
-    ] = None,
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = None,
@@ -60,13 +54,13 @@ def explain(
     found: Any
     if row is None:
         with recorded() as cautions:
-            found = Explanation(saved.with_training_rows(table, source, spelling, seed, test_size))
+            found = Explanation(saved.with_training_rows(table, source, spelling))
     else:
         with recorded() as cautions:
             x = saved.find_row(table, source, spelling, row)
         try:
             with recorded():  # What is odd about the other rows does not concern this one.
-                fitted = saved.with_training_rows(table, source, spelling, seed, test_size)
+                fitted = saved.with_training_rows(table, source, spelling)
         except ValueError:
             fitted = saved.with_support_vectors(table)
             cautions.append("Without the training rows, the row is compared with the support vectors (SV).")

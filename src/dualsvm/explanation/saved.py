@@ -7,36 +7,26 @@ from typing import Any
 import numpy as np
 
 from dualsvm.plot.fitted import Fitted
-from dualsvm.tables import Options, Part, Spelling, TableModel
+from dualsvm.tables import Part, Spelling, TableModel
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.reading import Data, name_of
-from dualsvm.tables.split import bands, split
 
 
-def with_training_rows(
-    model: TableModel, data: Data, spelling: Spelling | None, seed: int | None = None, test_size: float | None = None
-) -> Fitted:
+def with_training_rows(model: TableModel, data: Data, spelling: Spelling | None) -> Fitted:
     """Repeat the split that `train` made of `data`. Raise ValueError unless the support vectors turn up in it."""
     target, count = model.target, getattr(model.estimator, "best_estimator_", model.estimator).shape_fit_[0]
     (batch,) = read_rows(data, model.cleaning, target, spelling, [], whole=True)
     y = target.values(batch.target, []) if target and batch.target else None
-    chosen = Options(
-        seed=(getattr(model.estimator, "random_state", 0) or 0) if seed is None else seed,
-        test_size=Options.test_size if test_size is None else test_size,
-    )
     kept = np.arange(len(batch.rows))
-    if len(kept) > count:  # Otherwise the test rows were in a file of their own.
-        strata = np.zeros(len(kept), np.intp) if y is None else bands(y) if model.task == "regression" else y
-        kept = split(strata, chosen.test_size, chosen.seed)[0]
-    if y is not None and target is not None:
-        y = y[kept] if target.labels else (y[kept] - target.mean) / target.scale
-    values = batch.values[kept]
+    if model.holdout and len(kept) > count:
+        kept = model.holdout.split(model.task, y, len(kept))[0]
+    values, y = batch.values[kept], None if target is None or y is None else target.scaled(y[kept])
     fitted = Fitted(model, Part(batch.rows[kept], values, model.cleaning.transform(values), y))
     if fitted.is_training:
         return fitted
     raise ValueError(
         f"{name_of(data)} does not give the {count:,} rows that the model was trained on. Give the same file, in the"
-        " same order, with the same --seed and --test-size as to train. For a row of another file, give --row."
+        " same order. For a row of another file, give --row."
     )
 
 

@@ -4,7 +4,7 @@
 >>> run.evaluation.beats_baseline
 True
 
-The way there: `reading` (with `text`, `sheets` and `layout`) finds the rows; `meaning` judges each column; `values`
+The way there: `reading` (with `text`, `sheets` and `layout`) finds the rows; `meaning` judges each column; `parsing`
 (with `numbers` and `dates`) reads the cells; `split` holds rows out; `cleaning` makes features; `training` fits.
 """
 

@@ -1,7 +1,5 @@
 """A file read whole for training: its useful columns as values, and its target."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,10 +12,12 @@ from .layout import ROW
 from .meaning import FEW, IDENTIFIER, counts_rows, guess_columns, is_code, useless_text
 from .notes import Note
 from .options import Options
+from .parsing import Parser
 from .reading import Data, Table, name_of
-from .sparse import is_libsvm
+from .sparse import is_libsvm, read_libsvm
 from .target import Target, Task, check_classes, task_of, typed_labels
-from .values import Cells, Column, Parser, Values, as_text, categories
+from .totals import Sums
+from .values import Cells, Column, Values, as_text, categories
 from .words import count, listing, locate, name_key, quote
 
 
@@ -46,17 +46,6 @@ def read_dataset(data: Data, target: str | None, options: Options) -> Dataset:
     cells = Cells(Column("label", "number"), labels.cast(pl.Float64).to_numpy())
     task, found, y = _target(cells, labels, np.ones(len(rows), bool), options.task, [])
     return Dataset(task, X, found, y, rows, [])
-
-
-def read_libsvm(data: Data) -> tuple[Any, pl.Series, Index]:
-    """The rows of a LIBSVM file, their labels, and their numbers."""
-    from ..formats.libsvm_data import read  # It needs Numba, which tables do not.
-
-    X, y = read(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
-    if len(bad := np.flatnonzero(~np.isfinite(y))):
-        raise ValueError(f"{name_of(data)}, row {bad[0] + 1}: the label is not a finite number.")
-    whole = np.all(y % 1 == 0) and np.all(np.abs(y) < 2**53)
-    return X, pl.Series(y.astype(np.int64) if whole else y), np.arange(1, len(y) + 1)
 
 
 def read_table(data: Data, target: str | None, options: Options) -> Dataset:
@@ -94,7 +83,7 @@ def read_table(data: Data, target: str | None, options: Options) -> Dataset:
         if spellings > 4 * limits.CLASSES:  # Too many to be a few labels spelt in many ways, and slow to compare.
             check_classes(header[at], spellings, len(cells))
     kept = [j for j in places if j not in left_out]
-    parsed = dict(zip(kept, Parser(table).parse(cells, [columns[j] for j in kept], kept)))
+    parsed = dict(zip(kept, Parser(table, cells, [columns[j] for j in kept], kept).parse()))
 
     keep, notes = np.ones(len(cells), bool), table.notes
     if Sums().end(list(parsed.values())):
@@ -148,22 +137,3 @@ def _target(
     labels = categories(Column(name, "category"), as_text(cells.filter(keep)))
     check_classes(name, len(labels.levels), len(labels.x))
     return "classification", Target(labels.column, typed_labels(labels.levels, cells.dtype)), labels.x
-
-
-class Sums:
-    """The running sums of a table's numbers, to know a row of totals by its arithmetic, whatever it is called."""
-
-    def __init__(self) -> None:
-        self.sums, self.terms = Counter[str](), Counter[str]()
-
-    def end(self, batch: Sequence[Cells]) -> bool:
-        """Whether the last row of `batch` holds the sums of all the rows above it."""
-        matches = []
-        for cells in [c for c in batch if c.column.kind == "number"][:20]:
-            x, name = np.nan_to_num(cells.x), cells.column.name
-            self.sums[name] += x.sum()
-            self.terms[name] += int(np.count_nonzero(x))
-            # Centred columns sum to nothing, and one lone value is its own sum: neither is evidence.
-            if x[-1] and self.terms[name] > 5:
-                matches.append(abs(self.sums[name] - 2 * x[-1]) <= 1e-4 * abs(x[-1]))
-        return bool(sum(matches) >= max(2, len(matches) / 2))

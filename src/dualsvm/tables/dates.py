@@ -18,7 +18,7 @@ _DATE = (
     r"(?P<a>[0-9]{4}|[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/., 年]) ?"
     r"(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., 月] ?(?P<c>[0-9]{4}|[0-9]{1,2})日?"
     r"(?:[t ,]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?P<half>[ap]m)?"
-    r" ?(?:z|utc|gmt|[-+][0-9]{2}:?[0-9]{2})?)?$"  # The time on the local clock is the one that is kept.
+    r" ?(?:z|utc|[a-z]{2,3}t)? ?(?:[-+][0-9]{1,2}(?::?[0-9]{2})?)?)?$"  # The local clock's time is kept.
 )
 
 

@@ -11,6 +11,8 @@ from .target import Task
 from .words import count, quote
 
 Z = 1.959963984540054  # Intervals cover 95%.
+FEWEST = 5  # Test rows that can show anything.
+_TOO_FEW = "The test rows are too few, or too alike, to show that the model beats the baseline."
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ def evaluate_classes(
     metrics = _class_metrics(y, answers, labels) | {"auc": None if scores is None else _auc(y, scores)}
     baseline = _class_metrics(y, np.full(len(y), majority), labels) | {"auc": None if metrics["auc"] is None else 0.5}
     beats, verdict = _verdict(metrics, baseline, "accuracy", ".1%", f"the majority class, {quote(labels[majority])}")
+    if beats and len(y) < FEWEST:  # The baseline may score nothing at all on so few.
+        beats, verdict = False, _TOO_FEW
     commonest = int(np.bincount(y).argmax())
     if beats and (share := np.mean(y == commonest)) >= wilson(int(np.sum(y == answers)), len(y))[0]:
         verdict += f" But these rows are unlike the training rows: {share:.1%} of them are {quote(labels[commonest])}."
@@ -91,7 +95,7 @@ def wilson(hits: int, n: int) -> list[float]:
 
 def _verdict(metrics: dict[str, Any], baseline: dict[str, Any], score: str, form: str, answer: str) -> tuple[bool, str]:
     if metrics[f"{score}_interval"] is None:
-        return False, "The test rows are too few, or too alike, to show that the model beats the baseline."
+        return False, _TOO_FEW
     ours, low, theirs = metrics[score], metrics[f"{score}_interval"][0], baseline[score]
     figures = f"{'R2' if score == 'r2' else score} {ours:{form}} against {theirs:{form}}"
     if low > theirs:
@@ -137,7 +141,7 @@ def _number_metrics(y: Vector, answers: Vector) -> dict[str, Any]:
     varies = y.min() < y.max()
     return {
         "r2": float(1 - errors @ errors / (spread @ spread)) if varies else None,
-        "r2_interval": _r2_interval(spread, errors) if varies and len(y) >= 5 else None,
+        "r2_interval": _r2_interval(spread, errors) if varies and len(y) >= FEWEST else None,
         "mae": float(np.abs(errors).mean()),
         "rmse": float(np.sqrt(np.mean(errors**2))),
     }

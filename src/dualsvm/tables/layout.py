@@ -55,6 +55,10 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
             recurs = any(name_key(row[j]) == found[j] for row in rows[i + 1 :] for j in found if j < len(row))
             if _numbers(rows[i]) <= numbers or not (recurs or rank > 5):
                 at, hits = i, len(set(found.values()))
+    above = max((i for i in filled if i < at), default=at)
+    named = names.intersection(map(name_key, rows[above]))
+    if named and not hits and len(rows[above]) == width and 2 * filled[above] >= typical:  # A header with blank names.
+        at, hits = above, len(named)
     header = [" ".join(cell.split()) for cell in rows[at]]
     if header[0] == "#" and len(header) == width + 1:  # As NumPy writes it.
         header = header[1:]

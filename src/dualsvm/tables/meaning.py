@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from .dates import is_date
-from .numbers import read_numbers, unit_of
+from .numbers import CURRENCY, read_numbers, unit_of
 from .values import Cells, Column, as_text
 from .words import MISSING, NO_NUMBER, key
 
@@ -21,7 +21,7 @@ FEW = 20  # So few different values can be categories however short the table is
 IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 
 _PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
-_NUMBER_LIKE = re.compile(r"\W*(usd|eur|gbp|chf)?\W*\d", re.IGNORECASE)
+_NUMBER_LIKE = re.compile(rf"\W*({CURRENCY})?\W*\d", re.IGNORECASE)
 _MEASURE = re.compile(r" ?[\d.,:-]{1,8} ?\D{0,6}")
 _CODE_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|zip|zip ?code|post(al)? ?code)$|^id[\W_]")
 _COUNTER_NAME = re.compile(r"(id|number|#|(^|[\W_])(no|nr|num|key|row|index|idx))$|^unnamed")

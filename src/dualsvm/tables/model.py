@@ -16,6 +16,7 @@ from .new_rows import read_rows
 from .notes import Note
 from .reading import Data, Spelling
 from .sparse import Scaling
+from .split import Holdout
 from .target import Target, Task
 from .values import Column
 from .words import count, listing
@@ -43,6 +44,7 @@ class TableModel:
     cleaning: Cleaning | Scaling
     target: Target | None
     estimator: Any
+    holdout: Holdout | None  # None if the test rows came in a file of their own.
 
     @property
     def columns(self) -> list[Column] | None:
@@ -109,7 +111,7 @@ class TableModel:
 
     def to_state(self) -> dict[str, Any]:
         """The model as JSON values, arrays and one estimator."""
-        return state.pack(self.task, self.cleaning, self.target, self.estimator)
+        return state.pack(self.task, self.cleaning, self.target, self.estimator, self.holdout)
 
     @classmethod
     def from_state(cls, saved: Any) -> "TableModel":

@@ -9,14 +9,15 @@ import polars as pl
 
 from ..data import Index
 from .cleaning import Cleaning
-from .dataset import Sums, read_libsvm
 from .layout import ROW
 from .notes import Note
+from .parsing import Parser
 from .reading import Data, Spelling, Table, is_path, name_of
-from .sparse import Scaling, is_libsvm
+from .sparse import Scaling, is_libsvm, read_libsvm
 from .surprises import Surprises
 from .target import Target
-from .values import Cells, Column, Parser, Values, as_text, categories
+from .totals import Sums
+from .values import Cells, Column, Values, as_text, categories
 from .words import count, locate, quote
 
 
@@ -77,10 +78,10 @@ def _table_rows(
     wanted = [*columns, *filter(None, [target])]
     table = Table(data, [column.name for column in wanted], spelling)
     places = locate([column.name for column in wanted], table.header, table.name)
-    kept, parser, sums = locate(keep, table.header, table.name), Parser(table), Sums()
+    kept, sums = locate(keep, table.header, table.name), Sums()
     used = skipped = 0
     for batch in [table.whole()] if whole else table.batches():
-        parsed = parser.parse(batch, wanted, places)
+        parsed = Parser(table, batch, wanted, places).parse()
         is_data = np.ones(len(batch), bool)
         if is_path(data) and sums.end(parsed):
             is_data[-1] = False

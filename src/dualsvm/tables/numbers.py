@@ -15,6 +15,7 @@ _EITHER = "^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"  # 1,234 is a little
 _COMMA = _AROUND.format("[0-9]+,[0-9]+|[0-9]{1,3}([. '\xa0\u202f][0-9]{3})+,[0-9]+|[0-9]{1,3}([.][0-9]{3}){2,}")
 _POINT = _AROUND.format("[0-9]*[.][0-9]+|[0-9]{1,3}([, '\xa0\u202f][0-9]{2,3})+([.][0-9]+|,[0-9]{3})")
 _UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]{1,8}[23]?(?:/\w{1,3})?|°[CF]?)")
+CURRENCY = r"\b([a-z]{1,2}\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|kr|rs)\b)"  # Those with letters.
 LARGEST = 1e150  # Squares must stay finite.
 
 
@@ -90,7 +91,7 @@ def _floats(cells: pl.Series) -> Vector:
 
 def _decorated(cells: pl.Series, unit: str) -> Vector:
     text = cells.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.strip_suffix(unit)
-    text = text.str.replace_all(r"\p{Sc}|\b(usd|eur|gbp|chf)\b|[\x00\u200b\ufeff'\u2019]", "").str.strip_chars()
+    text = text.str.replace_all(CURRENCY + r"|\p{Sc}|[\x00\u200b\ufeff'\u2019]", "").str.strip_chars()
     text = text.str.replace(r"^[\u2212\u2013-]\s*", "-").str.replace(r"^\((.*)\)$|^([\d.,]+)-$", "-$1$2")
     percent = text.str.ends_with("%").to_numpy()
     text = text.str.strip_suffix("%").str.strip_chars().str.replace_all(r" (\d{3})\b", "$1")

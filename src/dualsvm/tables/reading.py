@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from . import limits
+from .frames import as_polars
 from .layout import ROW, is_data, other_rows
 from .notes import Note
 from .text import encoding_of, text_cells, text_header
@@ -63,10 +64,11 @@ class Table:
         self.name = name_of(data)
         self.notes: list[Note] = []
         self.separator: str | None = None
+        self.habits: dict[str, str] = {}  # Each column's decimal mark or date order, as the batches so far show it.
         self.header: list[str]
         self._batches: Iterator[pl.DataFrame]
         if not is_path(data):
-            self._open_frame(_polars(data), first_row=0)
+            self._open_frame(as_polars(data), first_row=0)
             return
         with plain_errors(self.name):
             self._open_file(Path(data), wanted)
@@ -209,23 +211,3 @@ def _empty_rows(batch: pl.DataFrame) -> list[int]:
 
 def _without(batch: pl.DataFrame, positions: list[int]) -> pl.DataFrame:
     return batch.filter(pl.repeat(True, len(batch), eager=True).scatter(positions, False)) if positions else batch
-
-
-def _polars(frame: Data) -> pl.DataFrame | pl.LazyFrame:
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame
-    if not hasattr(frame, "iloc") or frame.ndim != 2:
-        raise TypeError(f"Expected a path, or a pandas or Polars data frame; got {type(frame).__name__}.")
-    columns = {}
-    for name, column in frame.items():  # Polars' own conversion needs PyArrow.
-        if str(name) in columns:
-            raise ValueError(f"The data frame has several columns named {quote(name)}. Rename all but one.")
-        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-            columns[str(name)] = pl.Series(column.to_numpy(), nan_to_null=True)
-        elif column.dtype.kind == "M":
-            columns[str(name)] = pl.Series(column.dt.tz_localize(None).to_numpy("datetime64[us]"))
-        else:
-            kind = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}.get(column.dtype.kind, pl.String)
-            column = column.astype("string") if kind == pl.String else column
-            columns[str(name)] = pl.Series(column.to_numpy(object, na_value=None).tolist(), dtype=kind)
-    return pl.DataFrame(columns)

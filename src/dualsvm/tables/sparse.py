@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import scipy.sparse as sp
 
 from ..data import Index, Vector, narrow
 from .notes import Note
-from .reading import Data, first_bytes, is_path, plain_errors
+from .reading import Data, first_bytes, is_path, name_of, plain_errors
 from .text import unpacked
 from .words import count
 
@@ -28,6 +29,17 @@ def is_libsvm(data: Data) -> bool:
     # A row of zeros is a bare label, which tells nothing. A table would have begun with a header.
     telling = (line for line in lines if not re.fullmatch(rb"[-+.\deE]*", line))
     return bool(_LINE.match(next(telling, b"")))
+
+
+def read_libsvm(data: Data) -> tuple[sp.csr_array, pl.Series, Index]:
+    """The rows of a LIBSVM file, their labels, and their numbers."""
+    from ..formats.libsvm_data import read  # It needs Numba, which tables do not.
+
+    X, y = read(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
+    if len(bad := np.flatnonzero(~np.isfinite(y))):
+        raise ValueError(f"{name_of(data)}, row {bad[0] + 1}: the label is not a finite number.")
+    whole = np.all(y % 1 == 0) and np.all(np.abs(y) < 2**53)
+    return X, pl.Series(y.astype(np.int64) if whole else y), np.arange(1, len(y) + 1)
 
 
 @dataclass(frozen=True, eq=False)

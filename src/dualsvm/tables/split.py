@@ -1,11 +1,26 @@
 """Which rows are held out."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..data import Index, Matrix
+from .target import Task
 from .words import count
 
 FEWEST = 5
+
+
+class Holdout(NamedTuple):
+    """How a table was split. A saved model keeps this, so that its training rows can be found again."""
+
+    test_size: float
+    seed: int
+
+    def split(self, task: Task, y: Matrix | None, rows: int) -> tuple[Index, Index]:
+        """Training and test rows, stratified by the target `y` if there is one."""
+        strata = np.zeros(rows, np.intp) if y is None else bands(y) if task == "regression" else y
+        return split(strata, self.test_size, self.seed)
 
 
 def split(strata: Matrix, test_size: float, seed: int) -> tuple[Index, Index]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .cleaning import Cleaning, Encoded, Scaled
 from .sparse import Scaling
+from .split import Holdout
 from .target import Target, Task
 from .values import Column
 from .words import key
@@ -14,15 +15,18 @@ from .words import key
 _ESTIMATOR_TYPES = {"classification": "classifier", "regression": "regressor", "outliers": "outlier_detector"}
 
 
-def pack(task: Task, cleaning: Cleaning | Scaling, target: Target | None, estimator: Any) -> dict[str, Any]:
+def pack(
+    task: Task, cleaning: Cleaning | Scaling, target: Target | None, estimator: Any, holdout: Holdout | None
+) -> dict[str, Any]:
     """The state of a table model."""
     saved: dict[str, Any] = {"task": task, "estimator": estimator, "target": target and _fields(target)}
+    saved["holdout"] = holdout and holdout._asdict()
     if isinstance(cleaning, Scaling):
         return saved | {"sparse": {"used": cleaning.used.astype(np.int64), "scale": cleaning.scale}}
     return saved | {"columns": [_fields(step) for step in cleaning.steps]}
 
 
-def unpack(saved: Any) -> tuple[Task, Cleaning | Scaling, Target | None, Any]:
+def unpack(saved: Any) -> tuple[Task, Cleaning | Scaling, Target | None, Any, Holdout | None]:
     """The parts of a table model, checked against each other."""
     from sklearn.base import BaseEstimator
     from sklearn.utils import get_tags
@@ -42,8 +46,9 @@ def unpack(saved: Any) -> tuple[Task, Cleaning | Scaling, Target | None, Any]:
         cleaning = Cleaning(tuple(map(_step, _get(saved, "columns", list))))
         _need(len({column.name for column in cleaning.columns}) == len(cleaning.steps), "a column is repeated")
     _need(cleaning.width == getattr(estimator, "n_features_in_", None), "its columns do not match its estimator")
+    holdout = _holdout(_get(saved, "holdout", dict | None))
     if task == "outliers":
-        return task, cleaning, None, estimator
+        return task, cleaning, None, estimator, holdout
     fields = _get(saved, "target", dict)
     labels = tuple(_get(fields, "labels", list))
     target = Target(_column(fields), labels, _real(fields, "mean"), _scale(fields), _get(fields, "majority", int))
@@ -56,7 +61,7 @@ def unpack(saved: Any) -> tuple[Task, Cleaning | Scaling, Target | None, Any]:
         _need(len({key(str(label)) for label in labels}) == len(labels), "a label is repeated")
         _need(np.array_equal(estimator.classes_, np.arange(len(labels))), "its labels do not match its estimator")
         _need(estimator.classes_.dtype.kind in "iu" and 0 <= target.majority < len(labels), "a label is out of range")
-    return task, cleaning, target, estimator
+    return task, cleaning, target, estimator, holdout
 
 
 def _fields(part: Scaled | Encoded | Target) -> dict[str, Any]:
@@ -80,6 +85,14 @@ def _step(fields: Any) -> Scaled | Encoded:
     return Encoded(column, levels, _get(fields, "missing", bool))
 
 
+def _holdout(fields: Any) -> Holdout | None:
+    if fields is None:
+        return None
+    holdout = Holdout(_real(fields, "test_size"), _get(fields, "seed", int))
+    _need(0 < holdout.test_size < 1 and holdout.seed >= 0, "its split is out of range")
+    return holdout
+
+
 def _scale(fields: Any) -> float:
     _need(_real(fields, "scale") > 0, "a scale is not positive")
     return _real(fields, "scale")
@@ -90,8 +103,11 @@ def _real(fields: Any, name: str) -> float:
     return value
 
 
-def _get(fields: Any, name: str, kind: type) -> Any:
-    _need(isinstance(fields, dict) and isinstance(fields.get(name), kind), f"{name!r} is missing or of the wrong type")
+def _get(fields: Any, name: str, kind: Any) -> Any:
+    _need(
+        isinstance(fields, dict) and isinstance(fields.get(name, ...), kind),
+        f"{name!r} is missing or of the wrong type",
+    )
     return fields[name]
 
 

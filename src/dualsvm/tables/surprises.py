@@ -4,9 +4,12 @@ import warnings
 from collections import Counter
 from typing import Any
 
+import numpy as np
+
 from .cleaning import Cleaning, Scaled
 from .notes import Note
 from .sparse import Scaling
+from .values import Cells
 from .words import count, listing, quote
 
 
@@ -33,12 +36,26 @@ class Surprises:
                         f"{self.source}, column {quote(step.column.name)}: most cells are not a {step.column.kind}, "
                         f"such as {quote(cells.strays[0][0])}."
                     )
+                self._check_percent(step, cells)
             else:
                 unknown = cells.x[cells.positions_in(step.levels, unseen=-1, missing=0) < 0]
                 texts = Counter({cells.levels[i]: n for i, n in Counter(unknown.tolist()).items()})
             if texts:
                 self.unusable[step.column] += texts.total()
                 self.examples.setdefault(step.column, [text for text, _ in texts.most_common(3)])
+
+    def _check_percent(self, step: Scaled, cells: Cells) -> None:
+        """13% is read as 0.13, so a file that has only gained or lost the sign would be out by a factor of 100."""
+        if cells.column.unit == step.column.unit or cells.missing.all():
+            return
+        size, trained = np.nanmean(np.abs(cells.x)), np.hypot(step.mean, step.scale)
+        if step.column.unit == "%" and size > 10 * trained:
+            fault = "had a % sign in training. Write 13 percent as 13% or 0.13"
+        elif cells.column.unit == "%" and trained > max(1.5, 10 * size):
+            fault = "had no % sign in training, and were too large for shares. Write 13 percent as 13"
+        else:
+            return
+        raise ValueError(f"{self.source}, column {quote(step.column.name)}: its values {fault}.")
 
     def report(self, notes: list[Note]) -> None:
         """Add the missing values to `notes`, and warn of the rest."""

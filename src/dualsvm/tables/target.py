@@ -40,6 +40,10 @@ class Target:
         )
         return cells.positions_in(known + new, -1, -1)
 
+    def scaled(self, y: Matrix) -> Matrix:
+        """`values` as the estimator takes them: numbers become z-scores."""
+        return y if self.labels else (y - self.mean) / self.scale
+
 
 def task_of(cells: Cells) -> Task:
     """Classes for text and for a few numbers that repeat; otherwise a quantity.

@@ -17,9 +17,10 @@ from . import limits
 from .layout import HEAD, Header, find_header
 
 BLOCK = 8 << 20  # Characters split at a time.
+SNIFFED = 32 << 20  # Bytes by which the encoding is judged.
 SEPARATORS = "\t;|, "  # On a tie the earlier wins: commas and spaces also occur inside cells.
 # Among more candidates, a detector takes a few Western accents for Baltic, Cyrillic or Korean text.
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -29,13 +30,10 @@ def unpacked(path: Path, mode: str = "rb", encoding: str | None = None) -> Any:
 
 
 def encoding_of(path: Path) -> str:
-    """The encoding of a text file, judged by the first part of it that is not plain ASCII."""
+    """The encoding of a text file."""
     with unpacked(path) as file:
-        first = file.read(1 << 16)
-        parts = iter(lambda: file.read(1 << 16) + file.readline(1 << 16), b"")
-        part = first + file.readline(1 << 16)
-        part = next((later for later in parts if not later.isascii()), first) if part.isascii() else part
-    if not (encoding := chardet.detect(part, include_encodings=ENCODINGS)["encoding"]):
+        encoding = chardet.detect(file.read(SNIFFED + 1), max_bytes=SNIFFED, include_encodings=ENCODINGS)["encoding"]
+    if not encoding:
         raise ValueError(f"{path} is not a table that can be read: save it as CSV, xlsx or Parquet.")
     return encoding
 
@@ -69,29 +67,18 @@ def text_cells(path: Path, encoding: str, separator: str, width: int) -> Iterato
             if len(following) < BLOCK // 8:
                 block, following = block + following, ""
             block = _squeeze(block) if separator == " " else block
-            # Polars insists on RFC 4180, but people type `a, "b, c"` and `5" pipe`.
-            cells = None if _loose_quotes(block, separator) else _split(block, separator, width)
-            if cells is None:
-                cells = _split(_requoted(block, separator, width, f"{path}, row", done), separator, width)
-            assert cells is not None
+            cells = pl.read_csv(
+                _well_quoted(block, separator, width, f"{path}, row", done).encode(),
+                has_header=False,
+                separator=separator,
+                schema=dict.fromkeys(map(str, range(width)), pl.String),
+                truncate_ragged_lines=True,
+                raise_if_empty=False,
+                missing_columns="insert",
+                extra_columns="ignore",
+            )
             block, done = following, done + len(cells)
             yield cells
-
-
-def _split(block: str, separator: str, width: int) -> pl.DataFrame | None:
-    try:
-        return pl.read_csv(
-            block.encode(),
-            has_header=False,
-            separator=separator,
-            schema=dict.fromkeys(map(str, range(width)), pl.String),
-            truncate_ragged_lines=True,
-            raise_if_empty=False,
-            missing_columns="insert",
-            extra_columns="ignore",
-        )
-    except pl.exceptions.ComputeError:
-        return None
 
 
 def _block(file: io.TextIOBase, size: int) -> str:
@@ -118,15 +105,11 @@ def _squeeze(text: str) -> str:
     return text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
 
 
-def _loose_quotes(block: str, separator: str) -> bool:
-    return (
-        separator != " "
-        and '"' in block
-        and (' "' in block and pl.Series([block]).str.contains(f'(^|[{separator}\n]) +"')[0])
-    )
-
-
-def _requoted(block: str, separator: str, width: int, where: str, done: int) -> str:
+def _well_quoted(block: str, separator: str, width: int, where: str, done: int) -> str:
+    """The block as RFC 4180 has it. Polars reads nothing else, but people type `a, "b, c"` and `5" pipe`."""
+    cell = f'(("[^"]*")+|[^"{separator}\n]*)'
+    if '"' not in block or pl.Series([block]).str.contains(f"^({cell}[{separator}\n])*{cell}$")[0]:
+        return block
     rewritten = io.StringIO()
     writer = csv.writer(rewritten, delimiter=separator, lineterminator="\n")
     for number, row in enumerate(_records(block, separator), done + 1):

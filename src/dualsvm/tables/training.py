@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Index, Matrix, Rows
+from .advice import reworded
 from .cleaning import fit_cleaning
 from .dataset import Dataset, read_dataset
 from .evaluation import Evaluation
@@ -16,8 +17,8 @@ from .model import TableModel
 from .new_rows import read_rows
 from .notes import Note, recorded
 from .options import Options
-from .reading import Data, name_of
-from .split import bands, split
+from .reading import Data, Spelling, name_of
+from .split import Holdout
 from .target import Target, Task
 from .tuning import describe, tune
 from .values import Values
@@ -92,7 +93,8 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
     chosen = Options(**options)
     with recorded() as cautions:
         dataset = read_dataset(data, None if target is None else str(target), chosen)
-        cleaning, found, training, testing, unseen = prepare(dataset, test, chosen)
+        holdout = Holdout(float(chosen.test_size), int(chosen.seed)) if test is None else None
+        cleaning, found, training, testing, unseen = _prepare(dataset, holdout, test, chosen.spelling)
         estimator = make_estimator(dataset.task, chosen)
         started = time.perf_counter()
         if chosen.tune:
@@ -100,11 +102,12 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
         else:
             estimator.fit(training.X, training.y)
         seconds = time.perf_counter() - started
-        model = TableModel(dataset.task, cleaning, found, estimator)
+        model = TableModel(dataset.task, cleaning, found, estimator, holdout)
         y = testing.y
         if found is not None and y is not None and dataset.task == "regression":
             y = y * found.scale + found.mean
         evaluation = model.score([(testing.X, y)], unseen)
+    cautions = list(map(reworded, cautions))
     if isinstance(training.values, Values) and training.y is not None:
         cautions += giveaways(training.values, training.y, dataset.task == "classification")
     cautions += copies(training.X, testing.X)
@@ -112,27 +115,26 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
     return Run(name_of(data), chosen, model, training, testing, evaluation, notes, cautions, seconds)
 
 
-def prepare(dataset: Dataset, test: Data, options: Options) -> tuple[Any, Target | None, Part, Part, list[str]]:
+def _prepare(
+    dataset: Dataset, holdout: Holdout | None, test: Data, spelling: Spelling
+) -> tuple[Any, Target | None, Part, Part, list[str]]:
     """Split the rows and clean them. Also return the labels that only the test rows have."""
     values, y, rows, unseen = dataset.values, dataset.y, dataset.rows, list[str]()
-    if test is None:
-        strata = np.zeros(len(rows), np.intp) if y is None else bands(y) if dataset.task == "regression" else y
-        kept, held = split(strata, options.test_size, options.seed)
+    if holdout:
+        kept, held = holdout.split(dataset.task, y, len(rows))
         test_rows, test_values, test_y = rows[held], values[held], None if y is None else y[held]
         rows, values, y = rows[kept], values[kept], None if y is None else y[kept]
     target = None if dataset.target is None or y is None else _fit_target(dataset.target, y)
     cleaning = fit_cleaning(values)
-    if test is not None:
+    if not holdout:
         notes = list[Note]()
-        (batch,) = read_rows(test, cleaning, target, options.spelling, notes, whole=True)
+        (batch,) = read_rows(test, cleaning, target, spelling, notes, whole=True)
         test_rows, test_values = batch.rows, batch.values
         test_y = target.values(batch.target, unseen) if target and batch.target else None
         dataset.notes.extend(note._replace(reason=f"{note.reason}, in the test file") for note in notes)
 
     def part(rows: Index, values: Any, y: Matrix | None) -> Part:
-        if target is not None and y is not None and not target.labels:
-            y = (y - target.mean) / target.scale
-        return Part(rows, values, cleaning.transform(values), y)
+        return Part(rows, values, cleaning.transform(values), None if target is None or y is None else target.scaled(y))
 
     return cleaning, target, part(rows, values, y), part(test_rows, test_values, test_y), unseen
 
