@@ -13,19 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from ..tables import Evaluation, Note, Run
+from ..tables.scorecard import SCORES, class_rows, commonest_errors, figure, score_rows
 from ..tables.words import count, listing, quote
 
 MOST_NOTES = 12  # Of one action. --json has them all.
-MOST_CLASSES = 30
-_SCORES = {
-    "accuracy": ("Accuracy", ".1%"),
-    "balanced_accuracy": ("Balanced accuracy", ".1%"),
-    "auc": ("AUC", ".3f"),
-    "r2": ("R2", "z.3f"),
-    "mae": ("MAE", ",.6g"),
-    "rmse": ("RMSE", ",.6g"),
-    "outlier_share": ("Flagged", ".1%"),
-}
 _KINDS = {"number": "numeric", "category": "categorical", "date": "date"}
 _BASELINES = {"classification": "Majority baseline", "regression": "Mean baseline", "outliers": "Asked for"}
 
@@ -80,9 +71,9 @@ def show_run(run: Run, saved: Path | None) -> None:
 def _tuning(found: dict[str, Any] | None) -> list[tuple[str, str]]:
     if found is None:
         return []
-    name, form = _SCORES[found["scoring"]]
+    name, form = SCORES[found["scoring"]]
     tried = f"the best of {count(len(found['points']), 'setting')}, by {found['folds']} folds of the training rows"
-    return [("Tuned", f"{name} {_figure(found['best_score'], form)}: {tried}")]
+    return [("Tuned", f"{name} {figure(found['best_score'], form)}: {tried}")]
 
 
 def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Iterable[str]) -> None:
@@ -90,12 +81,7 @@ def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Ite
     console, metrics = Console(), evaluation.metrics
     _heading(console, f"Evaluation on {count(evaluation.rows, 'row')}")
     _notes(console, notes)
-    rows = []
-    for score, (name, form) in _SCORES.items():
-        if score in metrics:
-            interval = " to ".join(format(end, form) for end in metrics.get(f"{score}_interval") or ())
-            rows.append([name, _figure(metrics[score], form), interval, _figure(evaluation.baseline[score], form)])
-    _grid(console, ["", "Model", "95% interval", _BASELINES[evaluation.task]], rows)
+    _grid(console, ["", "Model", "95% interval", _BASELINES[evaluation.task]], score_rows(evaluation))
     if "classes" in metrics:
         _classes(console, metrics["classes"], metrics["confusion"])
     for warning in warnings:
@@ -108,13 +94,9 @@ def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Ite
 
 def _classes(console: Console, classes: list[dict[str, Any]], confusion: list[list[int]]) -> None:
     names = [quote(c["label"])[1:-1] for c in classes]
-    worst = sorted(sorted(range(len(classes)), key=lambda i: classes[i]["f1"] or 0)[:MOST_CLASSES])
-    scores = [
-        [names[i], *(_figure(classes[i][s], ".1%") for s in ("precision", "recall", "f1")), f"{classes[i]['rows']:,}"]
-        for i in worst
-    ]
+    scores = class_rows(classes, names)
     console.print()
-    title = "Class" if len(worst) == len(classes) else f"The {len(worst)} worst classes"
+    title = "Class" if len(scores) == len(classes) else f"The {len(scores)} worst classes"
     _grid(console, [title, "Precision", "Recall", "F1", "Rows"], scores)
     console.print()
     digits = max(len(str(n)) for row in confusion for n in [*row, len(classes)])
@@ -128,12 +110,12 @@ def _classes(console: Console, classes: list[dict[str, Any]], confusion: list[li
         marks = [f"#{i}" for i in range(1, len(names) + 1)]
         _grid(console, ["", *marks], [[f"{mark} {name}", *row] for mark, name, row in zip(marks, names, counts)])
     else:
-        errors = Counter({(i, j): n for i, row in enumerate(confusion) for j, n in enumerate(row) if i != j and n})
+        errors = commonest_errors(confusion, 5)
         _line(
             console,
             "The confusion matrix is too wide to show; --json has it." + " The commonest errors:" * bool(errors),
         )
-        for (i, j), n in errors.most_common(5):
+        for (i, j), n in errors:
             _line(console, f"{quote(classes[i]['label'])} taken for {quote(classes[j]['label'])}: {count(n, 'row')}")
 
 
@@ -156,10 +138,6 @@ def _notes(console: Console, notes: Sequence[Note]) -> None:
 
 def _text(text: str, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
-
-
-def _figure(x: float | None, form: str) -> str:
-    return "-" if x is None else format(x, ",.0f" if form == ",.6g" and 1e6 <= abs(x) < 1e15 else form)
 
 
 def _heading(console: Console, text: str) -> None:

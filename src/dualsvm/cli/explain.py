@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .shared import Dates, Decimal, Encoding, Json, ModelFile, Sheet, check_output, load_model, print_json
+from .shared import Dates, Decimal, Encoding, Json, ModelFile, Sheet, check_out, load_model, print_json, write_out
 
 
 def explain(
@@ -38,16 +38,12 @@ def explain(
         raise typer.BadParameter("give either a DATA file or --example, as to train.")
     if row is not None and (pair or out):
         raise typer.BadParameter("--pair and --out are about the training rows, so they do not go with --row.")
-    if out is not None and out.suffix.lower() not in (".csv", ".tsv", ".txt", ""):
-        raise ValueError(f"Give --out a name that ends in .csv or .tsv, not {out.suffix}.")
-    check_output("--out", out, data, model)
+    check_out(out, data, model)
 
     from .. import tables
     from ..explanation import Explanation, Reason, saved
-    from ..formats.atomic import atomic
     from ..tables.notes import recorded
     from ..tables.words import key, listing, quote
-    from ..tables.writing import write_predictions
 
     table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet)
     source: Any = data if example is None else tables.example(example)[0]
@@ -74,9 +70,7 @@ def explain(
             raise ValueError(f"The model has no class {quote(unknown[0])}. {classes}")
         found = found.pair(*(labels[key(name)] for name in pair))
     if out is not None:
-        accents = not "".join(map(str, found.fitted.labels)).isascii()  # Excel needs a byte-order mark for those.
-        with atomic(out) as file:
-            write_predictions([found.to_frame()], file, "\t" if out.suffix.lower() == ".tsv" else ",", bom=accents)
+        write_out([found.to_frame()], out, table)
     if json:
         print_json(found.to_json())
     else:

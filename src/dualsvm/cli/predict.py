@@ -1,6 +1,5 @@
 """`dualsvm predict`."""
 
-import contextlib
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .shared import Dates, Decimal, Encoding, ModelFile, Sheet, check_output, load_model
+from .shared import Dates, Decimal, Encoding, ModelFile, Sheet, check_out, load_model, write_out
 
 
 def predict(
@@ -29,20 +28,13 @@ def predict(
 
     Example: dualsvm predict penguins.dsvm new.csv --keep id --out answers.csv
     """
-    check_output("--out", out, data, model)
-    suffix = "" if out is None else out.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".json", ".gz", ".bz2", ".xz", ".zip"):
-        raise ValueError(
-            f"Predictions are written as plain text. Give --out a name that ends in .csv or .tsv, not {suffix}."
-        )
+    check_out(out, data, model)
 
     from tqdm import tqdm
 
-    from ..formats.atomic import atomic
     from ..tables import Note, Spelling
     from ..tables.notes import recorded
     from ..tables.words import count
-    from ..tables.writing import write_predictions
 
     fitted, notes = load_model(model), list[Note]()
     quiet = not sys.stderr.isatty() or (out is None and sys.stdout.isatty())
@@ -53,11 +45,8 @@ def predict(
                 bar.update(len(batch))
                 yield batch
 
-    # Without a byte-order mark, Excel misreads text that is not ASCII.
-    accents = not "".join(map(str, fitted.target.labels if fitted.target else ())).isascii()
-    with recorded() as cautions, contextlib.nullcontext(sys.stdout.buffer) if out is None else atomic(out) as file:
-        rows = write_predictions(batches(), file, "\t" if suffix == ".tsv" else ",", bom=accents and out is not None)
-        file.flush()
+    with recorded() as cautions:
+        rows = write_out(batches(), out, fitted)
     written = [] if out is None else [f"Wrote {count(rows, 'prediction')} to {out}."]
     for sentence in (*notes, *cautions, *written):
         print(sentence, file=sys.stderr)

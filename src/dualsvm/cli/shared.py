@@ -3,6 +3,8 @@
 import json
 import math
 import os
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,6 +13,7 @@ import typer
 if TYPE_CHECKING:
     from ..tables import TableModel
 
+_NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".json", ".html", ".gz", ".bz2", ".xz", ".zip")
 _FILE = "If the file is ambiguous"
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by train --model.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
@@ -41,6 +44,28 @@ def check_output(option: str, output: Path | None, *inputs: Path | None) -> None
         raise ValueError(f"{option} {output} is a folder. Give the name of a file.")
     if not output.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ValueError(f"{option} {output}: its folder {'is read-only' if folder.is_dir() else 'does not exist'}.")
+
+
+def check_out(out: Path | None, *inputs: Path | None) -> None:
+    """The same for `--out`, whose name must not promise another format than delimited text."""
+    check_output("--out", out, *inputs)
+    if out is not None and out.suffix.lower() in _NOT_TEXT:
+        raise ValueError(f"--out writes plain text. Give it a name that ends in .csv or .tsv, not {out.suffix}.")
+
+
+def write_out(batches: Iterable[Any], out: Path | None, model: "TableModel") -> int:
+    """Write Polars frames as one table, to `out` or else to stdout. Return the number of rows."""
+    from ..formats.atomic import atomic
+    from ..tables.writing import write_predictions
+
+    if out is None:
+        rows = write_predictions(batches, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return rows
+    # Without a byte-order mark, Excel misreads text that is not ASCII.
+    accents = not "".join(map(str, model.target.labels if model.target else ())).isascii()
+    with atomic(out) as file:
+        return write_predictions(batches, file, "\t" if out.suffix.lower() == ".tsv" else ",", bom=accents)
 
 
 def load_model(path: Path) -> "TableModel":

@@ -10,14 +10,14 @@ from dualsvm.explanation.wording import quoted
 from dualsvm.plot.fitted import plain
 from dualsvm.tables import Evaluation, Run
 from dualsvm.tables.cleaning import Scaled
+from dualsvm.tables.scorecard import class_rows, commonest_errors, score_rows
 from dualsvm.tables.words import count, listing
 
 MOST_LINES, MOST_COLUMNS, WIDEST_CONFUSION = 30, 15, 15
-SHARES = {"accuracy": "Accuracy", "balanced_accuracy": "Balanced accuracy", "outlier_share": "Flagged as outliers"}
-NUMBERS = {"auc": "AUC", "r2": "R\N{SUPERSCRIPT TWO}", "mae": "Mean absolute error", "rmse": "Root mean squared error"}
 
 
 def data(run: Run) -> Iterator[Block]:
+    """The task, and how the target is spread over the training and test rows."""
     target, train, test = run.model.target, run.train, run.test
     task = "find the rows that are unlike the rest" if target is None else f"predict {quoted(target.column.name)}"
     yield (
@@ -39,6 +39,7 @@ def data(run: Run) -> Iterator[Block]:
 
 
 def cleaning(run: Run) -> Iterator[Block]:
+    """What became of each column."""
     steps, width = getattr(run.model.cleaning, "steps", ()), run.model.cleaning.width
     yield f"The model sees {count(width, 'feature')}" + f", made from {count(len(steps), 'column')}" * bool(steps) + "."
     if steps:
@@ -62,39 +63,26 @@ def _step(step: Any) -> list[str]:
 
 
 def evaluation(found: Evaluation) -> Iterator[Block]:
-    rows = []
-    for score, name in (SHARES | NUMBERS).items():
-        if score in found.metrics:
-            interval = " to ".join(_figure(score, end) for end in found.metrics.get(f"{score}_interval") or ())
-            rows.append([name, _figure(score, found.metrics[score]), interval, _figure(score, found.baseline[score])])
-    yield Table(
-        "<>>>", ["score", "model", "95% interval", "asked for" if found.task == "outliers" else "baseline"], rows
-    )
+    """The scores beside the baseline's, and by class."""
+    baseline = "asked for" if found.task == "outliers" else "baseline"
+    yield Table("<>>>", ["score", "model", "95% interval", baseline], score_rows(found))
     if "classes" in found.metrics:
-        yield from _classes(found.metrics["classes"], np.array(found.metrics["confusion"]))
+        yield from _classes(found.metrics["classes"], found.metrics["confusion"])
 
 
-def _classes(classes: list[dict[str, Any]], confusion: Any) -> Iterator[Block]:
-    names, scores = [plain(c["label"], 30) for c in classes], ("precision", "recall", "f1")
-    worst = sorted(sorted(range(len(classes)), key=lambda c: classes[c]["f1"] or 0)[:MOST_LINES])
-    rows = [[names[c], *(_figure(score, classes[c][score]) for score in scores), classes[c]["rows"]] for c in worst]
+def _classes(classes: list[dict[str, Any]], confusion: list[list[int]]) -> Iterator[Block]:
+    names = [plain(c["label"], 30) for c in classes]
+    rows = class_rows(classes, names)
     yield Heading("By class")
     yield Table("<>>>>", ["class", "precision", "recall", "F1", "rows"], rows)
-    yield from _more(len(classes) - len(worst), "better class", "better classes")
+    yield from _more(len(classes) - len(rows), "better class", "better classes")
     if len(names) <= WIDEST_CONFUSION:
         yield Heading("Confusion matrix")
         yield "Each line is a true class, and each column an answer."
         yield Table("<" + ">" * len(names), ["", *names], [[name, *row] for name, row in zip(names, confusion)])
-        return
-    np.fill_diagonal(confusion, 0)
-    errors = zip(*np.unravel_index(np.argsort(-confusion, axis=None, kind="stable")[:10], confusion.shape))
-    if rows := [[names[i], names[j], confusion[i, j]] for i, j in errors if confusion[i, j]]:
+    elif errors := [[names[i], names[j], n] for (i, j), n in commonest_errors(confusion, 10)]:
         yield Heading("The commonest errors")
-        yield Table("<<>", ["true class", "answer", "rows"], rows)
-
-
-def _figure(score: str, x: float | None) -> str:
-    return "-" if x is None else format(x, "z.3f" if score in ("auc", "r2") else ",.6g" if score in NUMBERS else ".1%")
+        yield Table("<<>", ["true class", "answer", "rows"], errors)
 
 
 def _more(n: int, noun: str, plural: str = "") -> list[Block]:
