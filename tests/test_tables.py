@@ -272,3 +272,13 @@ def test_percentages_and_bare_numbers_are_not_mixed_up():
     for trained, given in ("signs", "points"), ("points", "signs"):
         with pytest.raises(ValueError, match=r"column 'off'.*% sign"):
             models[trained].predict(frames[given])
+
+
+@pytest.mark.parametrize(("labels", "dtype"), [([0, 1], "category"), ([False, True], object), (["a", "b"], "category")])
+def test_pandas_labels_keep_their_type_and_durations_are_numbers(labels, dtype):
+    hours = np.arange(60) * 7 % 60 + 0.5
+    y = [labels[int(h > 30)] for h in hours]
+    frame = pd.DataFrame({"wait": pd.to_timedelta(hours, "h"), "y": pd.Series([*y[:-1], None], dtype=dtype)})
+    run = tables.train(frame, "y")
+    assert run.model.predict(frame.head(3)).tolist() == y[:3]
+    assert run.train.values.columns["wait"].x == pytest.approx(hours[run.train.rows] / 24)

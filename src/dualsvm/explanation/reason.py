@@ -102,11 +102,13 @@ class Reason(Document):
         return columns | {"a": coef, "similarity": self.similarity[which], "contribution": self.contributions[which]}
 
     def blocks(self) -> Iterator[Block]:
+        """What is printed."""
         yield self.verdict()
         yield from self.by_support_vector()
         yield from self.by_column()
 
     def verdict(self) -> Verdict:
+        """The prediction, in a sentence."""
         if self.fitted.task == "regression":
             return Verdict(f"The prediction is {self.value:,.6g}.", None)
         negative, positive = map(quoted, self.sides) if self.sides else ("'outlier'", "'normal'")
@@ -115,6 +117,7 @@ class Reason(Document):
         return Verdict(f"The prediction is {quoted(self.prediction)}. {contest}{meaning}", None)
 
     def by_support_vector(self) -> Iterator[Block]:
+        """The largest contributions, as a table that sums to the value."""
         yield Heading("By support vector")
         yield "Each support vector adds its signed multiplier, a, times its similarity to the row, k(x_i, x)."
         shown = np.argsort(-np.abs(self.contributions), kind="stable")[:SHOWN]
@@ -126,6 +129,7 @@ class Reason(Document):
         yield Table("".join("<" if name in ("row", "label") else ">" for name in columns), list(columns), rows)
 
     def by_column(self) -> Iterator[Block]:
+        """The largest influences, as a table that sums to the value."""
         if (found := self.influence) is None:
             return
         yield Heading("By column")

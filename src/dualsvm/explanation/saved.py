@@ -26,7 +26,7 @@ def with_training_rows(model: TableModel, data: Data, spelling: Spelling | None)
         return fitted
     raise ValueError(
         f"{name_of(data)} does not give the {count:,} rows that the model was trained on. Give the same file, in the"
-        " same order. For a row of another file, give --row."
+        " same order, and any --sheet that train was given. For a row of another file, give --row."
     )
 
 

@@ -135,6 +135,7 @@ class Explanation(Document):
         )
 
     def blocks(self) -> Iterator[Block]:
+        """What is printed."""
         fitted, (first, *others) = self.fitted, self.machines
         rows, support = (len(fitted.y), len(fitted.model.support)) if others else (first.n_rows, first.n_support)
         yield f"{wording.title(fitted)}. Support vectors: {support:,} of {rows:,} rows."

@@ -33,7 +33,11 @@ def read(path: Path, *, n_features: int | None = None, first_index: int | None =
 def write(path: Path, X: Any, y: Any, *, first_index: int = 1) -> None:
     """Write dense or sparse rows and their numeric labels, with every digit. A suffix .gz, .bz2 or .xz compresses.
 
-    See `read` for an example.
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write(path := pathlib.Path(folder, "rows.txt"), [[0, 0.5], [2, 0]], [1, -1])
+    ...     path.read_text().splitlines()
+    ['1 2:0.5', '-1 1:2']
     """
     X, y = canonical(X) if sp.issparse(X) else np.asarray(X), np.asarray(y)
     if X.ndim != 2 or y.shape != X.shape[:1]:

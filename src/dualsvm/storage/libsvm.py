@@ -23,7 +23,7 @@ def read_libsvm_model(
     """Return a LIBSVM model file as a fitted `SVC`, `NuSVC`, `OneClassSVM`, `SVR` or `NuSVR`.
 
     The file does not say how wide the rows were, so `n_features` is by default the least that its vectors need.
-    `first_index` is as in `read_libsvm_data`. Nor does it hold C, nu, epsilon or `optimality_`, whose values are NaN.
+    `first_index` is as in `read_libsvm_data`. Nor does it hold C, nu or epsilon, and `optimality_` is NaN.
 
     >>> import tempfile
     >>> from dualsvm import SVC
@@ -57,7 +57,14 @@ def read_libsvm_model(
 def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, first_index: int = 1) -> None:
     """Write a fitted estimator as a LIBSVM model file, in which column 0 has the index `first_index`.
 
-    A model that the format cannot hold raises ValueError with the reason. See `read_libsvm_model` for an example.
+    A model that the format cannot hold raises ValueError with the reason.
+
+    >>> import pathlib, tempfile
+    >>> from dualsvm import SVC
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_libsvm_model(SVC(gamma=0.5).fit([[0], [4]], [7, 9]), path := pathlib.Path(folder, "sizes.model"))
+    ...     path.read_text().splitlines()[:3]
+    ['svm_type c_svc', 'kernel_type rbf', 'gamma 0.5']
     """
     from sklearn.utils.validation import check_is_fitted
 

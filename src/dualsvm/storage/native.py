@@ -57,7 +57,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Any:
     """Return what `save` wrote. No code in the file is run, and a file with any fault raises ValueError.
 
-    See `save` for an example.
+    >>> import tempfile
+    >>> from dualsvm import SVR
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(SVR(C=2).fit([[0], [1], [2]], [0, 1, 2]), f"{folder}/line.dsvm")
+    ...     load(f"{folder}/line.dsvm")
+    SVR(C=2)
     """
     model = model_file.read(path, _unpack)
     need(_is_model(model), f"{path} holds no model.")

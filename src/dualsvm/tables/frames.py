@@ -18,8 +18,12 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
     for name, column in frame.items():  # Polars' own conversion needs PyArrow.
         if str(name) in columns:
             raise ValueError(f"The data frame has several columns named {quote(name)}. Rename all but one.")
+        if column.dtype.name in ("object", "category"):  # Flags and numbers among these keep their type as labels.
+            column = column.astype(object).convert_dtypes(convert_string=False)
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
             columns[str(name)] = pl.Series(column.to_numpy(), nan_to_null=True)
+        elif isinstance(column.dtype, np.dtype) and column.dtype.kind == "m":
+            columns[str(name)] = pl.Series(column.to_numpy("timedelta64[us]"))
         elif column.dtype.kind == "M":
             columns[str(name)] = pl.Series(column.dt.tz_localize(None).to_numpy("datetime64[us]"))
         else:

@@ -27,7 +27,12 @@ from .words import count, listing, quote
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The training rows or the test rows of a run."""
+    """The training rows or the test rows of a run.
+
+    >>> from dualsvm.tables import example
+    >>> train(*example("iris")).test.X.shape
+    (30, 4)
+    """
 
     rows: Index  # Each row's number in its file, as a spreadsheet shows it; its position, in a data frame.
     values: Any  # Before cleaning. For a fold: `fit_cleaning(values[fold]).transform(values[rest])`.
@@ -37,7 +42,12 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """All that a call of `train` knows. The summary, the JSON and the report are drawn from it."""
+    """All that a call of `train` knows. The summary, the JSON and the report are drawn from it.
+
+    >>> from dualsvm.tables import example
+    >>> train(*example("iris")).to_json()["rows"]
+    {'train': 120, 'test': 30}
+    """
 
     source: str
     options: Options

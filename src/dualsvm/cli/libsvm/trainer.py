@@ -23,6 +23,8 @@ MAX_CLASSES = 3000  # Each pair needs a machine.
 
 
 class Trainer:
+    """The rows of one file, with the kernel, the weights and the formulation that the options ask for."""
+
     def __init__(self, path: str, options: Options, pool: Pool) -> None:
         lines = read_lines(path)
         self.options, self.pool, self.y = options, pool, lines.heads[:, 0]
