@@ -188,3 +188,14 @@ def test_svc_reaches_the_known_optimum_of_raw_breast_cancer():
     model = SVC(kernel="linear", C=100).fit(X, y)
     hinge = np.maximum(0, 1 - (2 * y - 1) * model.decision_function(X))
     assert (model.coef_**2).sum() / 2 + 100 * hinge.sum() == pytest.approx(2892.09, rel=1e-3)
+
+
+@pytest.mark.parametrize(("scale", "C"), [(1, 1e-2), (1, 1e4), (1e3, 1)])
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_mid_sized_linear_kernel_closes_the_gap_by_either_route(apart, scale, C):
+    X, t = shaped("tall")
+    y = np.sign(X[:, 0] if apart else t)
+    model = SVC(kernel="linear", C=C).fit(X := scale * X, y)
+    penalty = (model.coef_**2).sum() / 2
+    primal = penalty + C * np.maximum(0, 1 - y * model.decision_function(X)).sum()
+    assert 1 - (np.abs(model.dual_coef_).sum() - penalty) / primal < 2 * model.tol

@@ -20,6 +20,7 @@ from dualsvm.training.formulations import Formulation
 from dualsvm.training.grams import NOT_FINITE
 
 FEW_STEPS = 100
+MID_SIZED = 2500  # Rows, up to which decomposition beats the linear solvers on an easy problem.
 
 
 class Machine(NamedTuple):
@@ -77,8 +78,9 @@ def _solve(
     """Solve from the best start there is."""
     started = problem if guess is None else problem._replace(start=feasible(problem, guess))
     if isinstance(gram, LinearGram) and len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS:
-        started = _linear_start(started, gram, rows, limits, pool, warm=guess is not None)
-    solution = solve(started, gram, rows, limits, pool, report)
+        solution = _solve_linear(started, gram, rows, limits, pool, report, warm=guess is not None)
+    else:
+        solution = solve(started, gram, rows, limits, pool, report)
     if (
         guess is not None
         and solution.optimality.converged
@@ -90,18 +92,38 @@ def _solve(
     return solution
 
 
-def _linear_start(
-    problem: DualProblem, gram: LinearGram, rows: Index, limits: Limits, pool: Pool, warm: bool
-) -> DualProblem:
-    """Start from the linear solver's answer, unless a few steps finish a warm start."""
-    from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
+def _solve_linear(
+    problem: DualProblem,
+    gram: LinearGram,
+    rows: Index,
+    limits: Limits,
+    pool: Pool,
+    report: Callable[[float, str], None] | None,
+    warm: bool,
+) -> Solution:
+    """Start from the linear solver's answer, unless decomposition alone soon finishes the job."""
+
+    def attempt(start: Vector, steps: int, tol: float) -> Solution:
+        steps = steps if limits.max_iter < 0 else min(steps, limits.max_iter)
+        brief = dataclasses.replace(limits, max_iter=steps, tol=tol)
+        return solve(problem._replace(start=start), gram, rows, brief, pool, report)
 
     if warm:
-        attempt = solve(problem, gram, rows, dataclasses.replace(limits, max_iter=FEW_STEPS), pool)
-        if attempt.optimality.converged or pool.should_stop():
-            return problem._replace(start=attempt.a)
+        solution = attempt(problem.start, FEW_STEPS, limits.tol)
+        if solution.optimality.converged or pool.should_stop():
+            return solution
+    if len(rows) <= MID_SIZED:
+        steps = 4000 + int(len(rows) * gram.layout.entries**0.5 / 2)  # About the linear solver's cost.
+        solution = attempt(problem.start, steps, limits.tol / 2)
+        violation, gap, converged = solution.optimality
+        if converged and limits.tol < gap < 1:  # With long rows, a violation of `tol` may be most of the objective.
+            solution = attempt(solution.a, steps, violation * limits.tol / gap / 5)
+        if (solution.optimality.converged and solution.optimality.duality_gap <= limits.tol) or pool.should_stop():
+            return solution
+    from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
+
     start = linear_start(problem, gram.X[rows], limits.tol, pool)
-    return problem if start is None else problem._replace(start=start)
+    return solve(problem if start is None else problem._replace(start=start), gram, rows, limits, pool, report)
 
 
 @leaf
