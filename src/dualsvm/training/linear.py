@@ -68,10 +68,9 @@ class LinearTrainer:
         if len(factors) == 2:  # The two columns are then -w / 2 and w / 2, so the penalty is half of the usual one.
             return self.one_vs_rest(y, 2 * C, factors, squared=False, l1=False)
         self.mirror = gather_offsets(self.X.source)
-        W = np.ascontiguousarray(self._start(len(factors)).T)
-        P = self._earlier(0, np.eye(len(factors))[y])
+        W, P = self._start(len(factors)), self._earlier(0, np.eye(len(factors))[y])
         machine = CrammerSinger(self.X, self.constant, y, C * factors[y], W, P)
-        return self._finish(W.T, self._run(1, lambda _: (lambda: machine.rounds(self.aim), W, P)))
+        return self._finish(W, self._run(1, lambda _: (lambda: machine.rounds(self.aim), W, P)))
 
     def _separately(self, count: int, build: Callable[[int], LinearProblem], solver: Callable[..., Any]) -> LinearFit:
         W = self._start(count)

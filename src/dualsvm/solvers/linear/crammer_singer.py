@@ -1,8 +1,8 @@
-"""Crammer and Singer's (2001) machine for many classes, with one column of `W` for each:
+"""Crammer and Singer's (2001) machine for many classes, with one row of `W` for each:
 
-    minimise  |W|^2 / 2 + sum_i C_i max_m (S_im - S_iy),    where  S = X W + (m != y)
+    minimise  |W|^2 / 2 + sum_i C_i max_m (S_im - S_iy),    where  S = X W' + (m != y)
 
-Each row's multipliers are a distribution `P_i` over the classes, and `W = X' C (Y - P)` at the optimum. The methods
+Each row's multipliers are a distribution `P_i` over the classes, and `W' = X' C (Y - P)` at the optimum. The methods
 are those for two classes, with a projection on the simplex in place of a clip to the bounds.
 """
 
@@ -14,12 +14,12 @@ import numpy as np
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.cholesky import solve_positive
-from dualsvm.solvers.linear.coordinate import PASSES, descend, intercept_share
+from dualsvm.solvers.linear.coordinate import OVERSHOOT, PASSES, descend, intercept_share
 from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, conjugate_gradients, few_features
 from dualsvm.solvers.linear.newton import MAX_STEPS, narrow_down
 from dualsvm.solvers.linear.problem import Certificate, clip, relative
 from dualsvm.solvers.linear.rounds import until_stalled, while_improving, while_quick
-from dualsvm.solvers.linear.rows import Arrays, inlined, prefetch
+from dualsvm.solvers.linear.rows import Arrays, add, dot, inlined, prefetch
 from dualsvm.solvers.linear.table import Table
 
 
@@ -62,18 +62,22 @@ def _project(V: Matrix, Q: Matrix, t: float, C: Vector, before: Matrix, P: Matri
 
 @leaf
 def _judge(S: Matrix, P: Matrix, y: Index, C: Vector, slack: Vector) -> tuple[float, float, float]:
-    """Return the loss, the rows' share of the gap and the violation. `slack` is 0 unless one class holds a row."""
+    """Return the loss, the rows' share of the gap and the violation. `slack` is 0 unless one class holds a row.
+
+    Overwrite each score with how far it is behind those of the classes in use.
+    """
     loss = gap = violation = 0.0
     for i in range(len(S)):
         top, unused, least = -np.inf, -np.inf, np.inf
         for m in range(S.shape[1]):
             top = clip(S[i, m], top, np.inf)
-        for m in range(S.shape[1]):
-            gap += C[i] * P[i, m] * (top - S[i, m])
             least = clip(S[i, m], -np.inf, least) if P[i, m] > 0 else least
             unused = clip(S[i, m], unused, np.inf) if P[i, m] < 1 else unused
         loss += C[i] * (top - S[i, y[i]])
         violation, slack[i] = clip(top - least, violation, np.inf), clip(least - unused, 0.0, np.inf)
+        for m in range(S.shape[1]):
+            gap += C[i] * P[i, m] * (top - S[i, m])
+            S[i, m] = least - S[i, m]
     return loss, gap, violation
 
 
@@ -86,26 +90,26 @@ def _sweep(
     norms: Vector,
     W: Matrix,
     P: Matrix,
-    S: Matrix,
+    behind: Matrix,
     lag: float,
     pressed: float,
     negligible: float,
 ) -> tuple[int, float]:
-    """Optimise each active row's distribution in turn, as `coordinate._sweep` does for two classes."""
-    values, columns, start, stop = X
-    count, worst, k = 0, 0.0, W.shape[1]
+    """Optimise each active row's distribution in turn, as `coordinate._sweep` does for two classes.
+
+    A class that is `behind` by more than `pressed` is left out of that row, so most rows score only two or three.
+    """
+    count, worst, k = 0, 0.0, len(W)
+    S = np.empty((1, k))
     for place, i in enumerate(active):
         prefetch(X, active[place + 1 if place + 1 < len(active) else place])
-        for m in range(k):
-            S[0, m] = m != y[i]
-        for e in range(start[i], stop[i]):
-            j, x = columns[e] if len(columns) else e - start[i], values[e]
-            for m in range(k):
-                S[0, m] += x * W[j, m]
         rising, falling = -np.inf, np.inf
         for m in range(k):
+            S[0, m] = dot(X, i, W[m]) + (m != y[i]) if P[i, m] > 0 or behind[i, m] <= pressed else -np.inf
             rising = clip(S[0, m], rising, np.inf) if P[i, m] < 1 else rising
             falling = clip(S[0, m], -np.inf, falling) if P[i, m] > 0 else falling
+        for m in range(k):
+            behind[i, m] = falling - S[0, m]
             S[0, m] = P[i, m] + S[0, m] / (C[i] * norms[i] + 1e-100)
         if rising - falling > negligible:
             worst = clip(rising - falling, worst, np.inf)
@@ -113,14 +117,35 @@ def _sweep(
             for m in range(k):
                 change, P[i, m] = C[i] * (P[i, m] - S[0, m]), S[0, m]
                 if change != 0:
-                    for e in range(start[i], stop[i]):
-                        W[columns[e] if len(columns) else e - start[i], m] += change * values[e]
-                    W[-1, m] -= lag * change
+                    add(X, i, change, W[m])
+                    W[m, -1] -= lag * change
         elif rising > falling or falling - rising > pressed:
             continue
         active[count] = i
         count += 1
     return count, worst
+
+
+@leaf
+def _couple(H: Matrix, G: Matrix, m: int, n: int) -> None:
+    """Add the curvature G, given by its upper triangle, along the difference of the classes m < n."""
+    d = len(G)
+    for i in range(d):
+        for j in range(d):
+            value = G[i, j] if i < j else G[j, i]
+            H[m * d + i, m * d + j] += value
+            H[n * d + i, n * d + j] += value
+            H[m * d + i, n * d + j] -= value
+
+
+def _times(X: Table, W: Matrix) -> Matrix:
+    """X W'. On sparse rows, one class at a time keeps its weights in the cache."""
+    return X.source @ W.T if X.dense else np.column_stack([X.times(w) for w in W])
+
+
+def _combine(X: Table, A: Matrix) -> Matrix:
+    """A'X."""
+    return A.T @ X.source if X.dense else np.array([X.combine(a) for a in A.T.copy()])
 
 
 class CrammerSinger:
@@ -129,33 +154,36 @@ class CrammerSinger:
     def __init__(self, X: Table, constant: float, y: Index, C: Vector, W: Matrix, P: Matrix) -> None:
         self.constant = constant  # The value of the last column.
         self.X, self.y, self.C, self.W, self.P = X, y, C, W, P
-        self.Y, self.slack = np.eye(W.shape[1])[y], np.empty(X.n)
-        self.stiff = few_features(W.size, X.size * W.shape[1])  # Whether to factorise the Hessian.
+        self.Y, self.slack, self.behind = np.eye(len(W))[y], np.empty(X.n), np.empty_like(P)
+        self.stiff = few_features(W.size, X.size * len(W))  # Whether to factorise the Hessian.
 
     def _scores(self) -> Matrix:
-        return self.X.source @ self.W + (1 - self.Y)
+        return _times(self.X, self.W) + (1 - self.Y)
 
-    def _combine(self, A: Matrix) -> Matrix:
-        return self.X.source.T @ (self.C[:, None] * A)
+    def _pull(self) -> Matrix:
+        """The weights that `P` stands for."""
+        return _combine(self.X, self.C[:, None] * (self.Y - self.P))
 
     def _certify(self) -> Certificate:
-        loss, gap, violation = _judge(self._scores(), self.P, self.y, self.C, self.slack)
-        error = self._combine(self.Y - self.P) - self.W
+        self.behind = self._scores()
+        loss, gap, violation = _judge(self.behind, self.P, self.y, self.C, self.slack)
+        error = self._pull() - self.W
         return Certificate(violation, relative(gap + np.vdot(error, error) / 2, loss + np.vdot(self.W, self.W) / 2))
 
     def rounds(self, aim: float) -> Iterator[Certificate]:
         """Yield the certificate of the start, and one after each round."""
         X, C, W, P, constant = self.X, self.C, self.W, self.P, self.constant
         share, norms = intercept_share(X, constant, 0.0)
-        lag, scratch, totals = (1 - share) * constant, np.empty((1, W.shape[1])), C @ self.Y
+        norms /= OVERSHOOT
+        lag, totals = (1 - share) * constant, C @ self.Y
 
         def sweep(active: Index, pressed: float, negligible: float) -> tuple[int, float]:
-            result = _sweep(X.arrays, active, self.y, C, norms, W, P, scratch, lag, pressed, negligible)
-            W[-1] += share * (constant * (totals - C @ P) - W[-1])
+            result = _sweep(X.arrays, active, self.y, C, norms, W, P, self.behind, lag, pressed, negligible)
+            W[:, -1] += share * (constant * (totals - C @ P) - W[:, -1])
             return result
 
         yield (certificate := self._certify())
-        W[:-1] = self._combine(self.Y - P)[:-1]
+        W[:, :-1] = self._pull()[:, :-1]
         opening = descend(sweep, lambda: (self._certify(), self.slack), X, aim, PASSES)
         for certificate in while_improving(opening, 0.5, 1) if self.stiff else while_quick(opening, X):
             yield certificate
@@ -172,16 +200,16 @@ class CrammerSinger:
         error, over = np.inf, False
         for steps in range(1, MAX_STEPS + 1):
             self.X.pool.check()
-            downhill, support = self._combine(self.Y - P) - W, P > 0
+            downhill, support = self._pull() - W, P > 0
             before_error, error = error, np.vdot(downhill, downhill)
             if over and not 1e-12 * np.vdot(W, W) < error < before_error / 2:  # An inexact solve is worth repeating.
                 return steps - 1
             s = self._direction(support, h, downhill)
-            s -= s.mean(axis=1, keepdims=True)  # What all the classes share changes no loss, so it stays at 0.
+            s -= s.sum(axis=0) / len(s)  # What all the classes share changes no loss, so it stays at 0.
             descent, square = np.vdot(s, downhill), np.vdot(s, s)
             if not descent > 0:
                 break
-            Q, t, left, right = self.X.source @ s / h, 1.0, 0.0, np.inf
+            Q, t, left, right = _times(self.X, s) / h, 1.0, 0.0, np.inf
             for trial in range(60):
                 slope, curvature = _project(V, Q, t, C, P, new)
                 slope = h * slope + t * square - descent
@@ -200,28 +228,27 @@ class CrammerSinger:
 
     def _direction(self, support: Matrix, h: float, b: Matrix) -> Matrix:
         """Solve Newton's equations. A row couples each pair of the classes that share its distribution."""
-        (d, k), sizes = b.shape, support.sum(axis=1)
-        rows = np.flatnonzero(sizes > 1)
+        (k, d), sizes = b.shape, support.sum(axis=1)
+        rows = (sizes > 1).nonzero()[0]
         support, sizes, weight = support[rows], sizes[rows], self.C[rows] / h
         if not self.stiff:
-            F, share = self.X.source[rows], support / sizes[:, None]
+            F, share = Table(self.X.source[rows], self.X.pool), support / sizes[:, None]
             scaled = support * weight[:, None]
 
             def product(v: Vector) -> Vector:
-                Q = F @ v.reshape(d, k)
-                return v + (F.T @ (scaled * (Q - np.einsum("im,im->i", Q, share)[:, None]))).ravel()
+                Q = _times(F, v.reshape(k, d))
+                return v + _combine(F, scaled * (Q - np.einsum("im,im->i", Q, share)[:, None])).ravel()
 
-            diagonal = 1 + ((F * F).T @ (scaled * (1 - share))).ravel()
+            diagonal = 1 + ((scaled * (1 - share)).T @ (F.source * F.source)).ravel()
             s, solved = conjugate_gradients(product, diagonal, b.ravel(), 500, self.X.pool)
             self.stiff = not solved and b.size <= LARGEST_FACTOR
-            return s.reshape(d, k)
-        H, weight = np.zeros((k, d, k, d)), weight / sizes
+            return s.reshape(k, d)
+        H, weight = np.zeros((b.size, b.size)), weight / sizes
         for m, n in itertools.combinations(range(k), 2):
-            if len(shared := np.flatnonzero(support[:, m] & support[:, n])):
+            if len(shared := (support[:, m] & support[:, n]).nonzero()[0]):
                 self.X.add_gram(rows[shared], weight[shared], G := np.zeros((d, d)))
-                H[m, :, m] += G
-                H[n, :, n] += G
-                H[m, :, n] = -np.triu(G) - np.triu(G, 1).T
+                _couple(H, G, m, n)
         # Nothing but the penalty resists a shift of all the classes together, and rounding could hide that.
-        H[:, range(d), :, range(d)] += np.einsum("mjmj->j", H)[:, None, None] / k**2
-        return solve_positive(H.reshape(b.size, b.size), 1.0, b.T.ravel()).reshape(k, d).T
+        shifts = np.einsum("mjnj->mnj", H.reshape(k, d, k, d))  # A view.
+        shifts += shifts.trace() / k**2
+        return solve_positive(H, 1.0, b.ravel()).reshape(k, d)

@@ -4,12 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import void
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from dualsvm.data import Index, Matrix, Vector
+from dualsvm.kernels import panels
 from dualsvm.runtime.leaf import leaf
 
 # Row i is values[start[i]:stop[i]], in the columns at the same places; a dense table has no columns.
@@ -49,28 +46,14 @@ def add(X: Arrays, i: int, factor: float, w: Vector) -> None:
             w[j] += factor * values[first + j]
 
 
-def _type_fetch(_: Any, array: Any, place: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address, flag = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), cgutils.int32_t
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, flag(0), flag(3), flag(1)])  # To read, to keep near, and data.
-
-    return void(array, place), emit
-
-
-_fetch: Any = intrinsic(_type_fetch)
-
-
 @inlined
 def prefetch(X: Arrays, i: int) -> None:
     """Ask for a sparse row ahead of its use. The processor cannot foresee a random order."""
     values, columns, start, stop = X
     if len(columns):
         for k in range(start[i], stop[i], np.uintp(8)):
-            _fetch(values, k)
-            _fetch(columns, k)
+            panels.prefetch(values, k)
+            panels.prefetch(columns, k)
 
 
 @leaf
