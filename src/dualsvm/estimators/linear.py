@@ -1,113 +1,23 @@
 """`LinearSVC`, `LinearSVR` and `l1_min_c`."""
 
 import warnings
-from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.data import CHUNK, Matrix, Rows, Vector, spans
+from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
-from dualsvm.problems import Optimality
+from dualsvm.estimators.linear_base import POSITIVE, LinearSVM, true_of_all, weighted_rows
 from dualsvm.runtime.pool import Pool
-from dualsvm.training.linear import LinearFit, LinearTrainer
-
-_POSITIVE = Interval(Real, 0, None, closed="neither")
 
 
-class _LinearSVM(BaseEstimator):
-    """What the classifier and the regressor share."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "C": [_POSITIVE],
-        "tol": [_POSITIVE],
-        "dual": ["boolean", StrOptions({"auto"})],
-        "fit_intercept": ["boolean"],
-        "intercept_scaling": [_POSITIVE],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
-        "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "n_jobs": [None, Interval(Integral, 1, None, closed="left"), Interval(Integral, None, -1, closed="right")],
-        "warm_start": ["boolean"],
-        "max_time": [None, Interval(Real, 0, np.inf, closed="right")],
-    }
-    coef_: Any
-    intercept_: Any
-    optimality_: Optimality
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
-    def _check_combination(self, penalty: str) -> None:
-        """Refuse what scikit-learn refuses, so that code which runs here also runs there."""
-        squared, forced = self.loss.startswith("squared"), None if isinstance(self.dual, str) else bool(self.dual)
-        if (penalty == "l1" and (forced or not squared)) or (forced is False and not squared):
-            raise ValueError(
-                "Unsupported set of arguments: penalty='l1' and dual=False need a squared loss, and penalty='l1' "
-                f"has no dual. Parameters: penalty={penalty!r}, loss={self.loss!r}, dual={self.dual!r}"
-            )
-
-    def _train(self, X: Rows, job: Callable[[LinearTrainer], LinearFit], pool: Pool) -> LinearFit:
-        previous = None
-        if self.warm_start and hasattr(self, "optimality_"):
-            coef = np.atleast_2d(self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_)
-            previous = LinearFit(coef, self.intercept_, getattr(self, "_multipliers", []), 0, self.optimality_)
-        constant = float(self.intercept_scaling) if self.fit_intercept else 0.0
-        fit = job(LinearTrainer(X, constant, float(self.tol), self.max_iter, self.verbose, pool, previous))
-        self.coef_, self.intercept_ = fit.coef, fit.intercept if self.fit_intercept else 0.0
-        self.n_iter_, self.optimality_ = fit.rounds, fit.optimality
-        # They grow with the rows, so a finished model keeps them only on request.
-        self._multipliers = fit.multipliers if self.warm_start or not fit.optimality.converged else []
-        return fit
-
-    def _warn_if_short(self, pool: Pool) -> bool:
-        """Say why the fit stopped short of `tol`, and tell whether it did."""
-        if self.optimality_.converged:
-            return False
-        if self.n_iter_ >= self.max_iter:  # Existing warning filters match scikit-learn's sentence.
-            cause = f"Liblinear failed to converge, increase the number of iterations. max_iter is {self.max_iter}."
-        elif pool.should_stop():
-            cause = f"The fit stopped early, at {'Ctrl-C' if pool.interrupted else f'max_time={self.max_time}'}."
-        else:
-            cause = "The fit stalled: float64 cannot certify more. Centre and scale the features, or lower C."
-        message = f"{cause} The relative duality gap is {self.optimality_.duality_gap:.2g}, and tol is {self.tol:g}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        return True
-
-    def _fitted_rows(self, X: Any) -> Rows:
-        if "coef_" not in vars(self):
-            check_is_fitted(self, "coef_")
-        return validation.check_rows(self, X, reset=False, tidy=False)
-
-    def _scores(self, X: Rows) -> Matrix:
-        if isinstance(X, np.ndarray) and X.dtype != np.float64 and X.size > CHUNK and len(X) > 1:
-            return np.concatenate([self._scores(X[part]) for part in spans(len(X), CHUNK // X.shape[1])])
-        scores = X @ self.coef_.T
-        return (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
-
-
-def _weighted_rows(X: Rows, y: Matrix, weight: Vector) -> tuple[Rows, Matrix, Vector]:
-    if weight.all():
-        return X, y, weight
-    rows = weight.nonzero()[0]
-    return X[rows], y[rows], weight[rows]
-
-
-def _true_of_all(test: Callable[[Rows], Any], X: Rows) -> bool:
-    """Whether `test` holds on the rows. A few of them usually refute it."""
-    return bool((X.shape[0] < 2000 or test(X[:: X.shape[0] // 200])) and test(X))
-
-
-class LinearSVC(ClassifierMixin, _LinearSVM):
+class LinearSVC(ClassifierMixin, LinearSVM):
     """Linear support vector classification, as in scikit-learn, solved to a certified optimum on any scale.
 
     Minimises `penalty(w) + C * sum(weight * loss)`. The intercept is penalised too, as the weight of a constant
@@ -161,7 +71,7 @@ class LinearSVC(ClassifierMixin, _LinearSVM):
     (0.96, True)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = _LinearSVM._parameter_constraints | {
+    _parameter_constraints: ClassVar[dict[str, Any]] = LinearSVM._parameter_constraints | {
         "penalty": [StrOptions({"l1", "l2"})],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
         "multi_class": [StrOptions({"ovr", "crammer_singer"})],
@@ -207,14 +117,14 @@ class LinearSVC(ClassifierMixin, _LinearSVM):
                 raise ValueError(f"The fit needs at least 2 classes, but the data holds one class: {classes[0]!r}.")
             if np.count_nonzero(np.bincount(codes, weight, len(classes)) * factors) < 2:
                 raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
-            X, codes, C = _weighted_rows(X, codes, float(self.C) * weight)
+            X, codes, C = weighted_rows(X, codes, float(self.C) * weight)
             if self.multi_class == "ovr":
                 squared, l1 = self.loss == "squared_hinge", self.penalty == "l1"
                 self._train(X, lambda trainer: trainer.one_vs_rest(codes, C, factors, squared, l1), pool)
             else:
                 self._train(X, lambda trainer: trainer.crammer_singer(codes, C, factors), pool)
             self.classes_ = classes
-            if not self._warn_if_short(pool) and _true_of_all(lambda rows: not np.ptp(self._choices(rows)), X):
+            if not self._warn_if_short(pool) and true_of_all(lambda rows: not np.ptp(self._choices(rows)), X):
                 warnings.warn(
                     "The model predicts one label for every training row. Try a larger C, scaled features or "
                     "class_weight='balanced'. If those fail, no line divides the classes: try SVC().",
@@ -249,7 +159,7 @@ class LinearSVC(ClassifierMixin, _LinearSVM):
         return self
 
 
-class LinearSVR(RegressorMixin, _LinearSVM):
+class LinearSVR(RegressorMixin, LinearSVM):
     """Linear support vector regression, as in scikit-learn, solved to a certified optimum on any scale.
 
     Minimises `|w|^2 / 2 + C * sum(weight * loss)`. The intercept is penalised too, as the weight of a constant
@@ -278,7 +188,7 @@ class LinearSVR(RegressorMixin, _LinearSVM):
     array([-1.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = _LinearSVM._parameter_constraints | {
+    _parameter_constraints: ClassVar[dict[str, Any]] = LinearSVM._parameter_constraints | {
         "epsilon": [Interval(Real, 0, None, closed="left")],
         "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
     }
@@ -312,11 +222,11 @@ class LinearSVR(RegressorMixin, _LinearSVM):
         with validation.all_or_nothing(self), Pool(self.n_jobs, self.max_time) as pool:
             X = validation.check_rows(self, X, reset=True)
             y = validation.check_targets(y, X.shape[0])
-            X, y, C = _weighted_rows(X, y, float(self.C) * validation.check_weights(sample_weight, len(y)))
+            X, y, C = weighted_rows(X, y, float(self.C) * validation.check_weights(sample_weight, len(y)))
             squared = self.loss.startswith("squared")
             self.coef_ = self._train(X, lambda trainer: trainer.regress(y, C, self.epsilon, squared), pool).coef[0]
             flat = 0.01 * np.abs(y - y.mean()).mean()
-            if not self._warn_if_short(pool) and _true_of_all(lambda rows: np.ptp(self._scores(rows)) < flat, X):
+            if not self._warn_if_short(pool) and true_of_all(lambda rows: np.ptp(self._scores(rows)) < flat, X):
                 warnings.warn(
                     "The model predicts almost a constant. Try a larger C, a smaller epsilon, "
                     "or scaled features and targets.",
@@ -335,7 +245,7 @@ class LinearSVR(RegressorMixin, _LinearSVM):
         "y": ["array-like"],
         "loss": [StrOptions({"squared_hinge", "log"})],
         "fit_intercept": ["boolean"],
-        "intercept_scaling": [_POSITIVE],
+        "intercept_scaling": [POSITIVE],
     },
     prefer_skip_nested_validation=True,
 )
