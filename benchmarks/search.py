@@ -102,7 +102,7 @@ def main(arguments):
     parts = arguments or ["peer", "wide", "open", "guide"]
     if folder:
         given = [("spambase", None), ("pendigits", None), ("abalone", None), ("ijcnn1_12col", 10_000)]
-        wide = [("madelon", None), ("fashion_mnist", 3000)]
+        wide = [("madelon", None), ("fashion_mnist", 2000)]
         names = ("spambase", "pendigits", "ijcnn1_12col", "covtype_15k", "dna", "shuttle", "a9a", "california_housing")
         unknown = [(name, 1500 if name == "california_housing" else 4000) for name in names]
     else:

@@ -1,5 +1,6 @@
 """One fold's models along a rising C. Each starts from the one before."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -15,6 +16,7 @@ from dualsvm.training.fit import Job
 from dualsvm.training.formulations import CSVC, EpsilonSVR
 from dualsvm.training.lineup import Lineup
 from dualsvm.training.machine import Machine
+from dualsvm.training.search.shared import StoredGram
 from dualsvm.training.settings import Fit, Settings
 
 
@@ -29,6 +31,9 @@ class Path:
         self.last: list[tuple[float, Machine] | None] = [None] * len(self.lineup.pairs)
 
     def fit(self, C: float, settings: Settings, pool: Pool) -> Fit:
+        """The model at a `C` above the last."""
+        stored = self.gram.K.nbytes / 2**20 if isinstance(self.gram, StoredGram) else 0
+        settings = dataclasses.replace(settings, cache_size=(settings.cache_size - stored) / pool.threads)
         lineup, formulation = self.lineup, CSVC(C) if self.epsilon is None else EpsilonSVR(C, self.epsilon)
 
         def fit_pair(pair: int, run: Run) -> None:
@@ -38,7 +43,7 @@ class Path:
                 bounded = np.abs(old.coef) >= old_C * self.weight[rows] * (1 - 1e-12)
                 if not bounded.any() and self.seed is None:  # The old C held nothing back, so it is still optimal.
                     machine = old
-                elif math.isfinite(C) and not isinstance(self.gram, LinearGram):  # That has a better start of its own.
+                elif math.isfinite(C):
                     guess = np.where(bounded, old.coef * (C / old_C), old.coef)  # Most rows inside the margin stay.
             seed = None if self.seed is None else [self.seed, pair]
             machine = machine or run(Job(y, self.weight[rows], formulation, settings, guess, seed), rows, None)

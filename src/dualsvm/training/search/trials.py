@@ -1,7 +1,6 @@
 """Fit and score the points of a search on every fold."""
 
 import contextlib
-import dataclasses
 import itertools
 import math
 import time
@@ -63,8 +62,8 @@ class Search:
         pool: Pool,
     ) -> None:
         self.axes, self.folds, self.kernel, self.seed, self.pool = axes, folds, kernel, seed, pool
-        self.settings = dataclasses.replace(settings, cache_size=settings.cache_size / pool.threads)
-        named = "gamma" in axes and any(value == "scale" for value in axes["gamma"].values)  # Each fold has its own.
+        self.settings = settings
+        named = "gamma" in axes and "scale" in axes["gamma"].values  # Each fold has its own.
         self.grams = Grams(settings, not named and all(fold.X is folds[0].X for fold in folds), pool)
         is_ours = isinstance(kernel[0], str | Kernel)  # A user's function need not be thread-safe.
         self.threaded = settings.backend == "cpu" and is_ours and len(folds[0].y) > SMALL
