@@ -10,7 +10,6 @@ from dualsvm.backends import backend
 from dualsvm.backends.cpu import SMALL, Run
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.kernels.gram import Gram
-from dualsvm.kernels.linear import LinearGram
 from dualsvm.runtime.pool import Pool
 from dualsvm.training.fit import Job
 from dualsvm.training.formulations import CSVC, EpsilonSVR
