@@ -145,6 +145,13 @@ def test_one_accent_far_down_a_windows_file(read, word):
     assert word in found.target.labels
 
 
+@pytest.mark.parametrize("sniffed", range(8, 16))
+def test_accents_at_or_past_the_bytes_that_judge_the_encoding(read, monkeypatch, sniffed):
+    monkeypatch.setattr(text, "SNIFFED", sniffed)
+    found = read("x,sold\n" + "1.5,€\n2.5,Zürich\n" * 3)
+    assert set(found.target.labels) == {"€", "Zürich"} and not found.notes
+
+
 def test_blocks_join_up(read, monkeypatch):
     monkeypatch.setattr(text, "BLOCK", 300)
     found = read(as_csv([["Title"], HEADER, *rows(town=lambda town: town + "\n"), ["Total", *TOTALS]]))

@@ -19,7 +19,7 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
         if str(name) in columns:
             raise ValueError(f"The data frame has several columns named {quote(name)}. Rename all but one.")
         if column.dtype.name in ("object", "category"):  # Flags and numbers among these keep their type as labels.
-            column = column.astype(object).convert_dtypes(convert_string=False)
+            column = column.astype(object).convert_dtypes()
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
             columns[str(name)] = pl.Series(column.to_numpy(), nan_to_null=True)
         elif isinstance(column.dtype, np.dtype) and column.dtype.kind == "m":
