@@ -20,7 +20,7 @@ BLOCK = 8 << 20  # Characters split at a time.
 SNIFFED = 32 << 20  # Bytes by which the encoding is judged.
 SEPARATORS = "\t;|, "  # On a tie the earlier wins: commas and spaces also occur inside cells.
 # Among more candidates, a detector takes a few Western accents for Baltic, Cyrillic or Korean text.
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -35,7 +35,7 @@ def encoding_of(path: Path) -> str:
         encoding = chardet.detect(file.read(SNIFFED + 1), max_bytes=SNIFFED, include_encodings=ENCODINGS)["encoding"]
     if not encoding:
         raise ValueError(f"{path} is not a table that can be read: save it as CSV, xlsx or Parquet.")
-    return encoding
+    return "utf-8" if encoding == "ascii" else encoding  # Accents may come further down.
 
 
 def text_header(path: Path, encoding: str, wanted: Sequence[str]) -> tuple[Header, str]:
