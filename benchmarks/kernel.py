@@ -52,8 +52,8 @@ def race(name, parameters, X, y, seconds):
     ours, results = run("dualsvm", name, parameters, X, y, seconds), {}
     order = sorted(peers().items(), key=lambda peer: (peer[0] == "intelex") != isinstance(X, np.ndarray))
     for peer, module in order:
-        # A peer that takes twice as long as another cannot be the faster, so it is not waited for.
-        patience = 2 * min(result["fit"] for result in results.values()) + 3 * seconds if results else None
+        # A peer that is slow, and slower than the other, is not waited for.
+        patience = max(20, *(result["fit"] for result in results.values())) if results else None
         if hasattr(module, name) and (result := run(module.__name__, name, parameters, X, y, seconds, patience)):
             results[peer] = result
     fastest = min(results, key=lambda peer: results[peer]["fit"])
