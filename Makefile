@@ -22,7 +22,7 @@ lowest:
 	$(LOWEST)/bin/pip install -q uv
 	$(LOWEST)/bin/uv pip compile -q -p $(LOWEST) pyproject.toml --extra dask --extra plot --resolution lowest-direct -o $(LOWEST)/pins.txt
 	$(LOWEST)/bin/uv pip install -q -p $(LOWEST) -c $(LOWEST)/pins.txt -e ".[dev]"
-	$(LOWEST)/bin/$(PYTEST)
+	$(LOWEST)/bin/$(PYTEST) -k "not scikit_learns_own_tests"  # Those are the tests of one version.
 
 bench: .venv/developer
 	$(BIN)/pip install -q -c constraints.txt -e ".[peers]"
