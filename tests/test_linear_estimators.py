@@ -172,3 +172,11 @@ def test_the_last_hold_on_blas_lifts_the_limit():
                 pass
             assert threads() == {1}
         assert threads() == {2}
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_many_classes_on_many_sparse_rows_score_as_dense_ones_do(dtype):
+    rng = np.random.default_rng(0)
+    X = (rng.random((9000, 100)) * (rng.random((9000, 100)) < 0.3)).astype(dtype)
+    model = LinearSVC().fit(X[:210], np.arange(210) % 21)
+    assert np.allclose(model.decision_function(sp.csr_array(X)), X @ model.coef_.T + model.intercept_)

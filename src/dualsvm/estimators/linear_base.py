@@ -12,8 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.data import CHUNK, Matrix, Rows, Vector, spans
+from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
+from dualsvm.models.linear import linear_scores
 from dualsvm.problems import Optimality
 from dualsvm.runtime.pool import Pool
 from dualsvm.training.linear import LinearFit, LinearTrainer
@@ -88,10 +89,7 @@ class LinearSVM(BaseEstimator):
         return validation.check_rows(self, X, reset=False, tidy=False)
 
     def _scores(self, X: Rows) -> Matrix:
-        if isinstance(X, np.ndarray) and X.dtype != np.float64 and X.size > CHUNK and len(X) > 1:
-            return np.concatenate([self._scores(X[part]) for part in spans(len(X), CHUNK // X.shape[1])])
-        scores = X @ self.coef_.T
-        return (scores.toarray() if sp.issparse(scores) else scores) + self.intercept_
+        return linear_scores(X, self.coef_) + self.intercept_
 
 
 def weighted_rows(X: Rows, y: Matrix, weight: Vector) -> tuple[Rows, Matrix, Vector]:
