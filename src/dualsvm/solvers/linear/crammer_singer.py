@@ -91,15 +91,18 @@ def _sweep(
     W: Matrix,
     P: Matrix,
     behind: Matrix,
-    lag: float,
+    owed: Vector,
+    constant: float,
+    share: float,
     pressed: float,
     negligible: float,
 ) -> tuple[int, float]:
     """Optimise each active row's distribution in turn, as `coordinate._sweep` does for two classes.
 
-    A class that is `behind` by more than `pressed` is left out of that row, so most rows score only two or three.
+    A class that is `behind` by more than `pressed` is left out of that row, so most rows score only a few.
+    `owed` is how far each class's last weight lags.
     """
-    count, worst, k = 0, 0.0, len(W)
+    count, worst, k, lag = 0, 0.0, len(W), (1 - share) * constant
     S = np.empty((1, k))
     for place, i in enumerate(active):
         prefetch(X, active[place + 1 if place + 1 < len(active) else place])
@@ -119,10 +122,14 @@ def _sweep(
                 if change != 0:
                     add(X, i, change, W[m])
                     W[m, -1] -= lag * change
+                    owed[m] += lag * change
         elif rising > falling or falling - rising > pressed:
             continue
         active[count] = i
         count += 1
+    for m in range(k):
+        W[m, -1] += share * owed[m]
+        owed[m] -= share * owed[m]
     return count, worst
 
 
@@ -175,15 +182,13 @@ class CrammerSinger:
         X, C, W, P, constant = self.X, self.C, self.W, self.P, self.constant
         share, norms = intercept_share(X, constant, 0.0)
         norms /= OVERSHOOT
-        lag, totals = (1 - share) * constant, C @ self.Y
 
-        def sweep(active: Index, pressed: float, negligible: float) -> tuple[int, float]:
-            result = _sweep(X.arrays, active, self.y, C, norms, W, P, self.behind, lag, pressed, negligible)
-            W[:, -1] += share * (constant * (totals - C @ P) - W[:, -1])
-            return result
+        def sweep(active: Index, *limits: float) -> tuple[int, float]:
+            return _sweep(X.arrays, active, self.y, C, norms, W, P, self.behind, owed, constant, share, *limits)
 
         yield (certificate := self._certify())
-        W[:, :-1] = self._pull()[:, :-1]
+        pull = self._pull()
+        W[:, :-1], owed = pull[:, :-1], pull[:, -1] - W[:, -1]
         opening = descend(sweep, lambda: (self._certify(), self.slack), X, aim, PASSES)
         for certificate in while_improving(opening, 0.5, 1) if self.stiff else while_quick(opening, X):
             yield certificate

@@ -76,6 +76,15 @@ def _settle(L: Matrix, b: Vector, w: Vector) -> None:
         remove(L, first, s, scratch)
 
 
+@leaf
+def _complete(G: Matrix, damping: Vector, H: Matrix, diagonal: Vector) -> None:
+    """Fill H, and its `diagonal`, from the upper triangle of G plus the damping."""
+    for i in range(len(G)):
+        H[i, i] = diagonal[i] = abs(G[i, i]) + damping[i]
+        for j in range(i + 1, len(G)):
+            H[i, j] = H[j, i] = G[i, j]
+
+
 def _minimise_model(hessian: Hessian, curvature: Vector, damping: Vector, c: Vector, w: Vector, aim: float) -> Vector:
     """Minimise |w + s|_1 - c.s + s.H.s / 2, where H = X' diag(curvature) X. Return w + s."""
     X, start, w, order, H = hessian.X, w, w.copy(), np.arange(len(w)), None
@@ -85,10 +94,7 @@ def _minimise_model(hessian: Hessian, curvature: Vector, damping: Vector, c: Vec
         Z = Table(np.ascontiguousarray(F.T) if X.dense else F.T.tocsr(), X.pool)
         diagonal = Z.norms
     else:
-        G = hessian.gram(curvature)
-        H = np.where(order[:, None] <= order, G, G.T)
-        diagonal = np.abs(G.diagonal()) + damping
-        H.ravel()[:: len(H) + 1] = diagonal
+        _complete(hessian.gram(curvature), damping, H := np.empty((X.d, X.d)), diagonal := np.empty(X.d))
         Z = Table(H, X.pool)
     u = np.zeros(Z.d)
     for seed in range(10 if H is not None or X.dense else 30):
