@@ -7,7 +7,7 @@ from reference import data, violation
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
-from dualsvm import SVC, SVR, NuSVC, OneClassSVM
+from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from dualsvm.kernels import RBF
 
 X, y, t = data(400, seed=3)
@@ -158,6 +158,13 @@ def test_a_kernel_that_is_not_symmetric_still_ends(precomputed):
         kernel, rows = "precomputed", RBF(0.25)(rows) * np.where(np.arange(1500) % 6 == 1, 3, 1)[:, None]
     with pytest.warns(UserWarning, match="not symmetric"):
         assert SVC(kernel=kernel, C=10, max_time=20).fit(rows, labels).optimality_.converged
+
+
+@pytest.mark.parametrize("kind", [SVR, NuSVR])
+def test_a_target_far_from_zero_moves_only_the_offset(kind):
+    target = (t + 1e14) - 1e14
+    far, near = kind(max_time=20).fit(X, target + 1e14), kind().fit(X, target)
+    assert far.predict(X) - 1e14 == pytest.approx(near.predict(X), abs=0.03)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "anova"])

@@ -50,7 +50,8 @@ def train_machine(
         numbers, firsts = number_pairs(copies[rows], y)
         rows, y, weights = rows[firsts], y[firsts], np.bincount(numbers, weight)
         guess = None if guess is None else np.bincount(numbers, guess)
-    problem = formulation.pose(y, weights)
+    centre = min(max(0.0, y.min()), y.max())  # A target far from 0 would take the gradient's digits. It moves only b.
+    problem = formulation.pose(y - centre, weights)
     solution = _solve(
         problem, None if guess is None else formulation.guess(problem, guess), gram, rows, limits, pool, report
     )
@@ -63,7 +64,7 @@ def train_machine(
         coef, values = _share(coef, numbers, getattr(formulation, "C", 1.0) * weight), values[numbers]
     if scale != 1:
         coef, b, values = coef / scale, b / scale, values / scale
-    return Machine(coef, b, values, scale, solution.optimality, solution.steps)
+    return Machine(coef, b + centre, values + centre, scale, solution.optimality, solution.steps)
 
 
 def _solve(
