@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reference import data, violation
+from reference import data, kernel_matrix, violation
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
@@ -165,6 +165,16 @@ def test_a_target_far_from_zero_moves_only_the_offset(kind):
     target = (t + 1e14) - 1e14
     far, near = kind(max_time=20).fit(X, target + 1e14), kind().fit(X, target)
     assert far.predict(X) - 1e14 == pytest.approx(near.predict(X), abs=0.03)
+
+
+def test_sparse_rows_that_nearly_coincide_keep_their_distance():
+    rng = np.random.default_rng(0)
+    rows = sp.random_array((200, 180), density=0.2, rng=rng).toarray()
+    rows = np.vstack([rows, rows * (1 + 1e-6 * rng.standard_normal(rows.shape))])
+    model = SVC(kernel="laplace", gamma=0.1, C=1e8).fit(sp.csr_array(rows), y)
+    K = kernel_matrix("laplace", rows, model.support_vectors_, 0.1)
+    values = K @ model.dual_coef_.toarray()[0] + model.intercept_
+    assert values[model.support_] == pytest.approx(2 * y[model.support_] - 1, abs=model.tol)  # All are free.
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "anova"])

@@ -153,9 +153,10 @@ def settle(layout: Layout, reach: float) -> Layout | None:
         # The expansion cancels, as if equal rows lay this far apart.
         error = fall(kernel, np.sqrt(eps * reach))
         smooth = fall(kernel, np.sqrt(4 * eps * reach)) > 3 * error  # A cusp would spoil just the nearest pairs.
-        if error < ((2e-4 if smooth else 1e-7) if single else 1e-7 if layout.sparse else 1e-13):
+        wide = layout.sparse and layout.width > 256  # Differences would cost too much.
+        if error < ((2e-4 if smooth else 1e-7) if single else 1e-7 if wide else 1e-13):
             return dataclasses.replace(layout, error=error)
-        if single and layout.sparse and layout.width > 256:
+        if single and wide:
             return None
         layout = dataclasses.replace(layout, sparse=False, expand=False, entries=layout.width)
     if not single:
