@@ -186,3 +186,24 @@ def test_empty_columns_cost_nothing(kernel):
     model = SVC(kernel=kernel, gamma=0.01, degree=1, tol=1e-6)
     expected = model.fit(narrow, y).decision_function(narrow)
     assert model.fit(wide, y).decision_function(wide) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("width", [180, 600])
+def test_multipliers_of_rows_that_nearly_coincide_are_optimal(width):
+    rng = np.random.default_rng(0)
+    rows = sp.random_array((200, width), density=20 / width, rng=rng).toarray()
+    rows = np.vstack([rows, rows * (1 + 1e-6 * rng.standard_normal(rows.shape))])
+    assert violation(SVC(kernel="laplace", gamma=0.1, C=1e8).fit(sp.csr_array(rows), y), rows, y) < 1e-3
+
+
+def test_a_polynomial_too_steep_for_float32():
+    rows, _, target = data(600, 8)
+    assert violation(SVR(kernel="poly", gamma=5, C=100).fit(rows, target), rows, target) < 1.05e-3
+
+
+def test_a_large_hard_margin_is_found_or_refused():
+    rows, labels, _ = data(6000, 3)
+    with pytest.warns(ConvergenceWarning, match="overlap"):
+        SVC(C=np.inf).fit(rows, labels)
+    labels = (rows**2).sum(axis=1) > 2.4
+    assert SVC(C=np.inf).fit(rows, labels).score(rows, labels) == 1

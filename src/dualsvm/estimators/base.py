@@ -129,6 +129,8 @@ class KernelEstimator(BaseEstimator):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if isinstance(kernel, str | Kernel):
             return check_rows(self, X, reset=reset)
+        for name in ("n_features_in_", "feature_names_in_") * reset:  # Left by a fit with another kind of kernel.
+            self.__dict__.pop(name, None)
         X = X.tocsr() if sp.issparse(X) else X if hasattr(X, "shape") else list(X)  # A function may take any objects.
         if not row_count(X):
             raise ValueError("Found input with 0 samples, while a minimum of 1 is required.")

@@ -44,6 +44,10 @@ class Gram:
         """The same matrix in float64."""
         return self
 
+    def finer(self, error: float, pool: Pool) -> "Gram | None":
+        """A slower float64 Gram, if this one's values may be off by more than `error`, and that one's not."""
+        return None
+
     def roughness(self, rows: Index) -> Vector:
         """How the rounding errors of these rows compare in size. Only a float32 Gram is asked."""
         return np.ones(len(rows))

@@ -41,6 +41,11 @@ class Layout:
         recipe: Any = Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand)
         return *compiled(recipe), floats
 
+    def direct(self) -> "Layout":
+        """The same, with distances from differences: they never cancel, but need dense rows."""
+        centre = self.centre if self.dtype == np.float32 else None
+        return dataclasses.replace(self, centre=centre, sparse=False, expand=False, entries=self.width, error=0.0)
+
     def points(self, X: Rows, pool: Pool) -> tuple[Points, Vector]:
         """`X` in this layout, and the squared distance of each row from the centre."""
         own = np.zeros(X.shape[0])
@@ -158,7 +163,7 @@ def settle(layout: Layout, reach: float) -> Layout | None:
             return dataclasses.replace(layout, error=error)
         if single and wide:
             return None
-        layout = dataclasses.replace(layout, sparse=False, expand=False, entries=layout.width)
+        layout = layout.direct()
     if not single:
         return layout if layout.sparse else dataclasses.replace(layout, centre=None)
     steps = np.logspace(0, 8, 17)  # Rounding moves a row a little; find the kernel's steepest slope.

@@ -1,5 +1,6 @@
 """The Gram of a built-in kernel on the CPU, for dense and sparse rows alike."""
 
+import copy
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -152,6 +153,14 @@ class TiledGram(Gram):
         with self._lock:
             self._exact = self._exact or TiledGram(self.kernel, self.X, np.float64, pool)
         return self._exact
+
+    def finer(self, error: float, pool: Pool) -> Gram | None:
+        if not self.layout.expand or self.layout.error <= max(error, 1e-14):
+            return None
+        twin = copy.copy(self)
+        twin.layout = self.layout.direct()
+        twin._hold(twin.layout, pool)
+        return twin
 
     def copies(self, pool: Pool) -> Index | None:
         with self._lock:

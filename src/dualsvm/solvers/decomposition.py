@@ -108,6 +108,9 @@ class Search:
         if crawling:
             limit = min(self.max_steps - self.steps, 10 * len(B))
             self.steps += active_set(K, state.take(B), new, stop, self.loudest, limit, self.pool)
+            rounding = np.finfo(K.dtype).eps * np.abs(new * K.diagonal()).max()
+            if rounding > min(self.loudest, stop if K.itemsize == 4 else math.inf):  # Newton steps need more digits.
+                self.noise = math.inf
         moved, change, self.noise = _commit(state.g, state.a, B, new, K, self.noise)
         self.stalled, self.work = not len(moved), self.work + len(moved) * len(state.a)
         self.moves += len(moved)

@@ -53,16 +53,21 @@ def solve(
     state = State(problem.p.copy(), problem.start.copy(), problem.low, problem.high, problem.split)
     search = Search(sys.maxsize if limits.max_iter < 0 else limits.max_iter, limits.shrinking, pool, watch)
     doubt: float | None = None  # How far the gradient may be off, once it has been checked.
+
+    def view(gram: Gram, megabytes: float = limits.cache_size) -> View:
+        return View(gram, rows, twins, megabytes * 2**20, pool)
+
     try:
+        exact = gram.exact(pool)
         if gram.dtype == np.float32:
-            certificate = Certificate(View(gram.exact(pool), rows, twins, 0, pool), problem.p, gram.roughness(rows))
-            doubt = _in_float32(
-                search, View(gram, rows, twins, limits.cache_size * 2**20, pool), problem, state, tol, certificate
-            )
+            certificate = Certificate(view(exact, 0), problem.p, gram.roughness(rows))
+            doubt = _in_float32(search, view(gram), problem, state, tol, certificate)
         if doubt is None:
-            doubt = _in_float64(
-                search, View(gram.exact(pool), rows, twins, limits.cache_size * 2**20, pool), problem, state, tol
-            )
+            doubt = _in_float64(search, view(exact), problem, state, tol)
+        # Large multipliers magnify even float64's error in an expanded distance.
+        if not search.is_over() and (finer := exact.finer(tol / 10 / (np.abs(state.a).max() or 1), pool)):
+            doubt = None
+            doubt = _in_float64(search, view(finer), problem, state, tol)
     except Stopped:
         if state.a.any() and np.array_equal(state.g, problem.p):  # The start's gradient was never computed.
             offsets = _sampled_offsets(View(gram, rows, twins, 0, Pool(pool.threads)), state)

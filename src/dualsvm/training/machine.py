@@ -15,6 +15,7 @@ from dualsvm.kernels.linear import LinearGram
 from dualsvm.problems import DualProblem, Optimality, feasible
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.hard_margin import solve_unbounded
 from dualsvm.solvers.solve import Limits, Solution, solve
 from dualsvm.training.formulations import Formulation
 from dualsvm.training.grams import NOT_FINITE
@@ -81,7 +82,9 @@ def _solve(
     if isinstance(gram, LinearGram) and len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS:
         solution = _solve_linear(started, gram, rows, limits, pool, report, warm=guess is not None)
     else:
-        solution = solve(started, gram, rows, limits, pool, report)
+        solution = (solve_unbounded if problem.high.max() == np.inf else solve)(
+            started, gram, rows, limits, pool, report
+        )
     if (
         guess is not None
         and solution.optimality.converged
