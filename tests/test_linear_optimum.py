@@ -199,3 +199,10 @@ def test_a_mid_sized_linear_kernel_closes_the_gap_by_either_route(apart, scale, 
     penalty = (model.coef_**2).sum() / 2
     primal = penalty + C * np.maximum(0, 1 - y * model.decision_function(X)).sum()
     assert 1 - (np.abs(model.dual_coef_).sum() - penalty) / primal < 2 * model.tol
+
+
+def test_l1_on_correlated_columns_too_many_to_factorise(monkeypatch):
+    monkeypatch.setattr("dualsvm.solvers.linear.lasso.LARGEST_GRAM", 0)
+    model, X, y, weight = posed("l1", "wide")
+    X += 3 * X[:, :1]
+    assert abs(excess(model.fit(X, y, weight), X, y, weight)) <= model.tol

@@ -12,14 +12,15 @@ from dualsvm.data import Index, Matrix, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.cholesky import cholesky, remove, substitute
 from dualsvm.solvers.linear.coordinate import shuffle
-from dualsvm.solvers.linear.hessian import Hessian, few_features
+from dualsvm.solvers.linear.hessian import Hessian, conjugate_gradients, few_features
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, clip, relative
 from dualsvm.solvers.linear.rounds import until_stalled
 from dualsvm.solvers.linear.rows import Arrays, add, dot
 from dualsvm.solvers.linear.table import Table
 
 MAX_STEPS = 20  # On one working set.
-LARGEST_GRAM = 2000  # Columns. A larger working set has sweeps alone.
+LARGEST_GRAM = 2000  # Columns. A larger working set is never factorised.
+GLIDE = 30  # Steps of conjugate gradients.
 SWEEPS = 10  # Between two looks at the clock.
 
 
@@ -85,6 +86,21 @@ def _complete(G: Matrix, damping: Vector, H: Matrix, diagonal: Vector) -> None:
             H[i, j] = H[j, i] = G[i, j]
 
 
+def _glide(Z: Table, c: Vector, u: Vector, w: Vector, support: Index) -> None:
+    """Like `_settle`, by conjugate gradients, for the Hessian Z Z'. Keep `u` as `_sweeps` does."""
+    F, part = Z.subset(support), w[support]
+    b = c[support] - F.times(u) - np.sign(part)
+    s = conjugate_gradients(lambda v: F.times(F.combine(v)), 100 * Z.norms[support], b, GLIDE, Z.pool)[0]
+    for _ in range(10):
+        move = np.where((part + s) * part > 0, s, -part)
+        image = F.combine(move)
+        if b.dot(move) > image.dot(image) / 2:
+            w[support] += move
+            u += image
+            return
+        s /= 2
+
+
 def _minimise_model(hessian: Hessian, curvature: Vector, damping: Vector, c: Vector, w: Vector, aim: float) -> Vector:
     """Minimise |w + s|_1 - c.s + s.H.s / 2, where H = X' diag(curvature) X. Return w + s."""
     X, start, w, order, H = hessian.X, w, w.copy(), np.arange(len(w)), None
@@ -101,8 +117,11 @@ def _minimise_model(hessian: Hessian, curvature: Vector, damping: Vector, c: Vec
         X.pool.check()
         if _sweeps(Z.arrays, H is not None, order, diagonal, c, u, w, aim, seed):
             return w
-        if H is not None and len(support := w.nonzero()[0]):
-            # Sweeps crawl on correlated columns. But while no sign changes, the model is a plain quadratic.
+        # Sweeps crawl on correlated columns. But while no sign changes, the model is a plain quadratic.
+        support = w.nonzero()[0]
+        if H is None:
+            _glide(Z, c, u, w, support)
+        elif len(support):
             part = w[support]
             L = np.ascontiguousarray(cholesky(H.take(support, 0).take(support, 1)))
             _settle(L, (c - u)[support] - np.sign(part), part)
