@@ -5,10 +5,6 @@ import sklearn.svm._bounds
 
 import dualsvm
 
-for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", "l1_min_c"):
-    setattr(sklearn.svm, name, getattr(dualsvm, name))
-sklearn.svm._bounds.l1_min_c = dualsvm.l1_min_c
-
 LEFT_OUT = {
     "test_newrand_": "private API",
     "test_dual_auto": "private API",
@@ -22,6 +18,13 @@ LEFT_OUT = {
     "test_svr_errors": "its kernel returns one value whatever the rows",
     "test_custom_kernel_not_array_input[SVC]": "its kernel is right only when both arguments are the same rows",
 }
+
+
+def pytest_configure():
+    """Not on import: our own run imports this file for doctests, and must keep the real peer to compare with."""
+    for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", "l1_min_c"):
+        setattr(sklearn.svm, name, getattr(dualsvm, name))
+    sklearn.svm._bounds.l1_min_c = dualsvm.l1_min_c
 
 
 def pytest_collection_modifyitems(config, items):
