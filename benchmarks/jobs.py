@@ -77,6 +77,7 @@ def built_in_sets():
             "20,000 x 20": ("SVC", {"gamma": 0.05}, partial(labelled, 20_000)),
             "4,000 x 400": ("SVC", {}, partial(labelled, 4000, 400)),
             "ten classes": ("SVC", {"C": 10}, partial(labelled, 10_000, 8, 10)),
+            "100 classes": ("SVC", {"C": 10}, partial(labelled, 3000, 8, 100)),
             "SVR": ("SVR", {}, partial(generated, 10_000, 8)),
         },
         "large": {"200,000 x 20": ("SVC", {"gamma": 0.05}, partial(labelled, 200_000))},

@@ -112,3 +112,12 @@ def test_many_classes(storage):
     model = SVC(C=10).fit(storage(X), y)
     assert violation(model, X, y) < 1e-3
     assert np.array_equal(model.predict(X + 3), sklearn.svm.SVC(C=10).fit(X, y).predict(X + 3))
+
+
+@pytest.mark.parametrize("model", [SVC(C=10), SVC(kernel="linear", C=1e4), SVC(kernel="poly", gamma=3)], ids=str)
+def test_many_small_classes(model):
+    X, _, t = data(900, 6)
+    y, weight = (t.argsort().argsort() ** 2 // 27_000), np.linspace(0.5, 2, 900)
+    assert (
+        violation(model.set_params(gamma=0.2 if model.gamma == "scale" else 3).fit(X, y, weight), X, y, weight) < 1e-3
+    )

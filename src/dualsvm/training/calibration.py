@@ -53,13 +53,24 @@ def calibrate(
     return fit_sigmoid(values, y, weight)
 
 
+@leaf
 def fit_sigmoid(values: Vector, y: Vector, weight: Vector) -> tuple[float, float]:
     """The most likely A < 0 and B in P(y = 1) = 1 / (1 + exp(A f + B))."""
-    weight = weight / min(1.0, weight[weight > 0].mean())  # Shares that add up to 1 are not the evidence of one row.
-    positive, negative = weight[y > 0].sum(), weight[y < 0].sum()
-    target = np.where(y > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))  # Platt's guard against certainty.
-    centre, spread = values.mean(), values.std() or 1.0
-    A, B = _newton((values - centre) / spread, target, weight / weight.sum(), np.log((negative + 1) / (positive + 1)))
+    n, positive, negative, centre, squares = len(y), 0.0, 0.0, 0.0, 0.0
+    for t in range(n):
+        positive, negative = positive + weight[t] * (y[t] > 0), negative + weight[t] * (y[t] < 0)
+        centre += values[t] / n
+    for t in range(n):
+        squares += (values[t] - centre) * (values[t] - centre)
+    total, spread = positive + negative, np.sqrt(squares / n) if squares else 1.0
+    unit = min(1.0, total / n)  # Shares that add up to 1 are not the evidence of one row.
+    f, target, shares, positive, negative = np.empty(n), np.empty(n), np.empty(n), positive / unit, negative / unit
+    for t in range(n):
+        f[t], shares[t] = (values[t] - centre) / spread, weight[t] / total
+        target[t] = (
+            (positive + 1) / (positive + 2) if y[t] > 0 else 1 / (negative + 2)
+        )  # Platt's guard against certainty.
+    A, B = _newton(f, target, shares, np.log((negative + 1) / (positive + 1)))
     return A / spread, B - A * centre / spread
 
 

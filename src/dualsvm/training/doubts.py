@@ -1,11 +1,9 @@
 """Signs that a model is optimal and useless, each with its likely cause."""
 
-from typing import Any
-
 import numpy as np
 
 from dualsvm.data import Vector
-from dualsvm.kernels.formulas import Kernel
+from dualsvm.runtime.leaf import leaf
 from dualsvm.training.machine import Machine
 
 ONE_LABEL = (
@@ -23,18 +21,13 @@ MEMORISES = (
 NO_MARGIN = "nu is too small to leave a margin: the classes overlap by more than nu allows. Raise nu, or lower tol."
 
 
-def memorises(kernel: Any, machine: Machine) -> bool:
-    """Whether most rows get their value from their own multiplier alone."""
-    coef, n = machine.coef, len(machine.coef)
-    if n < 20 or not isinstance(kernel, Kernel) or not kernel.stationary or np.count_nonzero(coef) < 0.8 * n:
-        return False
-    return bool(np.mean(np.abs(machine.values - machine.intercept - coef) < 0.02 * np.abs(coef)) > 0.7)
-
-
-def sole_winner(machine: Machine) -> int:
-    """1 or -1 if all the machine's values have that sign; else 0."""
-    positive = int(np.count_nonzero(machine.values > 0))
-    return (positive == len(machine.values)) - (positive == 0)
+@leaf
+def symptoms(coef: Vector, values: Vector, b: float) -> tuple[bool, int]:
+    """Whether most rows get their value from their own multiplier alone; and the sign of all the values, or 0."""
+    n, alone, positive = len(coef), 0, 0
+    for t in range(n):
+        alone, positive = alone + (abs(values[t] - b - coef[t]) < 0.02 * abs(coef[t])), positive + (values[t] > 0)
+    return n >= 20 and alone > 0.7 * n, 1 if positive == n else -1 if positive == 0 else 0
 
 
 def is_constant(machine: Machine, y: Vector) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualsvm.backends import backend
-from dualsvm.backends.cpu import SMALL, Run
+from dualsvm.backends.cpu import Run
 from dualsvm.data import Index, Rows, Vector
 from dualsvm.kernels.gram import Gram
 from dualsvm.models.model import Model
@@ -20,6 +20,7 @@ from dualsvm.training.grams import make_gram
 from dualsvm.training.lineup import Lineup
 from dualsvm.training.machine import Machine, train_machine
 from dualsvm.training.settings import Fit, Settings
+from dualsvm.training.small_pairs import solve_small_pairs
 
 
 @dataclasses.dataclass
@@ -89,17 +90,19 @@ def _fit(
     seed: int | None,
 ) -> Fit:
     lineup.start_from(previous)
-    gram, count = make_gram(lineup.kernel, X, settings, pool), len(lineup.pairs)
-    threads = min(pool.threads, count) if gram.threadsafe and len(lineup.order) > SMALL else 1
+    gram = make_gram(lineup.kernel, X, settings, pool)
+    left = solve_small_pairs(lineup, gram, weight, formulation, settings, seed, pool)
+    threads = max(1, min(pool.threads, len(left))) if lineup.suits_threads(gram) else 1
     limits = settings if threads == 1 else dataclasses.replace(settings, cache_size=settings.cache_size / threads)
 
-    def fit_pair(pair: int, run: Run) -> None:
-        rows, y, guess = lineup.pose(pair)
+    def fit_pair(task: int, run: Run) -> None:
+        rows, y, guess = lineup.pose(pair := left[task])
         job = Job(y, weight[rows], formulation, limits, guess, None if seed is None else [seed, pair])
-        lineup.record(pair, run(job, rows, functools.partial(report, pair) if settings.verbose else None), y)
+        lineup.record(pair, run(job, rows, functools.partial(report, task) if settings.verbose else None), y)
 
-    with progress(settings.verbose, "Fitting", count) as report:
-        backend(settings.backend).each_pair(fit_pair, count, gram, threads > 1, pool)
+    with progress(settings.verbose, "Fitting", len(left) or 1) as report:
+        report(0, float(not left), "")
+        backend(settings.backend).each_pair(fit_pair, len(left), gram, threads > 1, pool)
     return lineup.finish(X, settings.tol)
 
 

@@ -1,12 +1,15 @@
 """The machines of a model, one for each pair of classes or one in all, and how their answers become a `Fit`."""
 
 import itertools
+import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Rows, Vector, take
 from dualsvm.kernels.formulas import Kernel
+from dualsvm.kernels.gram import Gram
 from dualsvm.models.model import Model
 from dualsvm.problems import Optimality
 from dualsvm.training import doubts
@@ -27,7 +30,8 @@ class Lineup:
         self.members = [slice(*bounds) for bounds in itertools.pairwise(self.starts.tolist())] + [slice(0)]
         self.pairs = list(itertools.combinations(range(self.k), 2)) or [(0, 1)]
         self.coef, self.warm = np.zeros((max(1, self.k - 1), len(self.order))), False  # Laid out as `dual_coef`.
-        self.results: list[Any] = [None] * len(self.pairs)
+        # For each machine: violation, gap, converged, b, A, B, steps, scale, memorises, is constant, sole winner.
+        self.figures = np.zeros((len(self.pairs), 11))
 
     def start_from(self, model: Model | None) -> None:
         """Take `model`'s multipliers as guesses. Any guess is safe, so the rows may have changed."""
@@ -35,6 +39,10 @@ class Lineup:
             by_row, known = np.zeros((len(self.coef), self.n)), model.support < self.n
             by_row[:, model.support[known]] = model.dual_coef[:, known]
             self.coef, self.warm = by_row.take(self.order, axis=1), True
+
+    def suits_threads(self, gram: Gram) -> bool:
+        """Whether the machines are large enough that threads would not just queue for Python."""
+        return gram.threadsafe and self.k > 2 and len(self.order) * max(1, gram.cost / 50) > 100 * self.k
 
     def pose(self, pair: int) -> tuple[Index, Vector, Vector | None]:
         """A machine's rows, their targets, and a guess at their coefficients."""
@@ -52,29 +60,25 @@ class Lineup:
         i, j = self.pairs[pair]
         count = self.members[i].stop - self.members[i].start
         self.coef[j - 1, self.members[i]], self.coef[i, self.members[j]] = machine.coef[:count], machine.coef[count:]
-        winner = (-1, i, j)[doubts.sole_winner(machine) * int(y[0])] if self.k > 1 else -1
-        signs = doubts.memorises(self.kernel, machine), self.k == 1 and doubts.is_constant(machine, y), winner
-        self.results[pair] = (
-            *machine.optimality,
-            machine.intercept,
-            machine.sigmoid,
-            machine.steps,
-            machine.scale,
-            *signs,
-        )
+        memorises, side = doubts.symptoms(machine.coef, machine.values, machine.intercept)
+        constant = self.k == 1 and doubts.is_constant(machine, y)
+        winner = (-1, i, j)[side * int(y[0])] if self.k > 1 else -1
+        found = machine.intercept, *(machine.sigmoid or (np.nan, np.nan)), machine.steps, machine.scale
+        self.figures[pair] = *machine.optimality, *found, memorises, constant, winner
 
     def finish(self, X: Rows, tol: float) -> Fit:
-        violations, gaps, converged, b, sigmoids, steps, scales, memorised, constant, winners = zip(*self.results)
-        calibration = None if sigmoids[0] is None else np.array(sigmoids)
+        violations, gaps, converged, b, A, _, steps, scales, memorised, constant, winners = self.figures.T.tolist()
+        calibration = None if math.isnan(A[0]) else self.figures[:, 4:6].copy()
         model = assemble(self.kernel, X, self.order, self.starts, self.coef, np.array(b), calibration)
+        wins = Counter(winner for winner in winners if winner >= 0)
         found = {
             doubts.NO_MARGIN: min(scales) < min(2 * tol, 1),
-            doubts.MEMORISES: all(memorised),
+            doubts.MEMORISES: all(memorised) and isinstance(self.kernel, Kernel) and self.kernel.stationary,
             doubts.CONSTANT: any(constant),
-            doubts.ONE_LABEL: any(winners.count(winner) == self.k - 1 for winner in set(winners) - {-1}),
+            doubts.ONE_LABEL: self.k - 1 in wins.values(),
         }
         optimality = Optimality(max(violations), max(gaps), all(converged))
-        return Fit(model, optimality, np.array(steps), [doubt for doubt in found if found[doubt]][:1])
+        return Fit(model, optimality, np.array(steps, np.intp), [doubt for doubt in found if found[doubt]][:1])
 
 
 def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dualsvm.backends import backend
-from dualsvm.backends.cpu import SMALL, Run
+from dualsvm.backends.cpu import Run
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.kernels.gram import Gram
 from dualsvm.runtime.pool import Pool
@@ -17,6 +17,7 @@ from dualsvm.training.lineup import Lineup
 from dualsvm.training.machine import Machine
 from dualsvm.training.search.shared import StoredGram
 from dualsvm.training.settings import Fit, Settings
+from dualsvm.training.small_pairs import solve_small_pairs
 
 
 class Path:
@@ -35,8 +36,10 @@ class Path:
         settings = dataclasses.replace(settings, cache_size=(settings.cache_size - stored) / pool.threads)
         lineup, formulation = self.lineup, CSVC(C) if self.epsilon is None else EpsilonSVR(C, self.epsilon)
 
-        def fit_pair(pair: int, run: Run) -> None:
-            (rows, y, guess), machine = lineup.pose(pair), None
+        left = solve_small_pairs(lineup, self.gram, self.weight, formulation, settings, self.seed, pool)
+
+        def fit_pair(task: int, run: Run) -> None:
+            (rows, y, guess), machine = lineup.pose(pair := left[task]), None
             if last := self.last[pair]:
                 old_C, old = last
                 bounded = np.abs(old.coef) >= old_C * self.weight[rows] * (1 - 1e-12)
@@ -49,6 +52,5 @@ class Path:
             self.last[pair] = (C, machine) if machine.optimality.converged else None
             lineup.record(pair, machine, y)
 
-        threaded = self.gram.threadsafe and len(lineup.order) > SMALL and lineup.k > 2
-        backend(settings.backend).each_pair(fit_pair, len(lineup.pairs), self.gram, threaded, pool)
+        backend(settings.backend).each_pair(fit_pair, len(left), self.gram, lineup.suits_threads(self.gram), pool)
         return lineup.finish(self.X, settings.tol)
