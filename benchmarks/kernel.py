@@ -47,14 +47,18 @@ def run(module, name, parameters, X, y, seconds, patience=None):
         process.kill()
 
 
-def race(name, parameters, X, y, seconds):
+def race(name, parameters, X, y, seconds, rivals):
     """Our times, the best of the peers' with its name, and how far the predictions differ."""
     ours, results = run("dualsvm", name, parameters, X, y, seconds), {}
     order = sorted(peers().items(), key=lambda peer: (peer[0] == "intelex") != isinstance(X, np.ndarray))
     for peer, module in order:
         # A peer that is slow, and slower than the other, is not waited for.
         patience = max(20, *(result["fit"] for result in results.values())) if results else None
-        if hasattr(module, name) and (result := run(module.__name__, name, parameters, X, y, seconds, patience)):
+        if (
+            peer in rivals
+            and hasattr(module, name)
+            and (result := run(module.__name__, name, parameters, X, y, seconds, patience))
+        ):
             results[peer] = result
     fastest = min(results, key=lambda peer: results[peer]["fit"])
     theirs = results.get("scikit-learn", results[fastest])["answers"]
@@ -70,6 +74,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?")
     parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--peers", nargs="+", default=["scikit-learn", "intelex"])
     parser.add_argument("--seconds", type=float, default=1.5, help="repeat each fit for at least this long")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     arguments, figures = parser.parse_args(), {}
@@ -87,7 +92,7 @@ def main():
         )
         figures[title] = rows = {}
         for job, (name, parameters, get) in sets[title].items():
-            rows[job] = row = race(name, parameters, *get(), arguments.seconds)
+            rows[job] = row = race(name, parameters, *get(), arguments.seconds, arguments.peers)
             print_row(
                 job,
                 row["ours"],
