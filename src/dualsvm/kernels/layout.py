@@ -35,10 +35,18 @@ class Layout:
     @functools.cached_property
     def leaves(self) -> tuple[Any, Any, Matrix]:
         """The tile's `fill` and `accumulate`, and the first argument of both."""
+        return self._leaves(few=False)
+
+    @functools.cached_property
+    def leaves_for_few(self) -> tuple[Any, Any, Matrix]:
+        """The same bits, without a sparse tile's many idle lanes."""
+        return self._leaves(few=self.sparse)
+
+    def _leaves(self, few: bool) -> tuple[Any, Any, Matrix]:
         parameters = vars(self.kernel)
         integers = tuple((name, value) for name, value in parameters.items() if isinstance(value, int))
         floats = np.array([value for value in parameters.values() if not isinstance(value, int)], self.dtype)
-        recipe: Any = Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand)
+        recipe: Any = Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand, few)
         return *compiled(recipe), floats
 
     def direct(self) -> "Layout":

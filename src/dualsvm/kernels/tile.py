@@ -34,10 +34,13 @@ class Recipe(NamedTuple):
     dtype: Any
     sparse: bool
     expand: bool  # Whether s is |x|^2 + |z|^2 - 2 x.z.
+    few: bool = False  # Whether a panel has one register of lanes, for a handful of rows.
 
     @property
     def lanes(self) -> int:
-        return (256 if self.sparse else 2 * REGISTER_BYTES) // np.dtype(self.dtype).itemsize
+        return (REGISTER_BYTES if self.few else 256 if self.sparse else 2 * REGISTER_BYTES) // np.dtype(
+            self.dtype
+        ).itemsize
 
 
 _recipes: dict[int, Recipe] = {}

@@ -131,8 +131,8 @@ class TiledGram(Gram):
         rows = np.arange(self.size)
         if coef.count == 1:
             return self._product(rows, coef.values, X.shape[0], lambda there: self._new(X[there], pool), pool)[:, None]
-        (fill, _, floats), out = self.layout.leaves, np.zeros((X.shape[0], coef.count))
-        parts = spans(self.size, max(512, min(4096, STREAM // 4 // X.shape[0])))
+        fill, _, floats = self.layout.leaves_for_few if X.shape[0] <= 4 else self.layout.leaves
+        out, parts = np.zeros((X.shape[0], coef.count)), spans(self.size, max(512, STREAM // 32 // X.shape[0]))
 
         def task(there: slice) -> None:
             A = self._new(X[there], pool)
@@ -144,7 +144,7 @@ class TiledGram(Gram):
                 add_to_machines(K, coef.part(part), sums)
             out[there] = sums.T
 
-        pool.map(task, spans(X.shape[0], 192))
+        pool.map(task, spans(X.shape[0], 192 * (1 + 500 // self.size)))
         return out
 
     def exact(self, pool: Pool) -> Gram:

@@ -63,6 +63,7 @@ class RowCache:
         self.gram, self.columns, self.pool = gram, columns, pool
         self.store, self.used = np.empty((capacity, len(columns)), gram.dtype), 0
         self.slots = np.full(len(columns), -1)
+        self.offered = 0  # How many rows were not here when they joined a working set.
         self.position = np.empty(gram.size, np.intp)
         self.position[columns] = np.arange(len(columns))
 
@@ -74,7 +75,8 @@ class RowCache:
         end, count = self.used + len(missing), len(self.columns)
         if end > len(self.store):
             return False
-        if len(missing) and 3 * end > count == len(self.store):
+        most_move = 0 < 0.85 * self.offered < end and 10 * end > count
+        if len(missing) and count == len(self.store) and (3 * end > count or most_move):
             self._load_all()
         elif len(missing):
             for part in spans(len(missing), CHUNK // count + 64):
@@ -105,6 +107,7 @@ class RowCache:
         positions = self.position[rows]
         slots = self.slots[positions]
         absent = (slots < 0).nonzero()[0]
+        self.offered += len(absent)
         corner = self.gram.values(rows[absent], rows[absent], self.pool) if len(absent) else self.store[:0]
         return _block(self.store, slots, positions, absent, corner)
 

@@ -1,27 +1,21 @@
 """One machine: one dual problem on some of the training rows."""
 
-import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Index, Vector
 from dualsvm.kernels.copies import number_pairs
 from dualsvm.kernels.gram import Gram
-from dualsvm.kernels.linear import LinearGram
-from dualsvm.problems import DualProblem, Optimality, feasible
+from dualsvm.problems import Optimality
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
-from dualsvm.solvers.hard_margin import solve_unbounded
-from dualsvm.solvers.solve import Limits, Solution, solve
+from dualsvm.solvers.solve import Limits
+from dualsvm.training.choice import solve_best
 from dualsvm.training.formulations import Formulation
 from dualsvm.training.grams import NOT_FINITE
-
-FEW_STEPS = 100
-MID_SIZED = 2500  # Rows, up to which decomposition beats the linear solvers on an easy problem.
 
 
 class Machine(NamedTuple):
@@ -53,7 +47,7 @@ def train_machine(
         guess = None if guess is None else np.bincount(numbers, guess)
     centre = min(max(0.0, y.min()), y.max())  # A target far from 0 would take the gradient's digits. It moves only b.
     problem = formulation.pose(y - centre, weights)
-    solution = _solve(
+    solution = solve_best(
         problem, None if guess is None else formulation.guess(problem, guess), gram, rows, limits, pool, report
     )
     if math.isnan(solution.optimality.kkt_violation):
@@ -66,68 +60,6 @@ def train_machine(
     if scale != 1:
         coef, b, values = coef / scale, b / scale, values / scale
     return Machine(coef, b + centre, values + centre, scale, solution.optimality, solution.steps)
-
-
-def _solve(
-    problem: DualProblem,
-    guess: Vector | None,
-    gram: Gram,
-    rows: Index,
-    limits: Limits,
-    pool: Pool,
-    report: Callable[[float, str], None] | None,
-) -> Solution:
-    """Solve from the best start there is."""
-    started = problem if guess is None else problem._replace(start=feasible(problem, guess))
-    if isinstance(gram, LinearGram) and len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS:
-        solution = _solve_linear(started, gram, rows, limits, pool, report, warm=guess is not None)
-    else:
-        solution = (solve_unbounded if problem.high.max() == np.inf else solve)(
-            started, gram, rows, limits, pool, report
-        )
-    if (
-        guess is not None
-        and solution.optimality.converged
-        and abs(started.start).sum() > 1e4 * abs(solution.a).sum() > 0
-    ):
-        # Steps keep each group's sum, and with it the rounding error of a far larger start. A new start mends that.
-        again = _solve(problem, solution.a, gram, rows, limits, pool, report)
-        return again._replace(steps=again.steps + solution.steps)
-    return solution
-
-
-def _solve_linear(
-    problem: DualProblem,
-    gram: LinearGram,
-    rows: Index,
-    limits: Limits,
-    pool: Pool,
-    report: Callable[[float, str], None] | None,
-    warm: bool,
-) -> Solution:
-    """Start from the linear solver's answer, unless decomposition alone soon finishes the job."""
-
-    def attempt(start: Vector, steps: int, tol: float) -> Solution:
-        steps = steps if limits.max_iter < 0 else min(steps, limits.max_iter)
-        brief = dataclasses.replace(limits, max_iter=steps, tol=tol)
-        return solve(problem._replace(start=start), gram, rows, brief, pool, report)
-
-    if warm:
-        solution = attempt(problem.start, FEW_STEPS, limits.tol)
-        if solution.optimality.converged or pool.should_stop():
-            return solution
-    if len(rows) <= MID_SIZED:
-        steps = 4000 + int(len(rows) * gram.layout.entries**0.5 / 2)  # About the linear solver's cost.
-        solution = attempt(problem.start, steps, limits.tol / 2)
-        violation, gap, converged = solution.optimality
-        if converged and limits.tol < gap < 1:  # With long rows, a violation of `tol` may be most of the objective.
-            solution = attempt(solution.a, steps, violation * limits.tol / gap / 5)
-        if (solution.optimality.converged and solution.optimality.duality_gap <= limits.tol) or pool.should_stop():
-            return solution
-    from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
-
-    start = linear_start(problem, gram.X[rows], limits.tol, pool)
-    return solve(problem if start is None else problem._replace(start=start), gram, rows, limits, pool, report)
 
 
 @leaf
