@@ -9,6 +9,7 @@ import argparse
 import importlib
 import json
 import multiprocessing
+import re
 import warnings
 from pathlib import Path
 
@@ -74,6 +75,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?")
     parser.add_argument("--sets", nargs="+")
+    parser.add_argument("--jobs", default="", help="only those whose names match this regular expression")
     parser.add_argument("--peers", nargs="+", default=["scikit-learn", "intelex"])
     parser.add_argument("--seconds", type=float, default=1.5, help="repeat each fit for at least this long")
     parser.add_argument("--json", type=Path, help="also write the figures here")
@@ -92,6 +94,8 @@ def main():
         )
         figures[title] = rows = {}
         for job, (name, parameters, get) in sets[title].items():
+            if not re.search(arguments.jobs, job):
+                continue
             rows[job] = row = race(name, parameters, *get(), arguments.seconds, arguments.peers)
             print_row(
                 job,
