@@ -10,6 +10,7 @@ from dualsvm.kernels.gram import Gram
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.solvers.solve import Limits
+from dualsvm.solvers.view import CACHE_FROM
 from dualsvm.training.formulations import CSVC
 from dualsvm.training.machine import Machine, train_machine
 
@@ -45,11 +46,15 @@ def calibrate(
             return fit_sigmoid(values, y, weight)
     limits = dataclasses.replace(limits, tol=limits.tol / min(1.0, machine.scale))
     formulation, labels, weights, guess = CSVC(min(C, 1e300)), y[near], weight[near], machine.coef[near]
-    for k in range(FOLDS):
+
+    def hold_out(k: int) -> None:
         without = train_machine(gram, rows, labels, weights * (fold != k), formulation, limits, pool, guess)
-        if pool.should_stop():  # The values of an unfinished fold may be anything.
-            break
-        values[near[k::FOLDS]] = without.values[k::FOLDS]
+        if not pool.should_stop():  # The values of an unfinished fold may be anything.
+            values[near[k::FOLDS]] = without.values[k::FOLDS]
+
+    # Folds share threads better than rounds do. Each would have a cache of its own, though.
+    side_by_side = gram.threadsafe and len(near) > 500 and gram.cost <= CACHE_FROM
+    (pool if side_by_side else Pool(1)).map(hold_out, range(FOLDS), join=False)
     return fit_sigmoid(values, y, weight)
 
 
