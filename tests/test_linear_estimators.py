@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -172,6 +173,11 @@ def test_the_last_hold_on_blas_lifts_the_limit():
                 pass
             assert threads() == {1}
         assert threads() == {2}
+    before, hold = threads(), one_blas_thread()
+    with ThreadPoolExecutor(1) as worker:  # Taken on one thread, and lifted on another.
+        worker.submit(hold.__enter__).result()
+        hold.__exit__(None, None, None)
+        assert threads() == before
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])

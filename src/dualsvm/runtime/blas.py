@@ -20,9 +20,15 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-def _release() -> None:
-    for library, threads in zip(_libraries(), _before):
+def _set(counts: list[int]) -> None:
+    for library, threads in zip(_libraries(), counts):
         library.set_num_threads(threads)
+        # threadpoolctl obeys only the thread that set a limit, until that one lets go. Another may lift ours.
+        getattr(library, "clear_controlling_thread", lambda: None)()
+
+
+def _release() -> None:
+    _set(_before)
     _before.clear()
 
 
@@ -45,8 +51,7 @@ def one_blas_thread() -> Iterator[None]:
     with _lock:
         if not _holders:
             _before[:] = [library.get_num_threads() for library in _libraries()]
-            for library in _libraries():
-                library.set_num_threads(1)
+            _set([1] * len(_before))
         _holders += 1
     try:
         yield

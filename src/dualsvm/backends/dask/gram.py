@@ -13,7 +13,7 @@ from dualsvm.kernels.gram import Gram
 from dualsvm.kernels.tiled import TiledGram
 from dualsvm.runtime.pool import Pool
 
-ROUND_TRIP = 5e7  # The multiply-adds that the client could do while it waits for the workers.
+ROUND_TRIP = 2e8  # The multiply-adds that the client could do while it waits for the workers.
 SENDING = 500  # The multiply-adds that sending one kernel value costs.
 LONGEST = 1.5e10  # The most that one call asks of one worker, so that Ctrl-C is heard.
 NEAR = 1 << 23  # The most entries of fetched rows that the client holds, or sends in one call.
