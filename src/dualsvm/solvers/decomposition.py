@@ -94,7 +94,8 @@ class Search:
 
     def update(self, view: View, state: State, moved: Index, change: Vector, at: Index) -> None:
         """Let g[at] follow a large change of `a`, a part at a time so that progress shows."""
-        for some in spans(len(at), 2**30 // (len(moved) + 1)):
+        size = max(2**30 // (len(moved) + 1), len(at) // 16) if self.watch else len(at)
+        for some in spans(len(at), size):
             state.g[at[some]] -= view.matvec(moved, change, at[some])
             self.work += (some.stop - some.start) * len(moved)
             if self.watch:
