@@ -1,6 +1,6 @@
 """Draw the chart in docs/performance.md from the figures that `kernel.py --json` wrote.
 
-python benchmarks/chart.py FIGURES.json docs/figures/speed.png
+python benchmarks/chart.py FIGURES.json docs/speed.png
 """
 
 import json
