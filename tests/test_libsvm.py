@@ -113,6 +113,21 @@ def test_training_prints_and_writes_what_libsvm_does(options, ours):
 
 
 @needs_libsvm
+@pytest.mark.parametrize("options", ["-s 0", "-s 0 -w1 2", "-s 1", "-s 2", "-s 3", "-s 4"])
+def test_the_summary_counts_equal_rows_each_and_takes_a_target_far_from_zero(options, ours):
+    y = TARGET + 50 if options[3] > "2" else np.sign(TARGET)
+    write_libsvm_data("train", np.tile(X, (20, 1)), np.tile(y, 20))
+    mine, peer = ours(f"train -e 1e-6 {options} train"), theirs(f"train -h 0 -e 1e-6 {options} train peer")
+    assert re.findall("[a-zA-Z]+", mine) == re.findall("[a-zA-Z]+", peer)
+    np.testing.assert_allclose(numbers(mine.partition("nSV")[0]), numbers(peer.partition("nSV")[0]), rtol=1e-3)
+    # How equal rows share a free multiplier is not unique, so the counts are exact only against the model.
+    alpha = np.abs(read_libsvm_model("train.model").dual_coef_.data)
+    counts, peers = (numbers(text.partition("nSV")[2])[:2] for text in (mine, peer))
+    assert counts[0] == len(alpha) and np.allclose(counts, peers, rtol=0.15)
+    assert "-w" in options or counts[1] == np.isclose(alpha, alpha.max(), rtol=1e-12, atol=0).sum()
+
+
+@needs_libsvm
 @pytest.mark.parametrize("options", ["-s 0", "-s 0 -t 4", "-s 1", "-s 2", "-s 3", "-s 4"])
 def test_leave_one_out_needs_no_chance_and_so_agrees(options, ours):
     files(TARGET if options[3] > "2" else np.sign(TARGET), "-t 4" in options)

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualsvm.cli.libsvm.options import C_SVC, PRECOMPUTED, Options
 from dualsvm.cli.libsvm.rows import fastest, kernel_values
+from dualsvm.cli.libsvm.scores import LAPLACE
 from dualsvm.cli.libsvm.summary import Summary
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.formats.libsvm_data import to_rows
@@ -46,17 +47,20 @@ class Trainer:
             formulations.EpsilonSVR(options.C, options.epsilon),
             formulations.NuSVR(options.C, options.nu),
         )[options.svm_type]
-        self.weight = np.ones(len(self.y))
+        self.codes, self.class_weight = np.zeros(len(self.y), np.intp), np.ones(1)  # With no classes, as if one.
         if options.classifies:
             self.labels, self.codes = _classes(self.y)
+            self.class_weight = np.ones(len(self.labels))
             for label, factor in options.weights.items():
                 if label not in self.labels:
                     warnings.warn(f"class label {label} specified in weight is not found", stacklevel=1)
-                self.weight[self.labels[self.codes] == label] = factor if options.svm_type == C_SVC else 1
+                if options.svm_type == C_SVC:
+                    self.class_weight[self.labels == label] = factor
 
     def _fit(self, used: Matrix, formulation: formulations.Formulation) -> tuple[LibsvmModel, Fit | None]:
         """A model of the rows that are `used`, and its fit unless they are of one class."""
-        name, weight, how = TYPES[self.options.svm_type], self.weight * used, (formulation, self.settings, self.pool)
+        name, weight = TYPES[self.options.svm_type], self.class_weight[self.codes] * used
+        how = formulation, self.settings, self.pool
         if self.options.classifies:
             present = np.bincount(self.codes[used], minlength=len(self.labels)) > 0
             labels, codes = self.labels[present], (present.cumsum() - 1)[self.codes]
@@ -69,7 +73,8 @@ class Trainer:
             fit = fit_classifier(self.kernel, self.X, codes, weight, *how, seed=0 if self.options.probability else None)
             saved = LibsvmModel.of_classifier(name, fit.model, labels, np.arange(len(labels)))
         else:
-            fit = fit_single(self.kernel, self.X, self.y * self.options.regresses, weight, *how)
+            y = self.y if self.options.regresses else np.zeros(len(self.y))
+            fit = fit_single(self.kernel, self.X, y, weight, *how)
             saved = LibsvmModel(name, fit.model)
         if self.pool.interrupted:
             raise KeyboardInterrupt
@@ -80,20 +85,31 @@ class Trainer:
 
     def final_model(self) -> LibsvmModel:
         """The model of all the rows. Unless the options say quiet, print how the fit went."""
-        summary = Summary(self.formulation)
-        saved, fit = self._fit(np.ones(len(self.y), bool), summary.formulation)
+        summary = None if self.options.quiet else Summary(self.formulation)
+        saved, fit = self._fit(np.ones(len(self.y), bool), summary.formulation if summary else self.formulation)
         if self.options.regresses and self.options.probability:
             errors = np.abs(self.cross_validate(5) - self.y)
             typical = errors[errors <= 5 * np.sqrt(2) * errors.mean()]  # Within five standard deviations.
             saved = dataclasses.replace(saved, sigma=float(typical.mean()))
-        if not self.options.quiet:
-            print(*summary.lines(saved, fit), sep="\n")
-            for doubt in fit.doubts if fit else ():
-                warnings.warn(doubt.replace("class_weight='balanced'", "-wLABEL weight"), stacklevel=1)
+        if summary:
+            self._print(summary, saved, fit)
         if self.serials is None:
             return saved
         support = self.serials[saved.model.support] - 1
         return dataclasses.replace(saved, model=dataclasses.replace(saved.model, support=support))
+
+    def _print(self, summary: Summary, saved: LibsvmModel, fit: Fit | None) -> None:
+        if saved.sigma is not None:
+            print(f"{LAPLACE} {saved.sigma:g}")
+        if fit is None:
+            print("WARNING: training data in only one class.")
+        else:
+            sizes = np.bincount(self.codes)
+            print(*summary.lines(fit, 0.0 - saved.model.intercept, sizes, self.class_weight), sep="\n")
+            for doubt in fit.doubts:
+                warnings.warn(doubt.replace("class_weight='balanced'", "-wLABEL weight"), stacklevel=1)
+        if saved.labels is not None:
+            print(f"Total nSV = {len(saved.model.support)}")
 
     def cross_validate(self, folds: int) -> Vector:
         """Each row's prediction by a model that has not seen it. Classes are spread evenly over the folds."""
@@ -101,8 +117,7 @@ class Trainer:
         if n < 2:
             raise ValueError("cross validation needs at least two rows")
         order = np.random.default_rng(0).permutation(n)
-        if self.options.classifies:
-            order = order[self.codes[order].argsort(kind="stable")]
+        order = order[self.codes[order].argsort(kind="stable")]
         fold, predicted = order.argsort() % folds, np.empty(n)
         for held_out in (fold == k for k in range(min(folds, n))):
             saved, _ = self._fit(~held_out, self.formulation)
