@@ -5,12 +5,12 @@ import math
 import os
 import re
 import struct
-import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from zlib_ng.zlib_ng import crc32  # The same sum as zlib's, in a quarter of the time.
 
 from dualsvm.data import Matrix, canonical
 from dualsvm.formats.atomic import atomic
@@ -72,9 +72,9 @@ def write(path: str | os.PathLike[str], root: Any, pack: Callable[[Any], Record]
     text += b" " * (-(PREFIX.size + len(text)) % ALIGN)
     if len(text) > MAX_TEXT:
         raise ValueError(f"The model's names and labels take more than the limit of {MAX_TEXT >> 20} MB.")
-    checksum = zlib.crc32(text)
+    checksum = crc32(text)
     for piece in pieces:
-        checksum = zlib.crc32(piece, checksum)
+        checksum = crc32(piece, checksum)
     with atomic(path) as file:
         file.writelines([PREFIX.pack(MAGIC, VERSION, checksum, len(text), size), text, *pieces])
 
@@ -144,7 +144,7 @@ def _contents(path: str | os.PathLike[str]) -> tuple[bytes, Matrix]:
         except MemoryError:
             raise ValueError(f"{path} is too large: its {actual:,} bytes do not fit in memory.") from None
         file.readinto(data.data)
-    need(version and zlib.crc32(data.data, zlib.crc32(text)) == checksum, f"{path} is damaged: its checksum is wrong.")
+    need(version and crc32(data.data, crc32(text)) == checksum, f"{path} is damaged: its checksum is wrong.")
     return text, data
 
 
