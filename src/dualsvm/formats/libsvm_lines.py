@@ -21,6 +21,7 @@ Array = np.ndarray
 MAX_INDEX = 2**31 - 2
 MAX_LINE = 1 << 28  # Characters.
 BLOCK = 1 << 22  # Characters read at a time.
+WIDTHS = {"d": 10, "g": 13, ".17g": 24, "r": 25}  # Room for a number in each %-format. "r" is short and exact.
 COMPRESSION = {".gz": ("gzip", b"\x1f\x8b"), ".bz2": ("bz2", b"BZh"), ".xz": ("lzma", b"\xfd7zXZ")}
 
 
@@ -93,9 +94,8 @@ def parse(file: TextIO, name: Path, leading: int = 1, line: int = 1) -> Lines:
             raise LineError(name, line + newlines - 1, f"the line is longer than {MAX_LINE:,} characters")
         # Importing Numba takes as long as reading a megabyte or two without it.
         worthwhile = len(text) > (1 << 12 if "numba" in sys.modules else 3 << 19)
-        blocks.append(
-            (worthwhile and _read_quickly(text, leading, newlines)) or _read_slowly(text, name, leading, line)
-        )
+        block = _read_quickly(text, leading, newlines) if worthwhile else None
+        blocks.append(block or _read_slowly(text, name, leading, line))
         line += newlines - 1
     heads, values, indices, counts = map(np.concatenate, zip(*blocks))
     return Lines(heads.reshape(len(counts), leading), values, indices, np.concatenate([[0], counts.cumsum()]))
@@ -113,7 +113,10 @@ def _read_quickly(text: str, leading: int, newlines: int) -> tuple[Array, ...] |
     for place, start, end in hard:
         if not math.isfinite(value := float(data[start:end])):
             return None
-        (values if place >= 0 else heads)[max(place, ~place)] = value
+        if place >= 0:
+            values[place] = value
+        else:
+            heads[~place] = value
     entries = counts[:rows].sum()
     return heads[: rows * leading].copy(), values[:entries].copy(), indices[:entries].copy(), counts[:rows].copy()
 
@@ -163,25 +166,22 @@ def number(word: str, what: str) -> float:
     raise ValueError(f"{what} must be a finite number, not {word[:40]!r}")
 
 
-def shortest(value: float) -> str:
-    """The fewest digits that read back as `value`."""
-    return repr(float(value)).removesuffix(".0")
-
-
-def _spell(numbers: Array, form: Callable[[Any], str]) -> Array:
-    """`form(number)` for each number, as bytes. Formatting is the slow part of writing, so repeats are looked up."""
+def _spell(numbers: Array, form: str) -> Array:
+    """Each number in a `form` of `WIDTHS`, as bytes padded with zeros. Formatting is slow, so repeats are looked up."""
     bits = numbers.ravel().view(f"i{numbers.itemsize}")  # Unlike floats, these tell 0 from -0.
     ordered = np.sort(bits)
     distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
-    if 4 * len(distinct) > len(bits):
-        return np.array(list(map(form, numbers.ravel().tolist())), bytes)
-    return np.array(list(map(form, distinct.view(numbers.dtype).tolist())), bytes).take(distinct.searchsorted(bits))
+    repeats = 4 * len(distinct) <= len(bits)
+    spelt = (distinct if repeats else bits).view(numbers.dtype).tolist()
+    text = (f"%-{WIDTHS[form]}{form}" * len(spelt) % tuple(spelt)).encode()  # One call for all is twice as quick.
+    words = np.frombuffer(text.replace(b".0 ", b"   ").replace(b" ", b"\0"), f"S{WIDTHS[form]}")
+    if not repeats:
+        return words
+    return words.astype(f"S{np.strings.str_len(words).max(initial=1)}").take(distinct.searchsorted(bits))
 
 
-def render(
-    lines: Lines, head: Callable[[float], str] = shortest, value: Callable[[float], str] = shortest, end: str = "\n"
-) -> Iterator[str]:
-    """The text of `lines`, in pieces of a bounded size.
+def render(lines: Lines, head: str = "r", value: str = "r", end: str = "\n") -> Iterator[str]:
+    """The text of `lines`, in pieces of a bounded size. `head` and `value` are forms of `WIDTHS`.
 
     >>> list(render(Lines(np.array([[1.0], [-1.0]]), np.array([0.5, 3]), np.array([2, 7]), np.array([0, 2, 2]))))
     ['1 2:0.5 7:3\\n-1\\n']
@@ -193,9 +193,8 @@ def render(
         at, entries = offsets[first : last + 1] - offsets[first], slice(lines.starts[first], lines.starts[last])
         heads = _spell(lines.heads[first:last], head).reshape(-1, leading)
         heads = np.strings.add(np.where(np.arange(leading), b" ", b""), heads)
-        pairs = np.rec.fromarrays(
-            [_spell(lines.indices[entries], " %d:".__mod__), _spell(lines.values[entries], value)]
-        )
+        indices, values = _spell(lines.indices[entries], "d"), _spell(lines.values[entries], value)
+        pairs = np.rec.fromarrays(np.broadcast_arrays(b" ", indices, b":", values))
         words, is_pair = np.empty(at[-1], f"S{max(heads.itemsize, pairs.itemsize, len(end))}"), np.ones(at[-1], bool)
         for places, part in (at[:-1, None] + np.arange(leading), heads), (at[1:] - 1, end):
             words[places], is_pair[places] = part, False

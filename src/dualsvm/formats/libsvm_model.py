@@ -20,7 +20,6 @@ from dualsvm.formats.libsvm_lines import (
     parse,
     reading,
     render,
-    shortest,
     writing,
 )
 from dualsvm.kernels.formulas import RBF, Gaussian, Linear, Polynomial, Sigmoid
@@ -156,7 +155,8 @@ def write(path: Path, saved: LibsvmModel, first_index: int = 1) -> None:
     with writing(path) as emit:
         for key, values in {"svm_type": saved.svm_type, **header}.items():
             if values is not None:
-                emit(" ".join([key, *([values] if isinstance(values, str) else map(shortest, values))]) + "\n")
+                words = [values] if isinstance(values, str) else [repr(float(x)).removesuffix(".0") for x in values]
+                emit(" ".join([key, *words]) + "\n")
         for text in render(lines, end=" \n") if count else ():
             emit(text)
 
@@ -196,11 +196,8 @@ def read(path: Path, first_index: int | None = None) -> LibsvmModel:
         support, vectors = serials(lines, path, np.inf) - 1, np.empty((0, 0))
     else:
         parameters = [get(field.name, 1)[0] for field in dataclasses.fields(KERNELS[kernel_type])]
-        kernel, support, vectors = (
-            KERNELS[kernel_type](*parameters),
-            np.arange(total),
-            to_rows(lines, path, first_index),
-        )
+        kernel = KERNELS[kernel_type](*parameters)
+        support, vectors = np.arange(total), to_rows(lines, path, first_index)
     calibrated = classifies and ("probA" in header or "probB" in header)
     calibration = np.array([get("probA", pairs), get("probB", pairs)], float).T if calibrated else None
     sigma = get("probA", 1)[0] if "probA" in header and svm_type in TYPES[3:] else None

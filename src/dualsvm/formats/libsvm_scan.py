@@ -1,19 +1,23 @@
-"""The compiled reader of LIBSVM's lines. It knows plain ones; `libsvm_lines` reads the rest and words the errors."""
+"""The compiled reader of LIBSVM's lines. It knows plain ones; `libsvm_lines` reads the rest and words the errors.
+
+No library will do: NumPy's parsers take ten times as long, and that of Polars hangs in a forked process.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Matrix
 from dualsvm.runtime.leaf import leaf
+
+Array = np.ndarray  # Not from dualsvm.data, which would make dsvm-scale import SciPy.
 
 NEWLINE, SPACE, TAB, HASH, COLON, PLUS, MINUS, POINT, ZERO, E, Q, I, D = b"\n \t#:+-.0eqid"  # noqa: E741
 REACH = 280  # Powers of ten beyond this could leave the range of normal numbers.
 TENS = np.array([float(10**k) for k in range(23)])  # The ones that float64 holds exactly.
 
 
-def _powers() -> tuple[Matrix, Matrix]:
+def _powers() -> tuple[Array, Array]:
     """Each 10^k as its leading 64 bits, rounded down, and the power of two that scales them."""
     wide = [(10**k << 1024) if k >= 0 else (1 << 1024) // 10**-k for k in range(-REACH, REACH + 1)]
     bits = [power >> (power.bit_length() - 64) for power in wide]
@@ -38,7 +42,7 @@ def _nearest(digits: Any, power: int) -> float:
 
 
 @leaf
-def scan(text: Matrix, leading: int, heads: Matrix, values: Matrix, indices: Matrix, counts: Matrix) -> tuple[int, Any]:
+def scan(text: Array, leading: int, heads: Array, values: Array, indices: Array, counts: Array) -> tuple[int, Any]:
     """Fill the arrays from `text`, which ends in a newline. Return the count of rows, or -1 if one is not plain.
 
     Also return the numbers that are too hard to round: their place in `values` (or ~place in `heads`), start and end.

@@ -37,5 +37,6 @@ class Options:
             "one-class SVM probability output not supported": self.probability and kind == ONE_CLASS,
             "weight <= 0": min(self.weights.values(), default=1) <= 0,
         }
-        for fault in filter(faults.get, faults):
-            raise ValueError(fault)
+        for fault, found in faults.items():
+            if found:
+                raise ValueError(fault)

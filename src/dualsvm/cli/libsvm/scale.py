@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from dualsvm.cli.libsvm.command import check_output, quick_imports, real, run, split
+from dualsvm.cli.libsvm.command import check_output, real, run, split
 
 USAGE = """\
 Usage: dsvm-scale [options] data_file
@@ -31,12 +31,10 @@ def _limit(option: str, word: str) -> float:
 
 def _scale(arguments: list[str]) -> None:
     given, (data,) = split(arguments, {"l": 1, "u": 1, "y": 2, "s": 1, "r": 1}, range(1, 2))
-    files = {option[1]: values[0] for option, *values in given if option[1] in "sr"}
-    limits = {"l": [-1.0], "u": [1.0]}
-    limits |= {
-        option[1]: [_limit(option, value) for value in values] for option, *values in given if option[1] in "luy"
-    }
-    x_limits, y_limits = limits["l"] + limits["u"], limits.get("y")
+    options = {option[1]: values for option, *values in given}
+    x_limits = [_limit("-l", *options.get("l", ["-1"])), _limit("-u", *options.get("u", ["1"]))]
+    y_limits = [_limit("-y", word) for word in options["y"]] if "y" in options else None
+    files = {letter: options[letter][0] for letter in "sr" if letter in options}
     if x_limits[0] >= x_limits[1] or (y_limits and y_limits[0] >= y_limits[1]):
         raise ValueError("inconsistent lower/upper specification")
     if len(files) == 2:
@@ -44,9 +42,8 @@ def _scale(arguments: list[str]) -> None:
     if "s" in files:
         check_output(files["s"], data)
 
-    with quick_imports():
-        from dualsvm.formats import libsvm_ranges
-        from dualsvm.formats.libsvm_lines import read_lines, render
+    from dualsvm.formats import libsvm_ranges
+    from dualsvm.formats.libsvm_lines import read_lines, render
 
     lines = read_lines(data)
     ranges = own = libsvm_ranges.measure(lines, x_limits, y_limits)
@@ -54,14 +51,14 @@ def _scale(arguments: list[str]) -> None:
         ranges = libsvm_ranges.read(files["r"])
         ranges = ranges._replace(y=ranges.y or own.y)
         if unseen := sorted(set(own.indices.tolist()) - set(ranges.indices.tolist())):
-            shown = ", ".join(map(str, unseen[:10])) + ", ..." * (len(unseen) > 10)
+            shown = ", ".join(map(str, unseen if len(unseen) <= 10 else [*unseen[:10], "..."]))
             message = f"feature index {shown} of {data} is not in the range file {files['r']}, and is scaled to 0."
             warnings.warn(message, stacklevel=1)
     elif "s" in files:
         libsvm_ranges.write(files["s"], ranges)
     entries = 0
     for part in ranges.apply(lines):
-        sys.stdout.writelines(render(part, "%.17g".__mod__, "%g".__mod__, " \n"))
+        sys.stdout.writelines(render(part, ".17g", "g", " \n"))
         entries += len(part.values)
     if entries > len(lines.values):
         message = f"scaling raised the number of non-zeros from {len(lines.values)} to {entries}."
