@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .shared import Dates, Decimal, Encoding, Json, ModelFile, Sheet, load_model, print_json
+from dualsvm.cli.shared import Dates, Decimal, Encoding, Json, ModelFile, Sheet, load_model, print_json
 
 
 def evaluate(
@@ -21,9 +21,9 @@ def evaluate(
 
     Example: dualsvm evaluate penguins.dsvm next-year.csv
     """
-    from ..tables import Note, Spelling
-    from ..tables.notes import recorded
-    from . import display
+    from dualsvm.cli import display
+    from dualsvm.tables import Note, Spelling
+    from dualsvm.tables.notes import recorded
 
     fitted, notes = load_model(model), list[Note]()
     with recorded() as cautions, display.working("Evaluating", show=not json):

@@ -6,7 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from .shared import Dates, Decimal, Encoding, Json, ModelFile, Sheet, check_out, load_model, print_json, write_out
+from dualsvm.cli.shared import (
+    Dates,
+    Decimal,
+    Encoding,
+    Json,
+    ModelFile,
+    Sheet,
+    check_out,
+    load_model,
+    print_json,
+    write_out,
+)
 
 
 def explain(
@@ -40,10 +51,10 @@ def explain(
         raise typer.BadParameter("--pair and --out are about the training rows, so they do not go with --row.")
     check_out(out, data, model)
 
-    from .. import tables
-    from ..explanation import Explanation, Reason, saved
-    from ..tables.notes import recorded
-    from ..tables.words import key, listing, quote
+    from dualsvm import tables
+    from dualsvm.explanation import Explanation, Reason, saved
+    from dualsvm.tables.notes import recorded
+    from dualsvm.tables.words import key, listing, quote
 
     table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet)
     source: Any = data if example is None else tables.example(example)[0]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .shared import Dates, Decimal, Encoding, ModelFile, Sheet, check_out, load_model, write_out
+from dualsvm.cli.shared import Dates, Decimal, Encoding, ModelFile, Sheet, check_out, load_model, write_out
 
 
 def predict(
@@ -32,9 +32,9 @@ def predict(
 
     from tqdm import tqdm
 
-    from ..tables import Note, Spelling
-    from ..tables.notes import recorded
-    from ..tables.words import count
+    from dualsvm.tables import Note, Spelling
+    from dualsvm.tables.notes import recorded
+    from dualsvm.tables.words import count
 
     fitted, notes = load_model(model), list[Note]()
     quiet = not sys.stderr.isatty() or (out is None and sys.stdout.isatty())

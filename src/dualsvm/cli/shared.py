@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 if TYPE_CHECKING:
-    from ..tables import TableModel
+    from dualsvm.tables import TableModel
 
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".json", ".html", ".gz", ".bz2", ".xz", ".zip")
 _FILE = "If the file is ambiguous"
@@ -55,8 +55,8 @@ def check_out(out: Path | None, *inputs: Path | None) -> None:
 
 def write_out(batches: Iterable[Any], out: Path | None, model: "TableModel") -> int:
     """Write Polars frames as one table, to `out` or else to stdout. Return the number of rows."""
-    from ..formats.atomic import atomic
-    from ..tables.writing import write_predictions
+    from dualsvm.formats.atomic import atomic
+    from dualsvm.tables.writing import write_predictions
 
     if out is None:
         rows = write_predictions(batches, sys.stdout.buffer)

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from .backend import connected
-from .shared import Dates, Decimal, Encoding, Json, Sheet, check_output, print_json
+from dualsvm.cli.backend import connected
+from dualsvm.cli.shared import Dates, Decimal, Encoding, Json, Sheet, check_output, print_json
 
 Kernel = Literal["rbf", "linear", "poly", "sigmoid", "laplace", "laplace_l1", "anova"]
 
@@ -92,14 +92,13 @@ def train(
     if report is not None:
         if model is not None and report.resolve() == model.resolve():
             raise typer.BadParameter("--model and --report name the same file.")
-        from ..explanation.report import check_installed, write_report
+        from dualsvm.explanation.report import check_installed, write_report
 
         check_installed()
 
     import dualsvm
-
-    from .. import tables
-    from . import display
+    from dualsvm import tables
+    from dualsvm.cli import display
 
     source: Any = data
     if example is not None:

@@ -8,13 +8,13 @@ The way there: `reading` (with `text`, `sheets` and `layout`) finds the rows; `m
 (with `numbers` and `dates`) reads the cells; `split` holds rows out; `cleaning` makes features; `training` fits.
 """
 
-from .cleaning import fit_cleaning
-from .evaluation import Evaluation
-from .examples import example
-from .model import TableModel
-from .notes import Note
-from .options import Options
-from .reading import Spelling
-from .training import Part, Run, train
+from dualsvm.tables.cleaning import fit_cleaning
+from dualsvm.tables.evaluation import Evaluation
+from dualsvm.tables.examples import example
+from dualsvm.tables.model import TableModel
+from dualsvm.tables.notes import Note
+from dualsvm.tables.options import Options
+from dualsvm.tables.reading import Spelling
+from dualsvm.tables.training import Part, Run, train
 
 __all__ = ["Evaluation", "Note", "Options", "Part", "Run", "Spelling", "TableModel", "example", "fit_cleaning", "train"]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Matrix
-from . import limits
-from .notes import Note
-from .sparse import Scaling
-from .values import Cells, Column, Values
-from .words import count, listing
+from dualsvm.data import Matrix
+from dualsvm.tables import limits
+from dualsvm.tables.notes import Note
+from dualsvm.tables.sparse import Scaling
+from dualsvm.tables.values import Cells, Column, Values
+from dualsvm.tables.words import count, listing
 
 MOST_LEVELS = 100  # The commonest categories of a column get a feature each.
 

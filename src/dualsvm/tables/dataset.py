@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ..data import Index, Matrix
-from . import limits
-from .layout import ROW
-from .meaning import FEW, IDENTIFIER, counts_rows, guess_columns, is_code, useless_text
-from .notes import Note
-from .options import Options
-from .parsing import Parser
-from .reading import Data, Table, name_of
-from .sparse import is_libsvm, read_libsvm
-from .target import Target, Task, check_classes, task_of, typed_labels
-from .totals import Sums
-from .values import Cells, Column, Values, as_text, categories
-from .words import count, listing, locate, name_key, quote
+from dualsvm.data import Index, Matrix
+from dualsvm.tables import limits
+from dualsvm.tables.layout import ROW
+from dualsvm.tables.meaning import FEW, IDENTIFIER, counts_rows, guess_columns, is_code, useless_text
+from dualsvm.tables.notes import Note
+from dualsvm.tables.options import Options
+from dualsvm.tables.parsing import Parser
+from dualsvm.tables.reading import Data, Table, name_of
+from dualsvm.tables.sparse import is_libsvm, read_libsvm
+from dualsvm.tables.target import Target, Task, check_classes, task_of, typed_labels
+from dualsvm.tables.totals import Sums
+from dualsvm.tables.values import Cells, Column, Values, as_text, categories
+from dualsvm.tables.words import count, listing, locate, name_key, quote
 
 
 @dataclass(frozen=True)

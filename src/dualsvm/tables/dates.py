@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from ..data import Vector
+from dualsvm.data import Vector
 
 UNIX_DAY = 25569  # 1 January 1970.
 _MONTHS = "january february march april may june july august september october november december"

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Index, Matrix, Vector
-from .target import Task
-from .words import count, quote
+from dualsvm.data import Index, Matrix, Vector
+from dualsvm.tables.target import Task
+from dualsvm.tables.words import count, quote
 
 Z = 1.959963984540054  # Intervals cover 95%.
 FEWEST = 5  # Test rows that can show anything.

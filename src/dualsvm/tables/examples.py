@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from .words import listing, quote
+from dualsvm.tables.words import listing, quote
 
 TARGETS = {"breast-cancer": "diagnosis", "iris": "species", "wine": "cultivar", "digits": "digit"}
 

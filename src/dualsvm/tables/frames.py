@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from .words import quote
+from dualsvm.tables.words import quote
 
 
 def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from ..data import Matrix, Rows, spans
-from .values import Values
-from .words import count, listing
+from dualsvm.data import Matrix, Rows, spans
+from dualsvm.tables.values import Values
+from dualsvm.tables.words import count, listing
 
 SAMPLE = 2000
 GIVEN_AWAY = 0.97  # The share of the target's variation that one column accounts for.

@@ -11,10 +11,10 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from .dates import is_date
-from .numbers import CURRENCY, read_numbers, unit_of
-from .values import Cells, Column, as_text
-from .words import MISSING, NO_NUMBER, key
+from dualsvm.tables.dates import is_date
+from dualsvm.tables.numbers import CURRENCY, read_numbers, unit_of
+from dualsvm.tables.values import Cells, Column, as_text
+from dualsvm.tables.words import MISSING, NO_NUMBER, key
 
 SAMPLE = 1000  # Cells of a column by which its kind is judged.
 FEW = 20  # So few different values can be categories however short the table is.

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ..data import Matrix, Rows, spans
-from . import state
-from .cleaning import Cleaning
-from .evaluation import Evaluation, evaluate_classes, evaluate_numbers, evaluate_outliers
-from .new_rows import read_rows
-from .notes import Note
-from .reading import Data, Spelling
-from .sparse import Scaling
-from .split import Holdout
-from .target import Target, Task
-from .values import Column
-from .words import count, listing
+from dualsvm.data import Matrix, Rows, spans
+from dualsvm.tables import state
+from dualsvm.tables.cleaning import Cleaning
+from dualsvm.tables.evaluation import Evaluation, evaluate_classes, evaluate_numbers, evaluate_outliers
+from dualsvm.tables.new_rows import read_rows
+from dualsvm.tables.notes import Note
+from dualsvm.tables.reading import Data, Spelling
+from dualsvm.tables.sparse import Scaling
+from dualsvm.tables.split import Holdout
+from dualsvm.tables.target import Target, Task
+from dualsvm.tables.values import Column
+from dualsvm.tables.words import count, listing
 
 ENTRIES = 1 << 21  # Features or scores held at a time.
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ..data import Index
-from .cleaning import Cleaning
-from .layout import ROW
-from .notes import Note
-from .parsing import Parser
-from .reading import Data, Spelling, Table, is_path, name_of
-from .sparse import Scaling, is_libsvm, read_libsvm
-from .surprises import Surprises
-from .target import Target
-from .totals import Sums
-from .values import Cells, Column, Values, as_text, categories
-from .words import count, locate, quote
+from dualsvm.data import Index
+from dualsvm.tables.cleaning import Cleaning
+from dualsvm.tables.layout import ROW
+from dualsvm.tables.notes import Note
+from dualsvm.tables.parsing import Parser
+from dualsvm.tables.reading import Data, Spelling, Table, is_path, name_of
+from dualsvm.tables.sparse import Scaling, is_libsvm, read_libsvm
+from dualsvm.tables.surprises import Surprises
+from dualsvm.tables.target import Target
+from dualsvm.tables.totals import Sums
+from dualsvm.tables.values import Cells, Column, Values, as_text, categories
+from dualsvm.tables.words import count, locate, quote
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .reading import Spelling
-from .target import Task
+from dualsvm.tables.reading import Spelling
+from dualsvm.tables.target import Task
 
 
 @dataclass(frozen=True)

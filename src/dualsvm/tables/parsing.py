@@ -9,12 +9,12 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from ..data import Vector
-from .dates import days, read_dates
-from .numbers import decimal_of, finite, plain_numbers, read_numbers, telling
-from .reading import Table
-from .values import Cells, Column, as_text, categories
-from .words import NO_NUMBER, key, quote
+from dualsvm.data import Vector
+from dualsvm.tables.dates import days, read_dates
+from dualsvm.tables.numbers import decimal_of, finite, plain_numbers, read_numbers, telling
+from dualsvm.tables.reading import Table
+from dualsvm.tables.values import Cells, Column, as_text, categories
+from dualsvm.tables.words import NO_NUMBER, key, quote
 
 
 class Parser:

@@ -14,12 +14,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from . import limits
-from .frames import as_polars
-from .layout import ROW, is_data, other_rows
-from .notes import Note
-from .text import encoding_of, text_cells, text_header
-from .words import count, listing, quote
+from dualsvm.tables import limits
+from dualsvm.tables.frames import as_polars
+from dualsvm.tables.layout import ROW, is_data, other_rows
+from dualsvm.tables.notes import Note
+from dualsvm.tables.text import encoding_of, text_cells, text_header
+from dualsvm.tables.words import count, listing, quote
 
 Data: TypeAlias = Any  # A path, or a pandas or Polars data frame.
 BATCH = 2_000_000  # Cells of a frame or a Parquet file taken at a time.
@@ -103,7 +103,7 @@ class Table:
             return
         cells: Iterable[pl.DataFrame]
         if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            from .sheets import sheet_cells
+            from dualsvm.tables.sheets import sheet_cells
 
             sheet, header, name = sheet_cells(path, wanted, self.spelling.sheet)
             self.notes += [Note("read", None, f"the sheet {quote(name)} (--sheet picks another)")] * (name is not None)

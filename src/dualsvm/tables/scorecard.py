@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from .evaluation import Evaluation
+from dualsvm.tables.evaluation import Evaluation
 
 MOST_CLASSES = 30
 # The name and the format of each score.

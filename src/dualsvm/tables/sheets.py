@@ -10,9 +10,9 @@ from typing import Any
 import fastexcel
 import polars as pl
 
-from . import limits
-from .layout import HEAD, Header, find_header
-from .words import listing, name_key, quote
+from dualsvm.tables import limits
+from dualsvm.tables.layout import HEAD, Header, find_header
+from dualsvm.tables.words import listing, name_key, quote
 
 
 def sheet_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> tuple[pl.DataFrame, Header, str | None]:

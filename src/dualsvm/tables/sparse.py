@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from ..data import Index, Vector, narrow
-from .notes import Note
-from .reading import Data, first_bytes, is_path, name_of, plain_errors
-from .text import unpacked
-from .words import count
+from dualsvm.data import Index, Vector, narrow
+from dualsvm.tables.notes import Note
+from dualsvm.tables.reading import Data, first_bytes, is_path, name_of, plain_errors
+from dualsvm.tables.text import unpacked
+from dualsvm.tables.words import count
 
 _LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[-+]?[\d.][-+.\deE,]*(\s+qid:\S+)?\s+\d+:[-+]?[\w.+-]+(\s|$)")
 
@@ -33,7 +33,7 @@ def is_libsvm(data: Data) -> bool:
 
 def read_libsvm(data: Data) -> tuple[sp.csr_array, pl.Series, Index]:
     """The rows of a LIBSVM file, their labels, and their numbers."""
-    from ..formats.libsvm_data import read  # It needs Numba, which tables do not.
+    from dualsvm.formats.libsvm_data import read  # It needs Numba, which tables do not.
 
     X, y = read(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
     if len(bad := np.flatnonzero(~np.isfinite(y))):

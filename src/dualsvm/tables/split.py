@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data import Index, Matrix
-from .target import Task
-from .words import count
+from dualsvm.data import Index, Matrix
+from dualsvm.tables.target import Task
+from dualsvm.tables.words import count
 
 FEWEST = 5
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .cleaning import Cleaning, Scaled
-from .notes import Note
-from .sparse import Scaling
-from .values import Cells
-from .words import count, listing, quote
+from dualsvm.tables.cleaning import Cleaning, Scaled
+from dualsvm.tables.notes import Note
+from dualsvm.tables.sparse import Scaling
+from dualsvm.tables.values import Cells
+from dualsvm.tables.words import count, listing, quote
 
 
 class Surprises:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from ..data import Matrix
-from . import limits
-from .values import Cells, Column
-from .words import count, key, quote
+from dualsvm.data import Matrix
+from dualsvm.tables import limits
+from dualsvm.tables.values import Cells, Column
+from dualsvm.tables.words import count, key, quote
 
 Task = Literal["classification", "regression", "outliers"]
 MOST_NUMBERED_CLASSES = 20  # More whole numbers than this are a quantity, unless the column's name says otherwise.

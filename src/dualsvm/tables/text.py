@@ -13,8 +13,8 @@ from typing import Any
 import chardet
 import polars as pl
 
-from . import limits
-from .layout import HEAD, Header, find_header
+from dualsvm.tables import limits
+from dualsvm.tables.layout import HEAD, Header, find_header
 
 BLOCK = 8 << 20  # Characters split at a time.
 SNIFFED = 32 << 20  # Bytes by which the encoding is judged.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .values import Cells
+from dualsvm.tables.values import Cells
 
 
 class Sums:

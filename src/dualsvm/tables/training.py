@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Index, Matrix, Rows
-from .advice import reworded
-from .cleaning import fit_cleaning
-from .dataset import Dataset, read_dataset
-from .evaluation import Evaluation
-from .leaks import copies, giveaways
-from .model import TableModel
-from .new_rows import read_rows
-from .notes import Note, recorded
-from .options import Options
-from .reading import Data, Spelling, name_of
-from .split import Holdout
-from .target import Target, Task
-from .tuning import describe, tune
-from .values import Values
-from .words import count, listing, quote
+from dualsvm.data import Index, Matrix, Rows
+from dualsvm.tables.advice import reworded
+from dualsvm.tables.cleaning import fit_cleaning
+from dualsvm.tables.dataset import Dataset, read_dataset
+from dualsvm.tables.evaluation import Evaluation
+from dualsvm.tables.leaks import copies, giveaways
+from dualsvm.tables.model import TableModel
+from dualsvm.tables.new_rows import read_rows
+from dualsvm.tables.notes import Note, recorded
+from dualsvm.tables.options import Options
+from dualsvm.tables.reading import Data, Spelling, name_of
+from dualsvm.tables.split import Holdout
+from dualsvm.tables.target import Target, Task
+from dualsvm.tables.tuning import describe, tune
+from dualsvm.tables.values import Values
+from dualsvm.tables.words import count, listing, quote
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from ..data import Index, Matrix, Rows
-from .cleaning import fit_cleaning
-from .options import Options
-from .split import bands
+from dualsvm.data import Index, Matrix, Rows
+from dualsvm.tables.cleaning import fit_cleaning
+from dualsvm.tables.options import Options
+from dualsvm.tables.split import bands
 
 FOLDS = 5
 
 
 def tune(plain: Any, values: Any, X: Rows, y: Matrix | None, options: Options) -> Any:
     """A fitted `SVCCV` or `SVRCV` like the unfitted `plain`. A parameter that the options give is not searched."""
-    from ..estimators.search import SVCCV, SVRCV
+    from dualsvm.estimators.search import SVCCV, SVRCV
 
     if y is None:
         raise ValueError("Tuning needs a target to score against, and outlier detection has none.")

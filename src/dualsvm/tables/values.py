@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from ..data import Index, Matrix
-from .words import MISSING, key
+from dualsvm.data import Index, Matrix
+from dualsvm.tables.words import MISSING, key
 
 Kind = Literal["number", "date", "category"]
 

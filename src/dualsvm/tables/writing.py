@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from .values import as_text
+from dualsvm.tables.values import as_text
 
 # A spreadsheet runs a cell that starts like this, unless it is a number or only signs, as the labels "+" and "-" are.
 _FORMULA = r"^\s*[=@+\-\uff1d\uff20\uff0b\uff0d]|^[\t\r]"

@@ -1,13 +1,12 @@
 """What the three commands share: LIBSVM's grammar of options, its errors and its exit codes."""
 
-import contextlib
-import gc
-import importlib.util
 import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+
+from dualsvm.cli.startup import hurry
 
 
 class Usage(Exception):
@@ -16,6 +15,8 @@ class Usage(Exception):
 
 def run(job: Callable[[list[str]], None], usage: str, arguments: Sequence[str] | None) -> int:
     """Call `job` with `arguments`, or else with those of the process. Return the exit code."""
+    if arguments is None:
+        hurry()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"WARNING: {message}")
@@ -37,29 +38,7 @@ def run(job: Callable[[list[str]], None], usage: str, arguments: Sequence[str] |
         complain("ERROR: can't allocate enough memory")
     except KeyboardInterrupt:
         return 130
-    finally:
-        if arguments is None:
-            gc.freeze()  # Or the interpreter would visit every object again on its way out.
     return 1
-
-
-@contextlib.contextmanager
-def quick_imports() -> Iterator[None]:
-    """Save a quarter of the time that the imports in the block take, unless the process is someone else's."""
-    if "numpy" in sys.modules:
-        yield
-        return
-    gc.disable()  # Imports make many objects, and no garbage.
-    import numpy
-
-    for name in "f2py", "testing", "polynomial":  # scipy.sparse asks for all of NumPy, and uses none of these.
-        if (spec := importlib.util.find_spec(f"numpy.{name}")) and spec.loader and spec.name not in sys.modules:
-            spec.loader = importlib.util.LazyLoader(spec.loader)
-            sys.modules[spec.name] = vars(numpy)[name] = module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-    yield
-    gc.freeze()
-    gc.enable()
 
 
 def complain(message: str) -> None:

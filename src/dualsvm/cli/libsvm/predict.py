@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from dualsvm.cli.libsvm.command import check_output, quick_imports, run, split, whole
+from dualsvm.cli.libsvm.command import check_output, run, split, whole
 
 USAGE = """\
 Usage: dsvm-predict [options] test_file model_file output_file
@@ -24,11 +24,10 @@ def _predict(arguments: list[str]) -> None:
     os.stat(data), os.stat(model_file)
     check_output(output, data, model_file)
 
-    with quick_imports():
-        from dualsvm.cli.libsvm.rows import read_model_and_rows
-        from dualsvm.cli.libsvm.scores import LAPLACE, accuracy, regression_scores
-        from dualsvm.formats.libsvm_lines import writing
-        from dualsvm.runtime.pool import Pool
+    from dualsvm.cli.libsvm.rows import read_model_and_rows
+    from dualsvm.cli.libsvm.scores import LAPLACE, accuracy, regression_scores
+    from dualsvm.formats.libsvm_lines import writing
+    from dualsvm.runtime.pool import Pool
 
     saved, X, y = read_model_and_rows(model_file, data)
     calibrated = saved.model.calibration is not None or saved.sigma is not None

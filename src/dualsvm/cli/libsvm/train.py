@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 
-from dualsvm.cli.libsvm.command import Usage, check_output, quick_imports, real, run, split, whole
+from dualsvm.cli.libsvm.command import Usage, check_output, real, run, split, whole
 from dualsvm.cli.libsvm.options import Options
 
 USAGE = """\
@@ -64,11 +64,10 @@ def _train(arguments: list[str]) -> None:
     if not options.folds:
         check_output(output, data)
 
-    with quick_imports():
-        from dualsvm.cli.libsvm.scores import accuracy, regression_scores
-        from dualsvm.cli.libsvm.trainer import Trainer
-        from dualsvm.formats import libsvm_model
-        from dualsvm.runtime.pool import Pool
+    from dualsvm.cli.libsvm.scores import accuracy, regression_scores
+    from dualsvm.cli.libsvm.trainer import Trainer
+    from dualsvm.formats import libsvm_model
+    from dualsvm.runtime.pool import Pool
 
     with Pool() as pool:
         trainer = Trainer(data, options, pool)
