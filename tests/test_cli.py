@@ -129,3 +129,24 @@ finally:
     command = [sys.executable, "-c", script, "train", tmp_path / "rows.csv", "--target", "y"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert lines[-2:] == ["False False", "[2.0, 1.0] True"]
+
+
+def test_an_option_with_no_effect_is_named(dualsvm):
+    status, out, _ = dualsvm("train data.csv -t kind --kernel linear --gamma 2 --epsilon 0.3 -C 2 --json")
+    assert not status and [w.split()[0] for w in json.loads(out)["warnings"]] == ["--epsilon", "--gamma"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("train data.csv -t kind --number name", "'name' holds no numbers"),
+        ("train data.csv -t kind --number a --category a", "both numbers and categories"),
+        ("train data.json -t kind", "save it as CSV"),
+        ("train data.zip -t kind", "unpack it"),
+    ],
+)
+def test_a_mistake_is_named(dualsvm, tmp_path, line, words):
+    (tmp_path / "data.json").write_text('[{"a": 1, "kind": "x"}]')
+    (tmp_path / "data.zip").write_bytes(b"PK\x03\x04")
+    status, _, error = dualsvm(line)
+    assert status == 1 and words in error

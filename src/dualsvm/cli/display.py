@@ -28,34 +28,36 @@ def working(title: str, show: bool) -> contextlib.AbstractContextManager[Any]:
 
 def show_run(run: Run, saved: Path | None) -> None:
     """What was read, what was fitted, and how good it is."""
-    console, result, labels = Console(), run.to_json(), run.model.target.labels if run.model.target else ()
-    kinds = Counter(result["columns"].values())
-    used = ", ".join(f"{n:,} {_KINDS[kind]}" for kind, n in sorted(kinds.items()))
-    task = result["task"] + ("" if result["target"] is None else f" of {quote(result['target'])}")
-    _heading(console, f"Data: {run.source}")
-    _facts(
-        console,
-        ("Task", task + f", {count(len(labels), 'class', 'classes')}" * bool(labels)),
-        ("Rows", f"{len(run.train.rows):,} to train, {len(run.test.rows):,} held out to test"),
-        ("Features", f"{result['features']:,}" + f", from {count(kinds.total(), 'column')}: {used}" * bool(used)),
-    )
-    _notes(console, run.notes)
-    optimality, parameters = result["optimality"], result["parameters"]
-    relevant = {"C", "nu"} | ({"epsilon"} if result["task"] == "regression" else set())
-    relevant |= {
-        "linear": set(),
-        "poly": {"gamma", "degree", "coef0"},
-        "sigmoid": {"gamma", "coef0"},
-        "anova": {"gamma", "degree"},
-    }.get(parameters["kernel"], {"gamma"})
-    settings = [
-        f"{name}={x if isinstance(x, str) else format(x, 'g')}" for name, x in parameters.items() if name in relevant
-    ]
-    state = "optimal" if optimality["converged"] else "stopped early"
+    console, result = Console(), run.to_json()
+    _data(console, run, Counter(result["columns"].values()))
     console.print()
-    _heading(
-        console, f"Model: {type(run.model.estimator).__name__}, {parameters['kernel']} kernel, {', '.join(settings)}"
-    )
+    _model(console, run, result, saved)
+    console.print()
+    show_evaluation(run.evaluation, [], run.warnings)
+
+
+def _data(console: Console, run: Run, kinds: Counter[str]) -> None:
+    target, features = run.model.target, f"{run.model.cleaning.width:,}"
+    task = run.model.task if target is None else f"{run.model.task} of {quote(target.column.name)}"
+    if target and target.labels:
+        task += f", {count(len(target.labels), 'class', 'classes')}"
+    if kinds:
+        used = ", ".join(f"{n:,} {_KINDS[kind]}" for kind, n in sorted(kinds.items()))
+        features += f", from {count(kinds.total(), 'column')}: {used}"
+    rows = f"{len(run.train.rows):,} to train, {len(run.test.rows):,} held out to test"
+    _heading(console, f"Data: {run.source}")
+    _facts(console, ("Task", task), ("Rows", rows), ("Features", features))
+    _notes(console, run.notes)
+
+
+def _model(console: Console, run: Run, result: dict[str, Any], saved: Path | None) -> None:
+    optimality, parameters = result["optimality"], result["parameters"]
+    settings = [type(run.model.estimator).__name__, f"{parameters['kernel']} kernel"]
+    for name in run.options.in_effect(run.model.task):
+        value = parameters[name]
+        settings.append(f"{name}={value}" if isinstance(value, str) else f"{name}={value:g}")
+    state = "optimal" if optimality["converged"] else "stopped early"
+    _heading(console, f"Model: {', '.join(settings)}")
     _facts(
         console,
         *_tuning(result["tuning"]),
@@ -64,15 +66,16 @@ def show_run(run: Run, saved: Path | None) -> None:
         ("Fit time", f"{run.seconds:.3f} s"),
         ("Saved to", str(saved)) if saved else ("Not saved", "give --model FILE to keep it"),
     )
-    console.print()
-    show_evaluation(run.evaluation, [], run.warnings)
 
 
 def _tuning(found: dict[str, Any] | None) -> list[tuple[str, str]]:
     if found is None:
         return []
+    if found["best_score"] is None:
+        return [("Not tuned", "no setting was scored")]
     name, form = SCORES[found["scoring"]]
-    tried = f"the best of {count(len(found['points']), 'setting')}, by {found['folds']} folds of the training rows"
+    scored = sum(point["score"] is not None for point in found["points"])
+    tried = f"the best of {count(scored, 'setting')}, by {found['folds']} folds of the training rows"
     return [("Tuned", f"{name} {figure(found['best_score'], form)}: {tried}")]
 
 
@@ -110,11 +113,9 @@ def _classes(console: Console, classes: list[dict[str, Any]], confusion: list[li
         marks = [f"#{i}" for i in range(1, len(names) + 1)]
         _grid(console, ["", *marks], [[f"{mark} {name}", *row] for mark, name, row in zip(marks, names, counts)])
     else:
-        errors = commonest_errors(confusion, 5)
-        _line(
-            console,
-            "The confusion matrix is too wide to show; --json has it." + " The commonest errors:" * bool(errors),
-        )
+        _line(console, "The confusion matrix is too wide to show; --json has it.")
+        if errors := commonest_errors(confusion, 5):
+            _line(console, "The commonest errors:")
         for (i, j), n in errors:
             _line(console, f"{quote(classes[i]['label'])} taken for {quote(classes[j]['label'])}: {count(n, 'row')}")
 

@@ -52,37 +52,34 @@ def explain(
     check_out(out, data, model)
 
     from dualsvm import tables
-    from dualsvm.explanation import Explanation, Reason, saved
+    from dualsvm.explanation import Explanation, saved
     from dualsvm.tables.notes import recorded
-    from dualsvm.tables.words import key, listing, quote
 
     table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet)
     source: Any = data if example is None else tables.example(example)[0]
     found: Any
-    if row is None:
-        with recorded() as cautions:
+    with recorded() as cautions:
+        if row is None:
             found = Explanation(saved.with_training_rows(table, source, spelling))
-    else:
-        with recorded() as cautions:
-            x = saved.find_row(table, source, spelling, row)
-        try:
-            with recorded():  # What is odd about the other rows does not concern this one.
-                fitted = saved.with_training_rows(table, source, spelling)
-        except ValueError:
-            fitted = saved.with_support_vectors(table)
-            cautions.append("Without the training rows, the row is compared with the support vectors (SV).")
-        found = Reason(fitted, x)
+        else:
+            found = saved.explain_row(table, source, spelling, row)
     for sentence in cautions:
         print(sentence, file=sys.stderr)
     if pair:
-        labels = {key(str(label)): label for label in found.fitted.labels}
-        if unknown := [name for name in pair if key(name) not in labels]:
-            classes = f"Its classes are {listing(labels.values(), most=12)}." if labels else "It is no classifier."
-            raise ValueError(f"The model has no class {quote(unknown[0])}. {classes}")
-        found = found.pair(*(labels[key(name)] for name in pair))
+        found = found.pair(*(_label(name, found.fitted.labels) for name in pair))
     if out is not None:
         write_out([found.to_frame()], out, table)
     if json:
         print_json(found.to_json())
     else:
         print(found)
+
+
+def _label(name: str, labels: list[Any]) -> Any:
+    from dualsvm.tables.words import key, listing, quote
+
+    for label in labels:
+        if key(str(label)) == key(name):
+            return label
+    classes = f"Its classes are {listing(labels, most=12)}." if labels else "It is no classifier."
+    raise ValueError(f"The model has no class {quote(name)}. {classes}")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from rich.cells import cell_len
 
-from dualsvm.plot.fitted import plain
+from dualsvm.plot.shorten import plain
 
 WIDTH = 100
 
@@ -92,7 +92,7 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 
 def _table_text(table: Table) -> str:
-    rows = [list(map(cell, row)) for row in [table.header] * any(table.header) + list(table.rows)]
+    rows = [list(map(cell, row)) for row in ([table.header, *table.rows] if any(table.header) else table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows)]
 
     def padded(text: str, width: int, align: str) -> str:
@@ -125,7 +125,9 @@ def _html(block: Block) -> str:
         cells = (f'<{tag} style="text-align:{side}">{escape(cell(x))}</{tag}>' for x, side in zip(values, sides))
         return f"<tr>{''.join(cells)}</tr>"
 
-    head = f"<thead>{row(block.header, 'th')}</thead>" * any(block.header)
+    head = f"<thead>{row(block.header, 'th')}</thead>" if any(block.header) else ""
     body = "\n".join(row(values, "td") for values in block.rows)
-    style = "overflow-x:auto" + ";white-space:nowrap" * (len(block.align) > 4)  # Better to scroll than to squeeze.
+    style = "overflow-x:auto"
+    if len(block.align) > 4:  # Better to scroll than to squeeze.
+        style += ";white-space:nowrap"
     return f'<div class="table" style="{style}"><table>{head}<tbody>{body}</tbody></table></div>'

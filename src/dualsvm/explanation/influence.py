@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from dualsvm.data import CHUNK, Index, Matrix, Vector, row_count, spans, take
 from dualsvm.kernels.formulas import Linear
 from dualsvm.models.model import Model
-from dualsvm.plot.fitted import Fitted, dense, sample
+from dualsvm.plot.fitted import Fitted, dense
+from dualsvm.plot.shorten import sample
 
 WORK = 1e10  # Multiply-adds to spend. It decides how many reference rows are used.
 FEWEST, MOST = 4, 100
@@ -55,12 +56,12 @@ def influence(fitted: Fitted, machine: Model, x: Any, among: Index) -> Influence
         rows = rows if sp.issparse(rows) else np.asarray(rows)
         cost = getattr(machine.support_vectors, "size", 0) * (4 if sp.issparse(rows) else 1) + 30 * len(machine.support)
         effects, baseline, count = _shapley(lambda cells: fitted.values(machine, cells), own, rows, groups, cost)
-    values = own[0].tolist()
-    if fitted.table:
-        cells = x.values.columns if fitted.table.columns else None  # A LIBSVM file's features are only scaled.
-        values = (
-            [_shown(cells[name]) for name in position] if cells else (own[0] * fitted.table.cleaning.scale).tolist()
-        )
+    if not fitted.table:
+        values = own[0].tolist()
+    elif fitted.table.columns:
+        values = [_shown(x.values.columns[name]) for name in position]
+    else:  # A LIBSVM file's features are only scaled.
+        values = (own[0] * fitted.table.cleaning.scale).tolist()
     return Influence(list(position), values, effects, baseline, count)
 
 

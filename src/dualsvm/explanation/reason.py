@@ -11,7 +11,8 @@ from dualsvm.data import Index, row_count
 from dualsvm.explanation.blocks import Block, Document, Heading, Table, Verdict, number
 from dualsvm.explanation.influence import Influence, influence
 from dualsvm.explanation.wording import largest, quoted
-from dualsvm.plot.fitted import Fitted, plain
+from dualsvm.plot.fitted import Fitted
+from dualsvm.plot.shorten import plain
 from dualsvm.runtime.pool import Pool
 
 if TYPE_CHECKING:
@@ -54,8 +55,10 @@ class Reason(Document):
         self.b = float(machine.intercept[0] * fitted.scale + fitted.mean)
         self.value = float(fitted.values(machine, row)[0] * fitted.scale + fitted.mean)
         self.sides = [fitted.labels[code] for code in fitted.sides(self.pair)] if fitted.labels else []
-        verdict = self.value if fitted.task == "regression" else "normal" if self.value > 0 else "outlier"
-        self.prediction = fitted.labels[winner] if fitted.labels else verdict
+        if fitted.task == "outliers":
+            self.prediction: Any = "normal" if self.value > 0 else "outlier"
+        else:
+            self.prediction = fitted.labels[winner] if fitted.labels else self.value
 
     @cached_property
     def influence(self) -> Influence | None:
@@ -124,7 +127,9 @@ class Reason(Document):
         columns = self._vectors(shown)
         cells = [[plain(x, 24) if name in ("row", "label") else x for x in column] for name, column in columns.items()]
         rows, rest = [list(row) for row in zip(*cells)], np.delete(self.contributions, shown)
-        totals = [(f"{len(rest):,} more", rest.sum())] * bool(len(rest)) + [("b", self.b), ("total", self.value)]
+        totals = [("b", self.b), ("total", self.value)]
+        if len(rest):
+            totals.insert(0, (f"{len(rest):,} more", rest.sum()))
         rows += [[name, *[""] * (len(columns) - 2), value] for name, value in totals]
         yield Table("".join("<" if name in ("row", "label") else ">" for name in columns), list(columns), rows)
 

@@ -4,21 +4,22 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualsvm import __version__, plot
 from dualsvm.explanation import run_tables, wording
-from dualsvm.explanation.blocks import Block, Verdict, as_html
+from dualsvm.explanation.blocks import Verdict, as_html
 from dualsvm.explanation.summary import Explanation
 from dualsvm.formats.atomic import atomic
 from dualsvm.kernels.formulas import Linear
 from dualsvm.plot.canvas import SIZE, require
-from dualsvm.plot.fitted import Fitted, plain
+from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.plane import plane
 from dualsvm.plot.regions import draw_boundary, draw_data, draw_projection
+from dualsvm.plot.shorten import plain
 from dualsvm.plot.values import draw_values
 from dualsvm.tables import Part, Run
 
@@ -84,7 +85,7 @@ def render(run: Run) -> str:
             "function": wording.decision_function(machine),
             "optimality": wording.optimality(machine),
             "evaluation": run_tables.evaluation(run.evaluation),
-            "reason": [*_truth(run), reason.verdict()],
+            "reason": [_truth(run), reason.verdict()],
             "by_column": reason.by_column(),
             "by_support_vector": reason.by_support_vector(),
         },
@@ -118,17 +119,16 @@ def _optimality(whole: Explanation) -> Verdict:
     )
 
 
-def _truth(run: Run) -> Iterator[Block]:
+def _truth(run: Run) -> str:
     target, y = run.model.target, run.test.y
-    truth = ""
-    if target is not None and y is not None:
-        value = (
-            wording.quoted(run.evaluation.labels[y[0]])
-            if target.labels
-            else f"{y[0] * target.scale + target.mean:,.6g}"
-        )
-        truth = f" Its true {wording.quoted(target.column.name)} is {value}."
-    yield f"Row {run.test.rows[0]} is the first of the test rows.{truth}"
+    opening = f"Row {run.test.rows[0]} is the first of the test rows."
+    if target is None or y is None:
+        return opening
+    if target.labels:
+        value = wording.quoted(run.evaluation.labels[y[0]])
+    else:
+        value = f"{y[0] * target.scale + target.mean:,.6g}"
+    return f"{opening} Its true {wording.quoted(target.column.name)} is {value}."
 
 
 def _pictures(run: Run, hardest: Explanation, reason: Any) -> dict[str, Picture]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from dualsvm.explanation.blocks import Block, Heading, Table
 from dualsvm.explanation.wording import quoted
-from dualsvm.plot.fitted import plain
+from dualsvm.plot.shorten import plain
 from dualsvm.tables import Evaluation, Run
 from dualsvm.tables.cleaning import Scaled
 from dualsvm.tables.scorecard import class_rows, commonest_errors, score_rows
@@ -41,7 +41,8 @@ def data(run: Run) -> Iterator[Block]:
 def cleaning(run: Run) -> Iterator[Block]:
     """What became of each column."""
     steps, width = getattr(run.model.cleaning, "steps", ()), run.model.cleaning.width
-    yield f"The model sees {count(width, 'feature')}" + f", made from {count(len(steps), 'column')}" * bool(steps) + "."
+    source = f", made from {count(len(steps), 'column')}" if steps else ""
+    yield f"The model sees {count(width, 'feature')}{source}."
     if steps:
         yield Table("<<<", ["column", "kind", "becomes"], [_step(step) for step in steps[:MOST_COLUMNS]])
         yield from _more(len(steps) - MOST_COLUMNS, "column")
@@ -58,7 +59,7 @@ def _step(step: Any) -> list[str]:
         x, sign = "day number" if step.column.kind == "date" else "x", "+" if step.mean < 0 else "\N{MINUS SIGN}"
         becomes = f"({x} {sign} {abs(step.mean):.5g}) / {step.scale:.5g}"
     else:
-        becomes = f"0 or 1 for each of {listing([*step.levels, *['(missing)'] * step.missing], most=4)}"
+        becomes = f"0 or 1 for each of {listing(step.categories, most=4)}"
     return [plain(step.column.name, 60), step.column.kind, becomes]
 
 
@@ -86,4 +87,4 @@ def _classes(classes: list[dict[str, Any]], confusion: list[list[int]]) -> Itera
 
 
 def _more(n: int, noun: str, plural: str = "") -> list[Block]:
-    return [f"Not shown: {count(n, noun, plural)}."] * (n > 0)
+    return [f"Not shown: {count(n, noun, plural)}."] if n > 0 else []

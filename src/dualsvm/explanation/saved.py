@@ -2,19 +2,33 @@
 
 import copy
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
 
+from dualsvm.explanation.reason import Reason
 from dualsvm.plot.fitted import Fitted
 from dualsvm.tables import Part, Spelling, TableModel
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.reading import Data, name_of
 
 
+def explain_row(model: TableModel, data: Data, spelling: Spelling | None, number: int) -> Reason:
+    """Why a row gets its prediction, against the training rows if `data` has them."""
+    row = _find_row(model, data, spelling, number)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # What is odd about the other rows does not concern this one.
+            fitted = with_training_rows(model, data, spelling)
+    except ValueError:
+        fitted = _with_support_vectors(model)
+        warnings.warn("Without the training rows, the row is compared with the support vectors (SV).", stacklevel=2)
+    return Reason(fitted, row)
+
+
 def with_training_rows(model: TableModel, data: Data, spelling: Spelling | None) -> Fitted:
     """Repeat the split that `train` made of `data`. Raise ValueError unless the support vectors turn up in it."""
-    target, count = model.target, getattr(model.estimator, "best_estimator_", model.estimator).shape_fit_[0]
+    target, count = model.target, model.final_estimator.shape_fit_[0]
     (batch,) = read_rows(data, model.cleaning, target, spelling, [], whole=True)
     y = target.values(batch.target, []) if target and batch.target else None
     kept = np.arange(len(batch.rows))
@@ -30,9 +44,9 @@ def with_training_rows(model: TableModel, data: Data, spelling: Spelling | None)
     )
 
 
-def with_support_vectors(model: TableModel) -> Fitted:
+def _with_support_vectors(model: TableModel) -> Fitted:
     """The model as if its support vectors had been all its training rows, which would give the same machine."""
-    estimator = copy.copy(getattr(model.estimator, "best_estimator_", model.estimator))
+    estimator = copy.copy(model.final_estimator)
     count, sizes = len(estimator.model_.support), estimator.model_.n_support
     estimator.model_ = dataclasses.replace(estimator.model_, support=np.arange(count))
     names: Any = np.array([f"SV {at + 1}" for at in range(count)])
@@ -40,7 +54,7 @@ def with_support_vectors(model: TableModel) -> Fitted:
     return Fitted(dataclasses.replace(model, estimator=estimator), rows)
 
 
-def find_row(model: TableModel, data: Data, spelling: Spelling | None, number: int) -> Part:
+def _find_row(model: TableModel, data: Data, spelling: Spelling | None, number: int) -> Part:
     """The row that has this number in the output of `predict`."""
     ends = []
     for batch in read_rows(data, model.cleaning, None, spelling, []):

@@ -1,5 +1,6 @@
 """A whole model explained: one machine, or one for each pair of classes."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -69,8 +70,8 @@ class Explanation(Document):
 
     def only(self, pairs: list[tuple[int, int]]) -> "Explanation":
         """Some of the machines, by the positions of their classes."""
-        part = object.__new__(Explanation)
-        vars(part).update(vars(self), pairs=pairs)
+        part = copy.copy(self)
+        part.pairs = pairs
         if "machines" in vars(self):
             part.machines = [self.machines[self.pairs.index(pair)] for pair in pairs]
         return part

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from dualsvm.data import Index, Vector, float_rows
 from dualsvm.explanation.blocks import Block, Code, Heading, Table, number
 from dualsvm.explanation.machines import NO_SUPPORT, Frontier, LeastSquares, Machine, Margin, Tube
 from dualsvm.kernels.formulas import Kernel, Sigmoid
-from dualsvm.plot.fitted import Fitted, plain
+from dualsvm.plot.fitted import Fitted
+from dualsvm.plot.shorten import plain
 
 ALL_ROWS, EACH_ROLE, TERMS, PAIRS = 20, 4, 6, 10  # The most that is shown.
 KERNELS = {
@@ -58,7 +60,8 @@ def formula(machine: Machine, most: int = TERMS) -> str:
     else:
         names = [f"k(row {row}, x)" for row in fitted.row_numbers[model.support[shown]]]
     terms = [f"{'-' if c < 0 else '+'} {abs(c):.6g} * {name}" for c, name in zip(coef[shown], names)]
-    terms += [f"+ ... ({np.count_nonzero(coef) - len(shown):,} more)"] * int(np.count_nonzero(coef) > len(shown))
+    if hidden := np.count_nonzero(coef) - len(shown):
+        terms.append(f"+ ... ({hidden:,} more)")
     terms.append(f"{'-' if machine.b < 0 else '+'} {abs(machine.b):.6g}")
     joint = " " if sum(map(len, terms)) < 60 else "\n       "
     return "f(x) = " + joint.join(terms).removeprefix("+ " if joint == " " else "")
@@ -71,7 +74,8 @@ def largest(values: Vector, most: int) -> Index:
 
 
 def decision_function(machine: Machine) -> Iterator[Block]:
-    fitted, facts = machine.fitted, [["b", machine.b], ["|w|", np.sqrt(abs(machine.norm_squared))]]
+    fitted = machine.fitted
+    facts: list[list[Any]] = [["b", machine.b], ["|w|", np.sqrt(abs(machine.norm_squared))]]
     general = f"f(x) = sum of {machine.term} k(x_i, x) + b"
     yield Code(f"{general}\nk(x, z) = {kernel_formula(machine.model.kernel)}\n\n{formula(machine)}")
     if isinstance(machine, Margin):
@@ -81,14 +85,16 @@ def decision_function(machine: Machine) -> Iterator[Block]:
         yield "f(x) > 0 means normal, and f(x) < 0 an outlier."
         facts.append(["distance from the origin, -b / |w|", machine.width])
     elif isinstance(machine, Tube):
-        facts += [["width of the tube, 2 epsilon", machine.width]] * (not isinstance(machine, LeastSquares))
+        if not isinstance(machine, LeastSquares):
+            facts.append(["width of the tube, 2 epsilon", machine.width])
         if fitted.table:
             yield f"The prediction of {quoted(fitted.target)} is {fitted.mean:.6g} + {fitted.scale:.6g} f(x)."
     if fitted.table or fitted.before:
         yield f"Here x is the row after {'cleaning and scaling' if fitted.table else 'the steps of the pipeline'}."
+    facts = [[name, x] for name, x in facts if not np.isnan(x)]  # A sample of the rows does not give |w|.
     if (w := machine.w) is not None and len(w) <= TERMS:
         facts.insert(0, ["w", f"({', '.join(map(number, w))})"])
-    yield Table("<>", [], [fact for fact in facts if fact[1] == fact[1]])
+    yield Table("<>", [], facts)
 
 
 def multipliers(machine: Machine) -> Iterator[Block]:
@@ -149,17 +155,10 @@ def pairs(machines: Sequence[Machine], count: int) -> Iterator[Block]:
     if count > PAIRS:
         shown = sorted(machines, key=lambda machine: (machine.optimal, -machine.n_support))[:PAIRS]
         yield f"The {PAIRS} hardest of the {count:,} pairs:"
-    rows = [
-        [
-            plain(m.positive, 24),
-            plain(m.negative, 24),
-            m.n_rows,
-            m.n_support,
-            m.width,
-            m.b,
-            "yes" if m.optimal else "NO",
-        ]
-        for m in shown
-        if isinstance(m, Margin)
-    ]
+
+    def row(m: Any) -> list[Any]:
+        holds = "yes" if m.optimal else "NO"
+        return [plain(m.positive, 24), plain(m.negative, 24), m.n_rows, m.n_support, m.width, m.b, holds]
+
+    rows = [row(m) for m in shown if isinstance(m, Margin)]
     yield Table("<<>>>><", ["y = +1", "y = -1", "rows", "support vectors", "width", "b", "KKT holds"], rows)

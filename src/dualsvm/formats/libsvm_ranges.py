@@ -19,9 +19,10 @@ class Ranges(NamedTuple):
 
     def apply(self, lines: Lines) -> Iterator[Lines]:
         """The scaled lines, a bounded number at a time, since scaling can turn zeros into entries."""
-        varies = self.low != self.high
+        (lower, upper), varies = self.limits, self.low != self.high
         indices, low, high = self.indices[varies], self.low[varies], self.high[varies]
-        zero = _scale(0.0, *self.limits, low, high)
+        zero = _scale(0.0, lower, upper, low, high)  # What a missing entry becomes.
+        # Where that is not 0, a feature has an entry in every line: those fill a grid. The others stay sparse.
         filled, width = np.flatnonzero(zero), max(1, len(indices))
         slot = np.cumsum(zero != 0) - 1
         heads = lines.heads if self.y is None else _scale(lines.heads, *self.y)
@@ -32,7 +33,7 @@ class Ranges(NamedTuple):
             at = indices.searchsorted(lines.indices[pairs])
             known = np.append(indices, -1)[at] == lines.indices[pairs]
             rows, at = np.repeat(np.arange(n), np.diff(starts))[known], at[known]
-            values, sparse = _scale(lines.values[pairs][known], *self.limits, low[at], high[at]), zero[at] == 0
+            values, sparse = _scale(lines.values[pairs][known], lower, upper, low[at], high[at]), zero[at] == 0
             grid = np.tile(zero[filled], (n, 1))
             grid[rows[~sparse], slot[at[~sparse]]] = values[~sparse]
             places = np.append(width * np.arange(n)[:, None] + filled, (width * rows + at)[sparse])
@@ -42,13 +43,11 @@ class Ranges(NamedTuple):
             yield Lines(heads[first : first + n], values[order], indices[places[order] % width], starts)
 
 
-def _scale(x: Any, *ends: Any) -> Array:
+def _scale(x: Any, lower: float, upper: float, low: Any, high: Any) -> Array:
     """In svm-scale's order of operations, so that the last digit agrees."""
-    lower, upper, low, high = ends
     with np.errstate(all="ignore"):
-        scaled = np.where(
-            x == low, lower, np.where(x == high, upper, lower + (upper - lower) * (x - low) / (high - low))
-        )
+        between = lower + (upper - lower) * (x - low) / (high - low)
+    scaled = np.where(x == low, lower, np.where(x == high, upper, between))
     if not np.isfinite(scaled).all():
         raise ValueError("a scaled value is not finite: the numbers are too large, or the labels' saved range is empty")
     return scaled
@@ -70,7 +69,11 @@ def write(path: Path, ranges: Ranges) -> None:
         if ranges.y:
             emit("y\n{:.17g} {:.17g}\n{:.17g} {:.17g}\n".format(*ranges.y))
         emit("x\n{:.17g} {:.17g}\n".format(*ranges.limits))
-        emit("".join(map("{} {:.17g} {:.17g}\n".format, *(part.tolist() for part in ranges[1:4]))))
+        emit(
+            "".join(
+                map("{} {:.17g} {:.17g}\n".format, ranges.indices.tolist(), ranges.low.tolist(), ranges.high.tolist())
+            )
+        )
 
 
 def read(path: Path) -> Ranges:
@@ -90,12 +93,11 @@ def read(path: Path) -> Ranges:
                         raise ValueError(f"{words[0][:40]} is not an index")
             except ValueError as error:
                 raise LineError(path, line, error) from None
-    if not blocks.get("x") or len(blocks.get("y", "..")) != 2:
+    if not blocks.get("x") or ("y" in blocks and len(blocks["y"]) != 2):
         raise ValueError(f"{path} is not a whole range file: x needs its limits, and y its limits and its range.")
     limits, *features = blocks["x"]
     indices, low, high = np.array(sorted(features)).reshape(-1, 3).T
     if not np.diff(indices).all():
         raise ValueError(f"{path} has two ranges for one index.")
-    return Ranges(
-        limits, indices.astype(np.int32), low, high, [x for pair in blocks.get("y", []) for x in pair] or None
-    )
+    y = [*blocks["y"][0], *blocks["y"][1]] if "y" in blocks else None
+    return Ranges(limits, indices.astype(np.int32), low, high, y)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Vector
-from dualsvm.plot.fitted import plain, sample
+from dualsvm.plot.shorten import plain, sample
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Each class has its own shape as well.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#7F7F7F")
 SHAPES = ("o", "^", "s", "D", "v", "P", "<", "X", ">", "p")
 ROLE_COLOURS = ("#7F7F7F", "#009E73", "#CC79A7", "#D55E00")  # Not those of the first two classes.
+ALPHA = "\N{GREEK SMALL LETTER ALPHA}"
 INK = "#222222"
 SIZE = (5.4, 4.3)  # Inches.
 MOST_POINTS = 1500  # More only hide each other.
@@ -108,8 +109,12 @@ def legend(ax: Any, keys: Sequence[tuple[Any, str]], room: int = 78) -> None:
         below = offset_copy(ax.transAxes, ax.figure, y=-30, units="points")
         columns = int(np.clip(room // (max(map(len, names)) + 6), 1, 6))
         place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below, "ncols": columns}
-    # The names come second, since Matplotlib would parse some and hide those that start with an underscore.
-    box = ax.legend(handles, ["."] * len(names), fontsize="small", frameon="ncols" not in place, **place)
+    literal_legend(ax, handles, names, fontsize="small", frameon="ncols" not in place, **place)
+
+
+def literal_legend(owner: Any, handles: Sequence[Any], names: Sequence[str], **style: Any) -> None:
+    """Give axes or a figure a legend. The names go in last: Matplotlib would parse some, and hide `_this`."""
+    box = owner.legend(handles, ["."] * len(names), **style)
     for text, name in zip(box.get_texts(), names):
         text.set(text=name, **literal(name))
 
@@ -126,7 +131,8 @@ def thinned(codes: Index, most: int = MOST_POINTS) -> tuple[Index, str]:
     shown = sample(len(codes), most)
     if len(shown) == len(codes):
         return shown, ""
-    for code in np.flatnonzero(np.bincount(codes[shown] + 1, minlength=codes.max() + 2) < 5) - 1:
+    counts = np.bincount(codes[shown] + 1, minlength=codes.max() + 2)  # From -1, which is an unknown label.
+    for code in np.flatnonzero(counts < 5) - 1:
         shown = np.union1d(shown, np.flatnonzero(codes == code)[:5])
     return shown, f" ({len(shown):,} of {len(codes):,} rows)"
 
@@ -157,6 +163,4 @@ def rings(ax: Any, points: Matrix, alpha: Vector, among: int) -> tuple[Any, list
     ink = INK, float(np.clip(150 / max(1, len(points)), 0.25, 1))  # A crowd of rings must not hide the rows.
     style = {"facecolors": "none", "edgecolors": [ink], "linewidths": 0.7 if among < 400 else 0.3, "zorder": 4}
     sample_ring = key(marker="o", markerfacecolor="none", markeredgewidth=0.7, markersize=9, linewidth=0)
-    return ax.scatter(*points.T, s=sizes, **style), [
-        (sample_ring, "support vector (size \N{GREEK SMALL LETTER ALPHA})")
-    ]
+    return ax.scatter(*points.T, s=sizes, **style), [(sample_ring, f"support vector (size {ALPHA})")]

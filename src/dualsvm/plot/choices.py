@@ -1,5 +1,6 @@
 """Figures that compare models: kernels side by side, and the scores of a search."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ from sklearn.pipeline import Pipeline
 
 from dualsvm.data import Index
 from dualsvm.estimators.classifiers import SVC
-from dualsvm.plot.canvas import INK, Display, axes, caption, key, legend, literal
-from dualsvm.plot.fitted import Fitted, plain
+from dualsvm.plot.canvas import INK, Display, axes, caption, key, legend, literal, literal_legend
+from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.regions import draw_boundary
+from dualsvm.plot.shorten import plain
 
 
 def kernels(
@@ -32,7 +34,7 @@ def kernels(
     'linear: 2 support vectors'
     """
     columns = 2 if len(kernels) == 4 else min(3, len(kernels))
-    panels = np.ravel(axes(ax, -(-len(kernels) // max(1, columns)), columns, (3.6, 3.1)))
+    panels = np.ravel(axes(ax, math.ceil(len(kernels) / max(1, columns)), columns, (3.6, 3.1)))
     if len(panels) < len(kernels):
         raise ValueError(f"{len(kernels)} kernels need as many axes, but ax has {len(panels)}.")
     template = SVC(coef0=1) if estimator is None else estimator
@@ -40,15 +42,14 @@ def kernels(
     displays = [draw_boundary(Fitted(fit, X, y), panel, 150) for fit, panel in zip(fits, panels)]
     for kernel, fit, panel in zip(kernels, fits, panels):
         title = f"{plain(getattr(kernel, '__name__', kernel), 50)}: {len(fit.support_):,} support vectors"
-        title += f"\n{panel.get_title()}" * ("projection" in panel.get_title())
+        if "projection" in panel.get_title():
+            title += f"\n{panel.get_title()}"
         panel.set_title(title, fontsize="medium", **literal(title))
         box = panel.get_legend()
         box.remove()
     names = [text.get_text() for text in box.get_texts()]  # The panels share one legend.
     place = "outside lower center" if panels[0].figure.get_layout_engine() else "lower center"
-    shared = panels[0].figure.legend(box.legend_handles, ["."] * len(names), loc=place, ncols=3, frameon=False)
-    for text, name in zip(shared.get_texts(), names):
-        text.set(text=name, **literal(name))
+    literal_legend(panels[0].figure, box.legend_handles, names, loc=place, ncols=3, frameon=False)
     for spare in panels[len(kernels) :] if ax is None else ():
         spare.set_axis_off()
     return Display(panels, estimators_=fits, displays_=displays)
@@ -65,7 +66,10 @@ def search(model: Any, *, ax: Any = None) -> Display:
     >>> search(found, ax=Figure().subplots()).scores_.shape
     (2, 3)
     """
-    model = model[-1] if isinstance(model, Pipeline) else model.model.estimator if hasattr(model, "train") else model
+    if isinstance(model, Pipeline):
+        model = model[-1]
+    elif hasattr(model, "train"):  # A run of tables.train.
+        model = model.model.estimator
     results = getattr(model, "cv_results_", None)
     if results is None or "mean_test_score" not in results:
         raise TypeError("This needs a fitted search with one score, such as SVCCV, SVRCV or GridSearchCV.")
@@ -82,17 +86,17 @@ def search(model: Any, *, ax: Any = None) -> Display:
     ax.figure.colorbar(image, ax=ax, extend="min" if clipped else "neither", label="mean validation score")
     for set_ticks, names in ((ax.set_xticks, gammas), (ax.set_yticks, Cs)):
         room = 40 // (max(map(len, names)) + 2) if names is gammas else 14  # Labels that fit along the axis.
-        every = -(-len(names) // max(1, room))
+        every = math.ceil(len(names) / max(1, room))
         set_ticks(range(len(names))[::every], names[::every], fontsize="small", **literal(*names))
-    best, keys = getattr(model, "best_index_", np.nan_to_num(scores, nan=-np.inf).argmax()), []
+    best = getattr(model, "best_index_", np.nan_to_num(scores, nan=-np.inf).argmax())
     star = {"marker": "*", "markersize": 14, "markerfacecolor": "white", "markeredgecolor": INK, "linewidth": 0}
     chosen = ax.plot(column[best], row[best], **star)
-    keys.append((key(**star), f"chosen: {scores[best]:.4g}"))
+    keys = [(key(**star), f"chosen: {scores[best]:.4g}")]
     if (failed := tried & np.isnan(table)).any():
         keys.append((ax.plot(*failed.nonzero()[::-1], "x", color=INK)[0], "no score"))
     if not tried.all():
         keys.append((key(marker="s", markersize=9, markerfacecolor="white", linewidth=0), "not tried"))
-    caption(ax, "The search", "gamma" * (gammas != [""]), "C" * (Cs != [""]))
+    caption(ax, "The search", "gamma" if any(gammas) else "", "C" if any(Cs) else "")
     legend(ax, keys)
     return Display(ax, image_=image, best_=chosen[0], scores_=table)
 

@@ -13,6 +13,7 @@ from dualsvm.data import Index, Matrix, Rows, Vector, float_rows, row_count, tak
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.validation import check_labels, check_targets
 from dualsvm.models.model import Model
+from dualsvm.plot.shorten import sample
 from dualsvm.problems import Optimality
 from dualsvm.runtime.pool import Pool
 from dualsvm.textbook import Solution
@@ -31,16 +32,17 @@ class Fitted:
     """
 
     def __init__(self, model: Any, X: Any = None, y: Any = None) -> None:
-        if hasattr(model, "train"):
+        if hasattr(model, "train"):  # A run. Importing its class would import Polars.
             model, X = model.model, model.train if X is None else X
         if isinstance(model, Solution):
-            model, (X, y) = _as_estimator(model), (model.X, model.y) if X is None else (X, y)
+            X, y = (model.X, model.y) if X is None else (X, y)
+            model = _as_estimator(model)
         self.table: Any = model if hasattr(model, "cleaning") else None
         self.before, self.estimator = _unwrap(model.estimator if self.table else model)
         self.model: Model = self.estimator.model_
-        kinds = is_classifier(self.estimator), is_regressor(self.estimator)
-        self.task = "classification" if kinds[0] else "regression" if kinds[1] else "outliers"
-        self.labels: list[Any] = self.estimator.classes_.tolist() if kinds[0] else []
+        classifies = is_classifier(self.estimator)
+        self.task = "classification" if classifies else "regression" if is_regressor(self.estimator) else "outliers"
+        self.labels: list[Any] = self.estimator.classes_.tolist() if classifies else []
         self.target, self.mean, self.scale = "target", 0.0, 1.0  # The user's y is the estimator's * scale + mean.
         if self.table and not hasattr(X, "X"):
             raise TypeError("For a model of a table, pass the run that dualsvm.tables.train returned, with no X.")
@@ -51,7 +53,7 @@ class Fitted:
         elif isinstance(name := getattr(y, "name", None), str) and name:
             self.target = name
         self.y = self._read_target(y)
-        if self.table and kinds[0]:
+        if self.table and classifies:
             self.labels = [self.table.target.labels[code] for code in self.labels]
 
     def _read_target(self, y: Any) -> Matrix:
@@ -74,7 +76,7 @@ class Fitted:
 
     @cached_property
     def features(self) -> list[str]:
-        """The name of each column of `X`. None if the kernel reads no columns."""
+        """The name of each column of `X`. Empty if the kernel reads no columns."""
         if self.table:
             return self.table.cleaning.features
         if isinstance(self.model.kernel, str) or len(getattr(self.X, "shape", ())) != 2:
@@ -168,30 +170,14 @@ def dense(X: Rows) -> Matrix:
     return float_rows(X if hasattr(X, "toarray") else np.asarray(X))
 
 
-def sample(n: int, most: int) -> Index:
-    """At most `most` of `range(n)`, in order: at random, but the same each time."""
-    return np.arange(n) if n <= most else np.sort(np.random.default_rng(0).choice(n, most, replace=False))
-
-
-def plain(text: Any, most: int = 40) -> str:
-    """A user's name or label as one short line.
-
-    >>> print(plain("two\\nlines"), plain("a" * 50, 8))
-    two\\nlines aaaaa...
-    """
-    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-    return text if len(text) <= most else text[: most - 3] + "..."
-
-
 def _as_estimator(found: Solution) -> SVC:
     """The textbook solver's answer, as if `SVC` had found it."""
-    svc, (rows, starts) = SVC(C=found.C, kernel=found.kernel, tol=found.tol), by_class(1 * (found.y > 0), found.y**2)
+    svc = SVC(C=found.C, kernel=found.kernel, tol=found.tol)
+    rows, starts = by_class((found.y > 0).astype(np.intp), np.ones(len(found.y)))
     svc.model_ = assemble(found.kernel, found.X, rows, starts, (found.alpha * found.y)[None, rows], np.array([found.b]))
-    svc.classes_, svc.class_weight_, svc.shape_fit_ = np.array([-1, 1]), np.ones(2), found.X.shape
-    svc.optimality_, svc.n_features_in_ = (
-        Optimality(found.violation, np.nan, found.violation < found.tol),
-        found.X[0].size,
-    )
+    svc.classes_, svc.class_weight_ = np.array([-1, 1]), np.ones(2)
+    svc.shape_fit_, svc.n_features_in_ = found.X.shape, found.X[0].size
+    svc.optimality_ = Optimality(found.violation, np.nan, found.violation < found.tol)
     return svc
 
 
@@ -199,8 +185,8 @@ def _unwrap(model: Any) -> tuple[list[Any], Any]:
     """The transformers that a row passes through, and the estimator at the end."""
     before = []
     while hasattr(model, "best_estimator_") or isinstance(model, Pipeline):
-        if isinstance(model, Pipeline):
-            before += [model[:-1]] * (len(model) > 1)
+        if isinstance(model, Pipeline) and len(model) > 1:
+            before.append(model[:-1])
         model = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
     if not hasattr(model, "model_"):
         if hasattr(model, "fit"):

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.data import Matrix, Rows, Vector, narrow
-from dualsvm.plot.fitted import Fitted, dense, plain
+from dualsvm.plot.fitted import Fitted, dense
+from dualsvm.plot.shorten import plain
 
 
 class Plane(NamedTuple):

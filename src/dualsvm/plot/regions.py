@@ -10,8 +10,9 @@ from dualsvm.data import Index, Matrix, Rows, Vector, float_rows, take
 from dualsvm.estimators.validation import check_labels, check_targets
 from dualsvm.plot import canvas
 from dualsvm.plot.canvas import INK, Display, axes, caption, colour, key, legend, rings, scatter, thinned
-from dualsvm.plot.fitted import Fitted, plain
+from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.plane import Plane, column_names, components, grid, plane, spread
+from dualsvm.plot.shorten import plain
 
 COMPONENTS = "first principal component", "second principal component"
 
@@ -88,11 +89,11 @@ def projection(model: Any, X: Any = None, y: Any = None, *, pair: Any = None, ax
 
 def draw_boundary(fitted: Fitted, ax: Any, resolution: int) -> Display:
     flat, regression = plane(fitted), fitted.task == "regression"
-    if flat is None or len(flat.names) != 2 - regression:
+    if flat is None or len(flat.names) != (1 if regression else 2):
         return draw_projection(fitted, ax, None)
     if regression:
         return _tube(fitted, flat, ax, 2 * resolution)
-    shown, some = thinned(fitted.y.astype(np.intp))
+    shown, some = thinned(_codes(fitted))
     xs, ys, nodes = grid(flat.points, resolution)
     nodes, points = flat.features_of(nodes), flat.points[shown]
     if len(fitted.labels) > 2:
@@ -132,7 +133,7 @@ def _regions(ax: Any, xs: Vector, ys: Vector, answers: Matrix) -> dict[str, Any]
 
 
 def _tube(fitted: Fitted, flat: Plane, ax: Any, count: int) -> Display:
-    shown, some = thinned(np.zeros(len(fitted.y), np.intp))
+    shown, some = thinned(_codes(fitted))
     xs = spread(flat.points, count)
     f = fitted.values(fitted.model, flat.features_of(xs[:, None])) * fitted.scale + fitted.mean
     points = np.column_stack([flat.points[shown], fitted.y[shown] * fitted.scale + fitted.mean])
@@ -151,7 +152,7 @@ def _band(fitted: Fitted, ax: Any, xs: Vector, f: Vector, name: str) -> tuple[di
 
 def draw_projection(fitted: Fitted, ax: Any, pair: tuple[int, int] | None, most: int = canvas.MOST_POINTS) -> Display:
     members = np.arange(len(fitted.y)) if pair is None else fitted.members(pair)
-    shown, some = thinned(fitted.y[members].astype(np.intp) * bool(fitted.labels), most)
+    shown, some = thinned(_codes(fitted)[members], most)
     shown, machine = members[shown], fitted.model if pair is None else fitted.machine(pair)
     rows, title = take(fitted.X, shown), f"A projection of {len(fitted.features):,} features"
     if fitted.task == "regression":
@@ -160,25 +161,21 @@ def draw_projection(fitted: Fitted, ax: Any, pair: tuple[int, int] | None, most:
         artists, keys = _band(fitted, ax, ends, ends, "no error")
         caption(ax, "A projection: truth against f(x)" + some, "prediction f(x)", plain(fitted.target))
         return _finish(fitted, ax, points, shown, keys, artists)
-    has_shape = (
-        len(fitted.features) > 1 and np.asarray(rows[:1].data if sp.issparse(rows) else rows[:1]).dtype != object
-    )
+    has_shape = len(fitted.features) > 1 and (sp.issparse(rows) or np.asarray(rows[:1]).dtype != object)
     points = components(rows) if has_shape else np.column_stack([fitted.row_numbers[shown]] * 2)
     if len(machine.intercept) > 1 and has_shape:
         caption(ax, title + some, *COMPONENTS)
         wrong = points[fitted.answers(rows) != fitted.y[shown]]
         crosses = ax.scatter(*wrong.T, s=2 * canvas.dot_size(len(shown)), c=INK, marker="x", linewidths=0.7, zorder=5)
         drawn, keys = scatter(ax, points, fitted.y[shown], fitted.labels)
-        legend(ax, keys + [(key(marker="x", linewidth=0), "misclassified")] * bool(len(wrong)))
+        if len(wrong):
+            keys.append((key(marker="x", linewidth=0), "misclassified"))
+        legend(ax, keys)
         return Display(ax, points_=drawn, errors_=crosses)
     if len(machine.intercept) > 1:
         return draw_projection(fitted, ax, fitted.pair())
-    caption(
-        ax,
-        (title if has_shape else "A projection") + some,
-        "decision value f(x)",
-        COMPONENTS[0] if has_shape else "row",
-    )
+    title, across = (title, COMPONENTS[0]) if has_shape else ("A projection", "row")
+    caption(ax, title + some, "decision value f(x)", across)
     lines, keys = levels(ax, margins=bool(fitted.labels))
     points = np.column_stack([fitted.values(machine, rows), points[:, 0]])
     return _finish(fitted, ax, points, shown, keys, {"lines_": lines}, pair)
@@ -193,18 +190,20 @@ def levels(ax: Any, margins: bool) -> tuple[list[Any], list[Any]]:
     return lines, [(lines[0], "boundary, f = 0"), (lines[1], "margins, f = \N{PLUS-MINUS SIGN}1")]
 
 
+def _codes(fitted: Fitted) -> Index:
+    """Each row's class. With no classes, all rows are alike."""
+    return fitted.y if fitted.labels else np.zeros(len(fitted.y), np.intp)
+
+
 def _finish(
     fitted: Fitted, ax: Any, points: Matrix, shown: Index, keys: list[Any], artists: dict[str, Any], pair: Any = None
 ) -> Display:
     """Add the rows, the rings and the legend."""
-    machine, codes, labels = (
-        fitted.machine(pair) if pair else fitted.model,
-        fitted.y[shown].astype(np.intp),
-        fitted.labels,
-    )
+    machine = fitted.machine(pair) if pair else fitted.model
+    codes, labels = _codes(fitted)[shown], fitted.labels
     if fitted.task == "outliers":
         codes, labels = 1 * (fitted.values(machine, take(fitted.X, shown)) <= 0), ["normal", "outlier"]
-    drawn, names = scatter(ax, points, codes * bool(labels), labels or ["row"], canvas.palette(pair))
+    drawn, names = scatter(ax, points, codes, labels or ["row"], canvas.palette(pair))
     artists["support_vectors_"] = None
     if fitted.is_training:
         alpha = np.zeros(len(fitted.y))

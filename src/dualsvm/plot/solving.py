@@ -33,7 +33,8 @@ def convergence(model: Any, X: Any = None, y: Any = None, *, sample_weight: Any 
         tol, history = getattr(fitted.estimator, "tol", 0), list(_engine_history(fitted, sample_weight))
     (count, violation, gap), ax = np.array(history).T, axes(ax)
     floor = tol / 1000  # A logarithmic axis has no place for zero.
-    lines = ax.plot(count, np.maximum(violation, floor), color=colour(0), marker="o" * (len(count) < 40), markersize=3)
+    marker = "o" if len(count) < 40 else ""
+    lines = ax.plot(count, np.maximum(violation, floor), color=colour(0), marker=marker, markersize=3)
     lines += ax.plot(count, np.maximum(gap, floor), color=colour(1), linestyle="--")
     ax.set_yscale("log")
     ax.xaxis.get_major_locator().set_params(integer=True)
@@ -74,7 +75,8 @@ def _replay(found: textbook.Solution, counts: Index) -> Iterator[tuple[int, Vect
     for count in counts:
         for step in found.steps[done:count]:
             alpha[step.i], alpha[step.j] = step.alpha_i, step.alpha_j
-        yield (done := int(count)), alpha.copy()
+        done = int(count)
+        yield done, alpha.copy()
 
 
 def steps(found: textbook.Solution, *, ax: Any = None, frames: int = 40, interval: float = 400) -> Any:
@@ -95,9 +97,9 @@ def steps(found: textbook.Solution, *, ax: Any = None, frames: int = 40, interva
 
     X, y, (xs, ys, nodes) = found.X, found.y, grid(found.X, 80)
     K, to_nodes = found.kernel(X, X), found.kernel(nodes, X)
-    counts = (
-        np.arange(1, total + 1) if total <= frames else np.unique(np.geomspace(total, 1, frames).round().astype(int))
-    )
+    counts = np.arange(1, total + 1)
+    if total > frames:
+        counts = np.unique(np.geomspace(total, 1, frames).round().astype(int))
     states, moving = list(_replay(found, counts)), list[Any]()
     keys = scatter(ax, X, 1 * (y > 0), ["y = \N{MINUS SIGN}1", "y = +1"])[1]
     link = {"color": colour(5), "linewidth": 2, "marker": "o", "markersize": 5}

@@ -6,6 +6,7 @@ import numpy as np
 
 from dualsvm.data import take
 from dualsvm.plot.canvas import (
+    ALPHA,
     INK,
     ROLE_COLOURS,
     Display,
@@ -19,10 +20,11 @@ from dualsvm.plot.canvas import (
     scatter,
     thinned,
 )
-from dualsvm.plot.fitted import Fitted, plain, sample
+from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.regions import levels
+from dualsvm.plot.shorten import plain, sample
 
-ALPHA = "\N{GREEK SMALL LETTER ALPHA}"
+MEASURES = {"margin": "margin y f(x)", "error": "error y \N{MINUS SIGN} f(x)", "f": "f(x)"}
 MOST_VALUES = 5000
 
 
@@ -45,7 +47,7 @@ def draw_values(fitted: Fitted, ax: Any, pair: tuple[int, int], most: int = MOST
         raise ValueError("None of the rows belongs to either class of the pair.")
     shown = members[sample(len(members), most)]
     f, y = fitted.values(fitted.machine(pair), take(fitted.X, shown)), fitted.y[shown]
-    some = f" ({len(shown):,} of {len(members):,} rows)" * (len(shown) < len(members))
+    some = f" ({len(shown):,} of {len(members):,} rows)" if len(shown) < len(members) else ""
     groups = {code: f[y == code] for code in pair} if fitted.labels else {0: f}
     if fitted.task == "regression":
         groups[0] = f = (y - f) * fitted.scale
@@ -56,9 +58,8 @@ def draw_values(fitted: Fitted, ax: Any, pair: tuple[int, int], most: int = MOST
     else:
         caption(ax, "Decision values" + some, "decision value f(x)", "rows")
         lines, keys = levels(ax, margins=bool(fitted.labels))
-    edges = np.histogram_bin_edges(
-        f.astype(np.float32), int(np.clip(2 * len(f) ** 0.5, 10, 50)) if np.ptp(f) > 1e-4 * np.abs(f).max() else 1
-    )
+    varies = np.ptp(f) > 1e-4 * np.abs(f).max()
+    edges = np.histogram_bin_edges(f.astype(np.float32), int(np.clip(2 * len(f) ** 0.5, 10, 50)) if varies else 1)
     shades = palette(pair)
     bars = [
         ax.stairs(
@@ -93,19 +94,15 @@ def kkt(explanation: Any, *, ax: Any = None) -> Display:
     roles = np.argmax(machine.role[kept, None] == np.array(machine.roles), axis=1)
     shown, some = thinned(roles)
     rows, hard = kept[shown], np.isinf(machine.C)
-    x, name = (
-        getattr(machine, machine.measure)[rows],
-        {"margin": "margin y f(x)", "error": "error y \N{MINUS SIGN} f(x)"},
-    )
+    x = getattr(machine, machine.measure)[rows]
     signed = machine.a if machine.measure == "error" else machine.alpha
     height = signed[rows] if hard else signed[rows] / machine.bound[rows]
     corners = machine.kkt_line(x.min(), x.max(), np.abs(height).max() * 1.1 if hard else 1.0)
     line = ax.plot(*corners, color=INK, linewidth=1, zorder=2)
     drawn, keys = scatter(ax, np.column_stack([x, height]), roles[shown], machine.roles, ROLE_COLOURS)
     symbol = "a" if machine.measure == "error" else ALPHA
-    caption(
-        ax, "The KKT conditions" + some, name.get(machine.measure, "f(x)"), f"multiplier {symbol}{' / C' * (not hard)}"
-    )
+    multiplier = f"multiplier {symbol}" if hard else f"multiplier {symbol} / C"
+    caption(ax, "The KKT conditions" + some, MEASURES[machine.measure], multiplier)
     legend(ax, [*keys, (key(linewidth=1), "where KKT holds")])
     return Display(ax, points_=drawn, lines_=line)
 
@@ -121,9 +118,8 @@ def influence(reason: Any, *, most: int = 10, ax: Any = None) -> Display:
     """
     top, ax = reason.columns.head(most).reverse(), axes(ax)
     names, effects = [plain(name, 26) for name in top["column"]], top["influence"].to_numpy()
-    shades = [
-        colour(code, palette(reason.pair)) for code in (reason.fitted.sides(reason.pair) if reason.sides else (0, 1))
-    ]
+    codes = reason.fitted.sides(reason.pair) if reason.sides else (0, 1)
+    shades = [colour(code, palette(reason.pair)) for code in codes]
     shades = shades[::-1] if reason.fitted.task == "outliers" else shades  # As the outliers are coloured elsewhere.
     bars = ax.barh(range(len(names)), effects, color=np.where(effects > 0, shades[1], shades[0]))
     ax.set_yticks(range(len(names)), names, **literal(*names))

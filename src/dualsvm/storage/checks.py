@@ -37,14 +37,15 @@ def kernel_estimator(estimator: Any) -> None:
 
 def linear_estimator(estimator: Any) -> None:
     width, k = _common(estimator)
-    machines, coef = k if k > 2 else 1, estimator.coef_
+    machines, intercept = k if k > 2 else 1, np.asarray(estimator.intercept_)
     # Users may assign these two, so any type of number will do.
-    _array(coef, "coef_", np.number, *([machines, width] if k > 1 else [width]), sparse=k > 1)
-    intercept = np.asarray(estimator.intercept_)
-    _array(intercept, "intercept_", np.number, *[machines] * intercept.ndim)
-    need(
-        intercept.ndim <= 1 and isinstance(multipliers := getattr(estimator, "_multipliers", []), list), "a wrong shape"
-    )
+    if k > 1:
+        _array(estimator.coef_, "coef_", np.number, machines, width, sparse=True)
+    else:
+        _array(estimator.coef_, "coef_", np.number, width)
+    _array(intercept, "intercept_", np.number, *([machines] if intercept.ndim else []))
+    multipliers = getattr(estimator, "_multipliers", [])
+    need(isinstance(multipliers, list), "the multipliers are not a list")
     for values in multipliers:
         _array(values, "multipliers", np.float64, *values.shape)
 

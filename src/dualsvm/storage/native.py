@@ -101,7 +101,8 @@ def _pack(value: Any) -> Record:
     if name in KERNELS and type(value) is getattr(kernels, name):
         return {"$": "kernel", "class": name, "parameters": value.get_params()}
     if isinstance(value, np.random.RandomState) and value.get_state(legacy=False)["bit_generator"] == "MT19937":
-        return dict(zip(("$", "key", "position", "has_gauss", "gauss"), value.get_state())) | {"$": "mt19937"}
+        _, key, position, has_gauss, gauss = value.get_state()
+        return {"$": "mt19937", "key": key, "position": position, "has_gauss": has_gauss, "gauss": gauss}
     if callable(value):
         raise ValueError(
             f"A model file holds no code, so it cannot hold {getattr(value, '__name__', name)}. Use a kernel from"
@@ -130,7 +131,9 @@ def _pack_estimator(estimator: Any) -> Record:
         if not isinstance(parameters.get(key), int | np.integer | str | list | tuple | None):
             parameters[key] = f"not saved: {getattr(parameters[key], '__name__', parameters[key])!s:.200}"
     record = {"$": "estimator", "class": name, "parameters": parameters, "fitted": fitted}
-    return record | ({"multipliers": estimator._multipliers} if getattr(estimator, "_multipliers", None) else {})
+    if getattr(estimator, "_multipliers", None):
+        record["multipliers"] = estimator._multipliers
+    return record
 
 
 def _unpack(record: Record) -> Any:

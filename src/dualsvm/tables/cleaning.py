@@ -1,5 +1,6 @@
 """From values to features: fill, encode and z-score, all as learnt from the training rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,14 @@ class Scaled:
         x[np.isnan(x)] = self.fill - self.mean
         x /= self.scale
 
+    def describe(self, cells: Cells) -> Iterator[Note]:
+        if holes := int(cells.missing.sum()):
+            values, strays = count(holes, "missing value"), dict(cells.strays)
+            if strays:
+                values += f" ({sum(strays.values()):,} unreadable: {listing(strays, most=3)})"
+            median = "date" if self.column.kind == "date" else f"{self.fill:g}"
+            yield Note("filled", self.column.name, f"{values} with the median {median}")
+
 
 @dataclass(frozen=True)
 class Encoded:
@@ -45,13 +54,25 @@ class Encoded:
     missing: bool
 
     @property
+    def categories(self) -> tuple[str, ...]:
+        return (*self.levels, "(missing)") if self.missing else self.levels
+
+    @property
     def features(self) -> list[str]:
-        return [f"{self.column.name} = {level}" for level in (*self.levels, *["(missing)"] * self.missing)]
+        return [f"{self.column.name} = {category}" for category in self.categories]
 
     def write(self, cells: Cells, out: Matrix) -> None:
         at = cells.positions_in(self.levels, unseen=-1, missing=len(self.levels) if self.missing else -1)
         rows = np.flatnonzero(at >= 0)
         out[rows, at[rows]] = 1
+
+    def describe(self, cells: Cells) -> Iterator[Note]:
+        name = self.column.name
+        if holes := int(cells.missing.sum()):
+            with_what = "a category of their own" if self.missing else "no category"
+            yield Note("filled", name, f"{count(holes, 'missing value')} with {with_what}")
+        if len(self.levels) == MOST_LEVELS < len(cells.levels):
+            yield Note("ignored", name, f"all but the {MOST_LEVELS} commonest of {len(cells.levels):,} categories")
 
 
 @dataclass(frozen=True)
@@ -102,24 +123,10 @@ class Cleaning:
         """What becomes of each column of the table that this was fitted on."""
         steps = {step.column.name: step for step in self.steps}
         for name, cells in values.columns.items():
-            step, holes = steps.get(name), int(cells.missing.sum())
-            if step is None:
-                yield Note("left out", name, "empty" if holes == len(cells.x) else "constant in the training rows")
-            elif isinstance(step, Scaled) and holes:
-                strays = sum(times for _, times in cells.strays)
-                unread = f" ({strays:,} unreadable: {listing([text for text, _ in cells.strays], most=3)})" * bool(
-                    strays
-                )
-                median = "date" if step.column.kind == "date" else f"{step.fill:g}"
-                yield Note("filled", name, f"{count(holes, 'missing value')}{unread} with the median {median}")
-            elif isinstance(step, Encoded):
-                if holes:
-                    with_what = "a category of their own" if step.missing else "no category"
-                    yield Note("filled", name, f"{count(holes, 'missing value')} with {with_what}")
-                if len(step.levels) == MOST_LEVELS < len(cells.levels):
-                    yield Note(
-                        "ignored", name, f"all but the {MOST_LEVELS} commonest of {len(cells.levels):,} categories"
-                    )
+            if name in steps:
+                yield from steps[name].describe(cells)
+            else:
+                yield Note("left out", name, "empty" if cells.missing.all() else "constant in the training rows")
 
 
 def fit_cleaning(values: Any) -> Cleaning | Scaling:
@@ -139,14 +146,14 @@ def fit_cleaning(values: Any) -> Cleaning | Scaling:
 
 
 def _scaled(cells: Cells) -> Scaled | None:
-    missing = cells.missing
-    present = cells.x[~missing] if missing.any() else cells.x
-    if not len(present) or present.min() == present.max():
+    x = np.sort(cells.x)  # Vectorised, and so quicker than the selection in np.median. NaN sorts last.
+    n = int(x.searchsorted(np.nan))
+    if not n or x[0] == x[n - 1]:
         return None
-    ordered = np.sort(present)  # Vectorised, and so quicker than the selection in np.median.
-    fill = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
-    x = cells.x if present is cells.x else np.where(missing, fill, cells.x)
-    return Scaled(cells.column, float(fill), float(x.mean()), float(x.std()) or 1.0)
+    x[n:] = fill = (x[(n - 1) // 2] + x[n // 2]) / 2
+    mean = x.sum() / len(x)
+    x -= mean
+    return Scaled(cells.column, float(fill), float(mean), math.sqrt(np.square(x, out=x).sum() / len(x)) or 1.0)
 
 
 def _encoded(cells: Cells) -> Encoded | None:

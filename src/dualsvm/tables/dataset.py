@@ -9,7 +9,7 @@ import polars as pl
 from dualsvm.data import Index, Matrix
 from dualsvm.tables import limits
 from dualsvm.tables.layout import ROW
-from dualsvm.tables.meaning import FEW, IDENTIFIER, counts_rows, guess_columns, is_code, useless_text
+from dualsvm.tables.meaning import IDENTIFIER, guess_columns, meaning_of_numbers, useless_text
 from dualsvm.tables.notes import Note
 from dualsvm.tables.options import Options
 from dualsvm.tables.parsing import Parser
@@ -17,8 +17,8 @@ from dualsvm.tables.reading import Data, Table, name_of
 from dualsvm.tables.sparse import is_libsvm, read_libsvm
 from dualsvm.tables.target import Target, Task, check_classes, task_of, typed_labels
 from dualsvm.tables.totals import Sums
-from dualsvm.tables.values import Cells, Column, Values, as_text, categories
-from dualsvm.tables.words import count, listing, locate, name_key, quote
+from dualsvm.tables.values import Cells, Column, Kind, Values, as_text, categories
+from dualsvm.tables.words import count, listing, name_key, quote
 
 
 @dataclass(frozen=True)
@@ -56,61 +56,71 @@ def read_table(data: Data, target: str | None, options: Options) -> Dataset:
     ('classification', [0, 1, 1], ['x'])
     """
     table = Table(data, [] if target is None else [target], options.spelling)
-    header = table.header
-    if target is None and options.task != "outliers":
-        raise ValueError(f"Name the column to predict with --target: {listing(filter(None, header), 'or', 20)}.")
-    if target is not None and options.task == "outliers":
-        raise ValueError(f"Outliers are found with no target. To leave {quote(target)} out, give it to --drop.")
-    at = None if target is None else locate([target], header, table.name)[0]
-    dropped = locate(options.drop, header, table.name)
-    forced = dict.fromkeys(locate(options.numbers, header, table.name), "number")
-    forced |= dict.fromkeys(locate(options.categories, header, table.name), "category")
-    if at in dropped:
-        raise ValueError(f"The target {quote(target)} cannot be left out too.")
-    places = [j for j, name in enumerate(header) if name and j not in dropped]
-    locate([header[j] for j in places], header, table.name)  # Two of one name could not be told apart later.
-
+    header, notes = table.header, table.notes
+    at, places, forced = _chosen(table, target, options)
     cells = table.whole()
-    guessed = dict(zip(places, guess_columns(cells[[str(j) for j in places]], [header[j] for j in places])))
-    columns = {j: replace(c, kind=forced.get(j, c.kind)) for j, c in guessed.items()}  # type: ignore[arg-type]
-    left_out = dict.fromkeys(dropped, "you asked")
+    guesses = guess_columns(cells[[str(j) for j in places]], [header[j] for j in places])
+    columns = {j: replace(column, kind=forced[j]) if j in forced else column for j, column in zip(places, guesses)}
+
+    left_out = {j: "you asked" for j, name in enumerate(header) if name and j not in columns}
     left_out |= {j: "it has no name" for j, name in enumerate(header) if not name and cells[str(j)].count()}
-    for j, column in columns.items():
-        if column.kind == "category" and j != at and j not in forced:
-            left_out |= {j: why} if (why := useless_text(cells[str(j)], column.name)) else {}
-    if at is not None and columns[at].kind == "category" and options.task != "regression":
-        spellings = as_text(cells[str(at)]).drop_nulls().n_unique()
-        if spellings > 4 * limits.CLASSES:  # Too many to be a few labels spelt in many ways, and slow to compare.
-            check_classes(header[at], spellings, len(cells))
+    for j in [j for j, column in columns.items() if column.kind == "category"]:
+        if j == at and options.task != "regression":
+            spellings = as_text(cells[str(j)]).drop_nulls().n_unique()
+            if spellings > 4 * limits.CLASSES:  # Too many to be a few labels spelt in many ways, and slow to compare.
+                check_classes(header[j], spellings, len(cells))
+        elif j != at and j not in forced and (why := useless_text(cells[str(j)], header[j])):
+            left_out[j] = why
     kept = [j for j in places if j not in left_out]
     parsed = dict(zip(kept, Parser(table, cells, [columns[j] for j in kept], kept).parse()))
+    for j in forced.keys() & parsed.keys():
+        if parsed[j].strays and parsed[j].missing.all():
+            raise ValueError(f"The column {quote(header[j])} holds no numbers, but {listing(dict(parsed[j].strays))}.")
 
-    keep, notes = np.ones(len(cells), bool), table.notes
+    keep = np.ones(len(cells), bool)
     if Sums().end(list(parsed.values())):
         keep[-1] = False
         notes.append(Note("skipped", None, f"row {cells[ROW][-1]}: totals"))
-    task, found, y = "outliers", None, None
+    task: Task = "outliers"
+    found = y = None
     if at is not None:
         task, found, y = _target(parsed.pop(at), cells[str(at)], keep, options.task, notes)
-    for j in [j for j, c in parsed.items() if c.column.kind == "number" and j not in forced]:
-        x = parsed[j].x[keep] if not keep.all() else parsed[j].x
-        if is_code(header[j]) and not np.any(x % 1 > 0):
-            if len(np.unique(x)) > max(FEW, min(len(x) / 4, 500)) or len(np.unique(x)) == len(x):
-                left_out[j] = IDENTIFIER
-            else:
-                parsed[j] = categories(Column(header[j], "category"), as_text(cells[str(j)]))
-        elif counts_rows(replace(parsed[j], x=x)):
+    rows = slice(None) if keep.all() else keep  # A slice copies nothing.
+
+    for j in [j for j, numbers in parsed.items() if numbers.column.kind == "number" and j not in forced]:
+        meaning = meaning_of_numbers(header[j], parsed[j].x[rows])
+        if meaning == IDENTIFIER:
             left_out[j] = IDENTIFIER
+        elif meaning == "category":
+            parsed[j] = categories(Column(header[j], "category"), as_text(cells[str(j)]))
     notes += [Note("left out", header[j] or f"column {j + 1}", left_out[j]) for j in sorted(left_out)]
     # In order of name, so that the model does not depend on the order of the file's columns.
     useful = sorted((j for j in parsed if j not in left_out), key=lambda j: (name_key(header[j]), header[j]))
     if not useful:
         reasons = " ".join(str(note) for note in notes if note.action == "left out")
         raise ValueError(f"{table.name} has no column to learn from. {reasons}".strip())
-    values, rows = Values({header[j]: parsed[j] for j in useful}), cells[ROW].to_numpy().astype(np.intp)
-    if not keep.all():
-        values, rows = values[keep], rows[keep]
-    return Dataset(task, values, found, y, rows, notes)  # type: ignore[arg-type]
+    values = Values({header[j]: parsed[j][rows] for j in useful})
+    return Dataset(task, values, found, y, cells[ROW].to_numpy().astype(np.intp)[rows], notes)
+
+
+def _chosen(table: Table, target: str | None, options: Options) -> tuple[int | None, list[int], dict[int, Kind]]:
+    """By position in the header: the target, the columns to read, and the kinds that the options force."""
+    header = table.header
+    if target is None and options.task != "outliers":
+        raise ValueError(f"Name the column to predict with --target: {listing(filter(None, header), 'or', 20)}.")
+    if target is not None and options.task == "outliers":
+        raise ValueError(f"Outliers are found with no target. To leave {quote(target)} out, give it to --drop.")
+    at = None if target is None else table.locate([target])[0]
+    dropped = table.locate(options.drop)
+    if at in dropped:
+        raise ValueError(f"The target {quote(target)} cannot be left out too.")
+    forced: dict[int, Kind] = dict.fromkeys(table.locate(options.numbers), "number")
+    for j in table.locate(options.categories):
+        if forced.setdefault(j, "category") == "number":
+            raise ValueError(f"The column {quote(header[j])} cannot be both numbers and categories.")
+    places = [j for j, name in enumerate(header) if name and j not in dropped]
+    table.locate([header[j] for j in places])  # Two of one name could not be told apart later.
+    return at, places, forced
 
 
 def _target(
@@ -124,7 +134,7 @@ def _target(
         raise ValueError(f"Regression needs numbers, but the target {quote(name)} holds {listing(parsed.levels)}.")
     if (absent := keep & parsed.missing).any():
         marks = as_text(cells.filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
-        spelt = f" ({listing(filter(None, marks), 'or')})" * any(marks)
+        spelt = f" ({listing(filter(None, marks), 'or')})" if any(marks) else ""
         notes.append(Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}"))
         keep &= ~absent
     if not keep.any():

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from dualsvm.data import Vector
+from dualsvm.tables.values import positions_among
 
 UNIX_DAY = 25569  # 1 January 1970.
 _MONTHS = "january february march april may june july august september october november december"
@@ -28,18 +29,36 @@ def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vec
     >>> read_dates(pl.Series(["2024-01-31", "31 Jan 2024", "31/1/24 6:00 pm", "?"]), lambda cell, seen: seen).tolist()
     [45322.0, 45322.0, 45322.75, nan]
     """
-    if iso := _ISO.fullmatch(next(iter(cells.drop_nulls().head(1)), "")):
-        # By far the commonest spelling, and a fixed format is far quicker than the pattern.
-        stamps = cells.str.to_datetime(
-            f"%Y-%m-%d{iso[1]}%T%.f" if iso[1] else "%Y-%m-%d", strict=False, cache=not iso[1]
-        )
-        x = days(stamps)
-        if stamps.null_count() == cells.null_count() and not np.any(x < -300_000):  # "3-4-24" is not in the year 3.
-            return x
+    if (x := _iso_days(cells)) is not None:
+        return x
     distinct = cells.drop_nulls().unique(maintain_order=True)
-    parts = (
-        distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.extract_groups(_DATE).struct.unnest()
-    )
+    x, day_first, month_first, time = _readings(distinct)
+    unsure = np.isnan(x)
+    by_day, by_month = unsure & ~np.isnan(day_first), unsure & ~np.isnan(month_first)
+    only_day, only_month = (by_day & ~by_month).sum(), (by_month & ~by_day).sum()
+    # One slip does not outvote a column, but a real mixture leaves the rest in doubt.
+    seen = "day-first" if only_day > 10 * only_month else "month-first" if only_month > 10 * only_day else None
+    if len(either := np.flatnonzero(by_day & by_month & (day_first != month_first))) or seen:
+        seen = order(distinct[int(either[0])] if len(either) else "", seen)
+    first, second = (month_first, day_first) if seen == "month-first" else (day_first, month_first)
+    x = np.where(unsure, np.where(np.isnan(first), second, first), x) + time
+    x = np.where(np.isnan(x), distinct.cast(pl.Float64, strict=False).to_numpy(), x)  # A serial number.
+    return np.append(x, np.nan)[positions_among(cells, distinct)]
+
+
+def _iso_days(cells: pl.Series) -> Vector | None:
+    """The days, if every cell is like 2024-01-31. That is by far the commonest, and far quicker than the pattern."""
+    if not (iso := _ISO.fullmatch(next(iter(cells.drop_nulls().head(1)), ""))):
+        return None
+    stamps = cells.str.to_datetime(f"%Y-%m-%d{iso[1]}%T%.f" if iso[1] else "%Y-%m-%d", strict=False, cache=not iso[1])
+    x = days(stamps)
+    ancient = np.any(x < -300_000)  # "3-4-24" is not in the year 3.
+    return None if ancient or stamps.null_count() > cells.null_count() else x
+
+
+def _readings(cells: pl.Series) -> tuple[Vector, Vector, Vector, Vector]:
+    """Each cell's day if its order is certain, its day if read day-first and month-first, and its time of day."""
+    parts = cells.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.extract_groups(_DATE).struct.unnest()
     a, b, c = (pl.col(name).cast(pl.Int32, strict=False) for name in "abc")
     named_a, named_b = (pl.col(name).replace_strict(_MONTH, default=None, return_dtype=pl.Int32) for name in "ab")
     year = pl.when(c >= 100).then(c).when(pl.col("c").str.len_bytes() == 2).then((c + 31) % 100 + 1969)
@@ -53,18 +72,7 @@ def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vec
         pl.when(pl.col("mark") == ".").then(_date(year, b, a)),  # Nobody who writes 1.2.2024 means January.
     )
     read = parts.select(sure=sure, day=_date(year, b, a), month=_date(year, a, b), time=seconds.fill_null(0) / 86400)
-    x, day_first, month_first = days(read["sure"]), days(read["day"]), days(read["month"])
-    open_ = np.isnan(x)
-    by_day, by_month = open_ & ~np.isnan(day_first), open_ & ~np.isnan(month_first)
-    only_day, only_month = (by_day & ~by_month).sum(), (by_month & ~by_day).sum()
-    # One slip does not outvote a column, but a real mixture leaves the rest in doubt.
-    seen = "day-first" if only_day > 10 * only_month else "month-first" if only_month > 10 * only_day else None
-    if len(either := np.flatnonzero(by_day & by_month & (day_first != month_first))) or seen:
-        seen = order(distinct[int(either[0])] if len(either) else "", seen)
-    first, second = (month_first, day_first) if seen == "month-first" else (day_first, month_first)
-    x = np.where(open_, np.where(np.isnan(first), second, first), x) + read["time"].to_numpy()
-    x = np.where(np.isnan(x), distinct.cast(pl.Float64, strict=False).to_numpy(), x)
-    return np.append(x, np.nan)[cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()]
+    return days(read["sure"]), days(read["day"]), days(read["month"]), read["time"].to_numpy()
 
 
 def is_date(cell: str) -> bool:

@@ -74,13 +74,12 @@ def evaluate_outliers(flagged: Matrix, nu: float) -> Evaluation:
     low, high = wilson(int(flagged.sum()), len(flagged))
     metrics = {"outlier_share": float(flagged.mean()), "outlier_share_interval": [low, high]}
     baseline = {"outlier_share": nu, "outlier_share_interval": [nu, nu]}
-    verdict = f"The model flags {flagged.sum():,} of {count(len(flagged), 'row')} as outliers, "
-    verdict += (
-        f"{'clearly more than' if low > nu else 'not clearly more than'} the {nu:.1%} that it may flag in training. "
+    verdict = (
+        f"The model flags {flagged.sum():,} of {count(len(flagged), 'row')} as outliers,"
+        f" {'clearly' if low > nu else 'not clearly'} more than the {nu:.1%} that it may flag in training."
+        " With no target, nothing shows if it is right."
     )
-    return Evaluation(
-        "outliers", len(flagged), metrics, baseline, None, verdict + "With no target, nothing shows if it is right."
-    )
+    return Evaluation("outliers", len(flagged), metrics, baseline, None, verdict)
 
 
 def wilson(hits: int, n: int) -> list[float]:
@@ -100,7 +99,7 @@ def _verdict(metrics: dict[str, Any], baseline: dict[str, Any], score: str, form
     figures = f"{'R2' if score == 'r2' else score} {ours:{form}} against {theirs:{form}}"
     if low > theirs:
         return True, f"The model beats always answering {answer}: {figures}."
-    luck = f", but it could be as low as {low:{form}}" * (ours > theirs)
+    luck = f", but it could be as low as {low:{form}}" if ours > theirs else ""
     return False, f"The model is no better than always answering {answer}: {figures}{luck}."
 
 

@@ -39,22 +39,13 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     filled = {i: n for i, row in enumerate(rows) if (n := sum(map(bool, map(str.strip, row))))}
     if not filled:
         return Header((-1, 0.0), 0, [])
-    body = list(filled)[len(filled) // 2 :]
+    body = list(filled)[len(filled) // 2 :]  # The lower half, which is surely data.
     width = Counter(len(rows[i]) for i in body).most_common(1)[0][0]
     typical = sorted(filled[i] for i in body)[len(body) // 2]
     full = [i for i, n in filled.items() if len(rows[i]) >= width - 1 and n >= max(0.75 * typical, min(typical - 1, 2))]
     full = [i for i in full if filled[i] > 1 or len(rows[i]) == typical == 1] or list(filled)
     names = set(map(name_key, wanted))
-    at, hits, numbers = full[0], 0, _numbers(rows[full[0]])
-    for rank, i in enumerate(full[: max(3, 20_000 // width)]):
-        if hits == len(names):
-            break
-        found = {j: name for j, name in enumerate(map(name_key, rows[i])) if name in names}
-        if len(set(found.values())) > hits:
-            # A row of data may hold a wanted name as a value. It has numbers that the header lacks, and is not alone.
-            recurs = any(name_key(row[j]) == found[j] for row in rows[i + 1 :] for j in found if j < len(row))
-            if _numbers(rows[i]) <= numbers or not (recurs or rank > 5):
-                at, hits = i, len(set(found.values()))
+    at, hits = _best_named(rows, full[: max(3, 20_000 // width)], names)
     above = max((i for i in filled if i < at), default=at)
     named = names.intersection(map(name_key, rows[above]))
     if named and not hits and len(rows[above]) == width and 2 * filled[above] >= typical:  # A header with blank names.
@@ -68,6 +59,21 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     elif not hits and at > min(filled) and is_data(header):
         fit = 0.0  # The wrong separator, under which the true header looked like a title.
     return Header((hits, round(fit, 2)), at, header)
+
+
+def _best_named(rows: Sequence[Sequence[str]], candidates: list[int], names: set[str]) -> tuple[int, int]:
+    """The candidate that holds most of `names`, or else the first; and how many it holds."""
+    at, hits, numbers = candidates[0], 0, _numbers(rows[candidates[0]])
+    for rank, i in enumerate(candidates):
+        if hits == len(names):
+            break
+        found = {j: name for j, name in enumerate(map(name_key, rows[i])) if name in names}
+        if len(set(found.values())) > hits:
+            # A row of data may hold a wanted name as a value. It has numbers that the header lacks, and is not alone.
+            later = (name_key(row[j]) == found[j] for row in rows[i + 1 :] for j in found if j < len(row))
+            if _numbers(rows[i]) <= numbers or not (rank > 5 or any(later)):
+                at, hits = i, len(set(found.values()))
+    return at, hits
 
 
 def is_data(header: Sequence[str]) -> bool:
@@ -105,7 +111,9 @@ def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bo
             yield 0, "units"
         elif _is_total(cells, 0):
             yield 0, "totals"
-    for i in reversed(range(max(1, len(cells) - FOOT), len(cells)) if last else ()):
+    if not last:
+        return
+    for i in reversed(range(max(1, len(cells) - FOOT), len(cells))):
         row = _texts(cells.row(i))
         if _is_total(cells, i):
             yield i, "totals"
@@ -125,7 +133,7 @@ def _numbers(row: Sequence[str]) -> int:
 
 def _is_units(row: list[str], below: pl.DataFrame) -> bool:
     """Whether `row` holds nothing but dashes, or words that stand above numbers and nothing that recurs below."""
-    if _numbers(row):
+    if any(map(_NUMBER.fullmatch, row)):
         return False
     words = [
         (cell, column) for cell, *column in zip(row, *map(_texts, below.rows())) if not NO_NUMBER.fullmatch(key(cell))

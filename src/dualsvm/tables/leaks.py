@@ -32,7 +32,8 @@ def giveaways(values: Values, y: Matrix, classes: bool) -> Iterator[str]:
             error = errors[tied].mean() if tied.sum() >= 10 else chance
         else:  # From one class to the next, the neighbours must differ once.
             error = (errors.sum() - borders) / (len(errors) - borders)
-        found += [name] * bool(error <= (1 - GIVEN_AWAY) * chance)
+        if error <= (1 - GIVEN_AWAY) * chance:
+            found.append(name)
     if found:
         yield (
             f"{'The column' if len(found) == 1 else 'Each of the columns'} {listing(found)} gives the target away: it "

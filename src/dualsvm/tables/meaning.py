@@ -11,9 +11,10 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
+from dualsvm.data import Vector
 from dualsvm.tables.dates import is_date
 from dualsvm.tables.numbers import CURRENCY, read_numbers, unit_of
-from dualsvm.tables.values import Cells, Column, as_text
+from dualsvm.tables.values import Column, as_text
 from dualsvm.tables.words import MISSING, NO_NUMBER, key
 
 SAMPLE = 1000  # Cells of a column by which its kind is judged.
@@ -35,16 +36,17 @@ def guess_columns(cells: pl.DataFrame, names: Sequence[str]) -> list[Column]:
     >>> [column.kind for column in guess_columns(cells, ["size", "group", "day"])]
     ['number', 'category', 'date']
     """
-    sample = cells[_spread(len(cells))]
-    texts = sample.select(pl.col(pl.String))
-    numbers = texts.cast(pl.Float64, strict=False)
-    plain = {x.name for x, text in zip(numbers, texts) if x.null_count() == text.null_count() < len(sample) / 2}
-    return [Column(name, "number") if c.name in plain else _guess(c, name) for c, name in zip(cells, names)]
+    sample = cells if len(cells) <= SAMPLE else cells[_spread(len(cells))]
+    texts = pl.DataFrame([column for column in sample.get_columns() if column.dtype == pl.String])
+    pairs = zip(texts.cast(pl.Float64, strict=False).get_columns(), texts.get_columns())
+    plain = {x.name for x, text in pairs if x.null_count() == text.null_count() < len(sample) / 2}
+    places = zip(cells.columns, names)
+    return [Column(name, "number") if j in plain else _guess(cells.get_column(j), name) for j, name in places]
 
 
 def _spread(rows: int) -> np.ndarray:
     # Not evenly spaced: a table may repeat with any period.
-    return np.arange(rows) if rows <= SAMPLE else np.sort(np.random.default_rng(0).choice(rows, SAMPLE, replace=False))
+    return np.sort(np.random.default_rng(0).choice(rows, SAMPLE, replace=False))
 
 
 def _sample(cells: pl.Series, missing: re.Pattern[str]) -> Counter[str]:
@@ -64,7 +66,8 @@ def _guess(cells: pl.Series, name: str) -> Column:
         return Column(name, "category")
     if all(map(_PLAIN.fullmatch, sample)):
         return Column(name, "number")
-    if np.mean([is_date(text) for text in texts[:: len(texts) // 40 + 1]]) >= 0.75:
+    some = Counter(texts[:: len(texts) // 40 + 1])
+    if sum(n for text, n in some.items() if is_date(text)) >= 0.75 * some.total():
         return Column(name, "date")
     if 2 * sum(n for text, n in sample.items() if _NUMBER_LIKE.match(text)) <= len(texts):
         return Column(name, "category")
@@ -92,8 +95,10 @@ def useless_text(cells: pl.Series, name: str) -> str | None:
     if wordy and (_TEXT_NAME.search(key(name)) or distinct > max(FEW, filled / 4)):
         return FREE_TEXT
     if distinct > max(FEW, min(5000, filled / (4 if is_code(name) else 2))) or distinct == filled > 5:
+        if wordy:
+            return FREE_TEXT
         measures = not is_code(name) and all(map(_MEASURE.fullmatch, sample))
-        return FREE_TEXT if wordy else "numbers in several units or forms" if measures else IDENTIFIER
+        return "numbers in several units or forms" if measures else IDENTIFIER
     return None
 
 
@@ -106,17 +111,26 @@ def is_code(name: str) -> bool:
     return bool(_CODE_NAME.search(key(name)) or re.search(r"[a-z]I[Dd]$", name))
 
 
-def counts_rows(cells: Cells) -> bool:
-    """Whether a column of numbers is a serial number, and so measures nothing.
+def meaning_of_numbers(name: str, x: Vector) -> str:
+    """ "number" if they measure something; "category" for codes that repeat; or else `IDENTIFIER`.
 
-    >>> counts_rows(Cells(Column("Sample Number", "number"), np.arange(1.0, 60.0) % 30))
-    True
+    >>> [meaning_of_numbers(name, np.arange(60.0) % 15) for name in ("age", "store_id", "Sample Number")]
+    ['number', 'category', 'an identifier']
     """
-    name, head = key(cells.column.name), cells.x[:SAMPLE]
-    hinted = bool(_COUNTER_NAME.search(name))
-    if head[0] % 1 > 0 or not (hinted or len(np.unique(head)) >= 0.9 * len(head)):
+    if is_code(name) and not np.any(x % 1 > 0):
+        distinct = len(np.unique(x))
+        return IDENTIFIER if distinct > max(FEW, min(len(x) / 4, 500)) or distinct == len(x) else "category"
+    return IDENTIFIER if _counts_rows(key(name), x) else "number"
+
+
+def _counts_rows(name: str, x: Vector) -> bool:
+    """Whether numbers are serial numbers."""
+    if x[0] % 1 > 0:
         return False
-    x = cells.x[~cells.missing]
+    head, hinted = x[:SAMPLE], bool(_COUNTER_NAME.search(name))
+    if not hinted and len(np.unique(head)) < 0.9 * len(head):
+        return False
+    x = x[~np.isnan(x)]
     distinct = np.unique(x)
     if len(distinct) < FEW / 2 or np.any(distinct % 1):
         return False

@@ -51,6 +51,11 @@ class TableModel:
         """The columns that new rows must have. None for a model of LIBSVM files."""
         return self.cleaning.columns if isinstance(self.cleaning, Cleaning) else None
 
+    @property
+    def final_estimator(self) -> Any:
+        """The estimator that answers: after a search, its best."""
+        return getattr(self.estimator, "best_estimator_", self.estimator)
+
     def predict(self, data: Data, spelling: Spelling | None = None) -> Matrix:
         """The answer for each row of a file or a data frame: a label, a number, or "normal" or "outlier"."""
         return np.concatenate([batch["prediction"].to_numpy() for batch in self.predictions(data, spelling)])
@@ -64,7 +69,8 @@ class TableModel:
         the model has probabilities, or "score" for outliers. `notes` receives what was skipped.
         """
         for batch in read_rows(data, self.cleaning, None, spelling, [] if notes is None else notes, keep):
-            answers = pl.concat(self._frame(X) for X in self._features(batch.values))
+            features = (self.cleaning.transform(batch.values[rows]) for rows in self._spans(batch.values))
+            answers = pl.concat(map(self._frame, features))
             taken = {"row", *answers.columns}
             kept = {f"{c.name} (input)" if c.name in taken else c.name: c for c in batch.kept}
             yield pl.DataFrame({"row": batch.rows, **kept}).hstack(answers)
@@ -121,9 +127,6 @@ class TableModel:
     def _spans(self, values: Any) -> list[slice]:
         dense = self.cleaning.width if isinstance(self.cleaning, Cleaning) else 1
         return spans(values.shape[0], max(256, ENTRIES // max(dense, len(self.target.labels) if self.target else 1)))
-
-    def _features(self, values: Any) -> Iterator[Rows]:
-        return (self.cleaning.transform(values[rows]) for rows in self._spans(values))
 
     def _frame(self, X: Rows) -> pl.DataFrame:
         if self.target is None:

@@ -18,7 +18,7 @@ from dualsvm.tables.surprises import Surprises
 from dualsvm.tables.target import Target
 from dualsvm.tables.totals import Sums
 from dualsvm.tables.values import Cells, Column, Values, as_text, categories
-from dualsvm.tables.words import count, locate, quote
+from dualsvm.tables.words import count, quote
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _libsvm_rows(data: Data, target: Column | None, keep: Sequence[str]) -> Iter
     if keep:
         raise ValueError("A LIBSVM file has no named columns to keep.")
     X, y, rows = read_libsvm(data)
-    labels = None if target is None else Cells(target, y.to_numpy() * 1.0)
+    labels = None if target is None else Cells(target, y.cast(pl.Float64).to_numpy())
     if target is not None and target.kind == "category":
         labels = categories(target, as_text(y))
     yield Batch(rows, X, labels, [])
@@ -75,10 +75,10 @@ def _table_rows(
     keep: Sequence[str],
     whole: bool,
 ) -> Iterator[Batch]:
-    wanted = [*columns, *filter(None, [target])]
+    wanted = columns if target is None else [*columns, target]
     table = Table(data, [column.name for column in wanted], spelling)
-    places = locate([column.name for column in wanted], table.header, table.name)
-    kept, sums = locate(keep, table.header, table.name), Sums()
+    places = table.locate([column.name for column in wanted])
+    kept, sums = table.locate(keep), Sums()
     used = skipped = 0
     for batch in [table.whole()] if whole else table.batches():
         parsed = Parser(table, batch, wanted, places).parse()

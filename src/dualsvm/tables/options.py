@@ -6,6 +6,15 @@ from dataclasses import dataclass, field
 from dualsvm.tables.reading import Spelling
 from dualsvm.tables.target import Task
 
+NUMBERS = ("C", "epsilon", "nu", "gamma", "degree", "coef0")  # The parameters of a model.
+_OF_TASK = {"classification": ["C"], "regression": ["C", "epsilon"], "outliers": ["nu"]}
+_OF_KERNEL = {
+    "linear": [],
+    "poly": ["gamma", "degree", "coef0"],
+    "sigmoid": ["gamma", "coef0"],
+    "anova": ["gamma", "degree"],
+}
+
 
 @dataclass(frozen=True)
 class Options:
@@ -47,3 +56,12 @@ class Options:
         for name in ("drop", "numbers", "categories"):
             names = getattr(self, name)
             object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(map(str, names)))
+
+    def in_effect(self, task: Task) -> list[str]:
+        """Those of `NUMBERS` that this kernel and `task` use.
+
+        >>> Options(kernel="sigmoid").in_effect("regression")
+        ['C', 'epsilon', 'gamma', 'coef0']
+        """
+        kernel = _OF_KERNEL.get(self.kernel, ["gamma"]) if isinstance(self.kernel, str) else []
+        return _OF_TASK[task] + kernel

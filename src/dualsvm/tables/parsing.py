@@ -29,7 +29,8 @@ class Parser:
         """The values of each column."""
         # Most columns hold plain numbers, and at most a mark for the missing ones.
         plain, mark = {}, self._table_decimal
-        for x, cells in zip(plain_numbers(pl.DataFrame(self.texts), mark) if mark else (), self.texts):
+        numbers = plain_numbers(pl.DataFrame(self.texts), mark).get_columns() if mark else []
+        for x, cells in zip(numbers, self.texts):
             if x.null_count() == cells.null_count() or _only_marks(cells.filter(x.is_null())):
                 plain[x.name] = x
         if mark == "comma":
@@ -66,15 +67,9 @@ class Parser:
         return seen or (None if self.table.separator == ";" or "comma" in trained else "point")
 
     def _decimal(self, column: Column, cells: pl.Series, cell: str) -> str:
+        """The decimal mark of a column in which `cell` reads either way."""
         found = self.table.spelling.decimal or decimal_of(telling(cells)) or self.habits.get(column.name)
-        if not found:
-            others = Counter(filter(None, map(decimal_of, map(telling, self.texts[:100])))).most_common(1)
-            usual = self.table.separator == "," or ("," not in cell and self.table.separator != ";")
-            # The training file's habit counts only where this file could share it.
-            habit = "" if "," not in cell and self.table.separator in (",", None) else column.habit
-            found = others[0][0] if others else habit or ("point" if usual else None)
-        if not found and self.table.separator == ";" and cells.str.contains(",").sum() >= 0.9 * cells.count():
-            found = "comma"  # That is what the semicolons are for.
+        found = found or self._other_decimals or self._likely_decimal(column, cells, cell)
         if not found:
             raise ValueError(
                 f"{self.table.name}, column {quote(column.name)}: the mark in {quote(cell)} could be a decimal mark "
@@ -82,6 +77,23 @@ class Parser:
             )
         self.habits[column.name] = found
         return found
+
+    @cached_property
+    def _other_decimals(self) -> str | None:
+        """The mark that most of the table's columns show, if any shows one."""
+        marks = Counter(filter(None, map(decimal_of, map(telling, self.texts[:100]))))
+        return marks.most_common(1)[0][0] if marks else None
+
+    def _likely_decimal(self, column: Column, cells: pl.Series, cell: str) -> str | None:
+        """When no cell tells: what the training file and the separator suggest."""
+        separator = self.table.separator
+        if column.habit and ("," in cell or separator not in (",", None)):  # Only if this file could share it.
+            return column.habit
+        if separator == "," or ("," not in cell and separator != ";"):
+            return "point"
+        if separator == ";" and cells.str.contains(",").sum() >= 0.9 * cells.count():
+            return "comma"  # That is what the semicolons are for.
+        return None
 
     def _date_order(self, column: Column, cell: str, seen: str | None) -> str:
         found = self.table.spelling.dates or seen or self.habits.get(column.name) or self._other_dates or column.habit
@@ -110,9 +122,8 @@ class Parser:
 
 
 def _only_marks(cells: pl.Series) -> bool:
-    return all(
-        NO_NUMBER.fullmatch(key(cell or "")) for cell in (cells.to_list() if len(cells) < 100 else cells.unique())
-    )
+    texts = cells.to_list() if len(cells) < 100 else cells.unique().to_list()
+    return all(NO_NUMBER.fullmatch(key(cell or "")) for cell in texts)
 
 
 def _strays(cells: pl.Series, x: Vector) -> tuple[tuple[str, int], ...]:

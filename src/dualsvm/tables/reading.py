@@ -19,11 +19,15 @@ from dualsvm.tables.frames import as_polars
 from dualsvm.tables.layout import ROW, is_data, other_rows
 from dualsvm.tables.notes import Note
 from dualsvm.tables.text import encoding_of, text_cells, text_header
-from dualsvm.tables.words import count, listing, quote
+from dualsvm.tables.words import count, listing, locate, quote
 
 Data: TypeAlias = Any  # A path, or a pandas or Polars data frame.
 BATCH = 2_000_000  # Cells of a frame or a Parquet file taken at a time.
 SPARE = 2  # Cells read past the header's last, to notice a row that has too many.
+# These would pass for a workbook, or for text with odd cells.
+OTHER_FORMATS = {".zip": "unpack it first"} | dict.fromkeys(
+    (".json", ".jsonl", ".ndjson", ".arff", ".xml", ".html", ".htm", ".npz"), "save it as CSV, xlsx or Parquet"
+)
 
 
 @dataclass(frozen=True)
@@ -75,13 +79,18 @@ class Table:
         if not any(self.header):
             raise ValueError(f"{self.name} is empty.")
 
+    def locate(self, names: Sequence[str]) -> list[int]:
+        """The position of each name in the header."""
+        return locate(names, self.header, self.name) if names else []
+
     def batches(self) -> Iterator[pl.DataFrame]:
         """The rows, a few megabytes at a time."""
         rows = 0
         with plain_errors(self.name):
             for batch in self._batches:
                 rows += len(batch)
-                yield from [batch] * (len(batch) > 0)
+                if len(batch):
+                    yield batch
         if not rows:
             raise ValueError(f"{self.name} has no rows below its header.")
 
@@ -98,6 +107,8 @@ class Table:
 
     def _open_file(self, path: Path, wanted: Sequence[str]) -> None:
         magic = first_bytes(path)
+        if path.suffix.lower() in OTHER_FORMATS:
+            raise ValueError(f"{self.name} is not a table that can be read: {OTHER_FORMATS[path.suffix.lower()]}.")
         if magic == b"PAR1":
             self._open_frame(pl.scan_parquet(path.resolve(), glob=False), first_row=1)
             return
@@ -106,7 +117,8 @@ class Table:
             from dualsvm.tables.sheets import sheet_cells
 
             sheet, header, name = sheet_cells(path, wanted, self.spelling.sheet)
-            self.notes += [Note("read", None, f"the sheet {quote(name)} (--sheet picks another)")] * (name is not None)
+            if name is not None:
+                self.notes.append(Note("read", None, f"the sheet {quote(name)} (--sheet picks another)"))
             cells = [sheet]
         else:
             encoding = self.spelling.encoding or encoding_of(path)
@@ -115,10 +127,11 @@ class Table:
             header, self.separator = text_header(path, encoding, wanted)
             cells = text_cells(path, encoding, self.separator, len(header.names) + SPARE)
         if header.score[0] < 1 and is_data(header.names):
-            named = f" No row names {listing(wanted, 'or')}." * bool(wanted)
+            named = f" No row names {listing(wanted, 'or')}." if wanted else ""
             raise ValueError(f"{self.name} starts with numbers.{named} Add a first row that names the columns.")
         self.header = header.names
-        self.notes += [Note("skipped", None, f"{count(header.at, 'row')} above the header")] * (header.at > 0)
+        if header.at:
+            self.notes.append(Note("skipped", None, f"{count(header.at, 'row')} above the header"))
         self._batches = self._data_rows(cells, header.at + 1)
 
     def _open_frame(self, frame: pl.DataFrame | pl.LazyFrame, first_row: int) -> None:
@@ -137,28 +150,29 @@ class Table:
 
     def _data_rows(self, batches: Iterable[pl.DataFrame], above: int) -> Iterator[pl.DataFrame]:
         """Number the rows of a file, and keep those that are data."""
-        own, done, empty, skipped = [str(j) for j in range(len(self.header))], 0, 0, dict[str, list[int]]()
+        width, done, empty, skipped = len(self.header), 0, 0, dict[str, list[int]]()
         for cells, following in pairwise(chain(batches, [None])):
             assert cells is not None
             first, batch = done == 0, cells.with_row_index(ROW, done + 1).slice(max(0, above - done))
             done += len(cells)
             empty += len(blanks := _empty_rows(batch))
             batch = _without(batch, blanks)
-            others = dict(other_rows(batch.select(own), self.header, first, following is None))
+            others = dict(other_rows(batch[:, 1 : 1 + width], self.header, first, following is None))
             for i, what in others.items():
                 skipped.setdefault(what, []).append(batch[ROW][i])
             batch = _without(batch, list(others))
             self._check_widths(batch)
-            yield batch.select(ROW, *own)
-        self.notes += [Note("skipped", None, count(empty, "empty row"))] * (empty > 0)
+            yield batch[:, : 1 + width]
+        if empty:
+            self.notes.append(Note("skipped", None, count(empty, "empty row")))
         for what, rows in skipped.items():
-            more = f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+            more = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
             self.notes.append(Note("skipped", None, f"row {min(rows)}{more}: {what}"))
 
     def _check_widths(self, batch: pl.DataFrame) -> None:
         """One cell too many or too few would move values into the wrong columns."""
         width = len(self.header)
-        for spare in batch.get_columns()[1 + width :]:
+        for spare in map(batch.to_series, range(1 + width, batch.width)):
             if spare.count() and len(rows := batch[ROW].filter(spare.str.strip_chars() != "")):
                 raise ValueError(
                     f"{self.name}, row {rows[0]}, has more cells than the header has names ({width}). "
@@ -202,10 +216,11 @@ def plain_errors(name: str) -> Iterator[None]:
 
 def _empty_rows(batch: pl.DataFrame) -> list[int]:
     suspects = np.arange(len(batch))
-    for column in batch.get_columns()[1:]:
-        if len(suspects):
-            cells = column if len(suspects) == len(batch) else column.gather(suspects)
-            suspects = suspects[cells.str.strip_chars().fill_null("").eq("").to_numpy()]
+    for j in range(1, batch.width):
+        cells = batch.to_series(j) if len(suspects) == len(batch) else batch.to_series(j).gather(suspects)
+        suspects = suspects[cells.str.strip_chars().fill_null("").eq("").to_numpy()]
+        if not len(suspects):
+            break
     return suspects.tolist()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from dualsvm.data import Index, Vector, narrow
+from dualsvm.data import Index, Vector, narrow, select_columns
 from dualsvm.tables.notes import Note
 from dualsvm.tables.reading import Data, first_bytes, is_path, name_of, plain_errors
 from dualsvm.tables.text import unpacked
@@ -77,10 +77,9 @@ class Scaling:
 
     def transform(self, values: sp.csr_array) -> sp.csr_array:
         """The features of `values`, which may be wider or narrower than the training rows."""
-        at, known = self._locate(values)
-        indptr = np.concatenate([[0], np.cumsum(known)])[values.indptr]
-        at = at[known]
-        return sp.csr_array((values.data[known] / self.scale[at], at, indptr), shape=(values.shape[0], self.width))
+        X = self._select(values)[0]
+        X.data /= self.scale[X.indices]
+        return X
 
     def describe(self, values: sp.csr_array) -> Iterator[Note]:
         """What becomes of the file that this was fitted on."""
@@ -90,11 +89,8 @@ class Scaling:
 
     def unused(self, values: sp.csr_array) -> Index:
         """The column of each value that `transform` drops."""
-        return values.indices[~self._locate(values)[1] & (values.data != 0)]
+        return values.indices[~self._select(values)[1] & (values.data != 0)]
 
-    def _locate(self, values: sp.csr_array) -> tuple[Index, np.ndarray]:
-        if values.shape[1] <= 4 * values.nnz:
-            at = np.searchsorted(self.used[:-1], np.arange(values.shape[1]))[values.indices]
-        else:  # A huge index must cost nothing.
-            at = np.searchsorted(self.used[:-1], values.indices)
-        return at, self.used[at] == values.indices
+    def _select(self, values: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
+        shape = values.shape[0], max(values.shape[1], int(self.used[-1]) + 1)
+        return select_columns(sp.csr_array((values.data, values.indices, values.indptr), shape), self.used)

@@ -33,35 +33,40 @@ def unpack(saved: Any) -> tuple[Task, Cleaning | Scaling, Target | None, Any, Ho
 
     task, estimator = _get(saved, "task", str), _get(saved, "estimator", BaseEstimator)
     _need(_ESTIMATOR_TYPES.get(task, "") == get_tags(estimator).estimator_type, "its estimator does not suit its task")
-    cleaning: Cleaning | Scaling
-    if "sparse" in saved:
-        used, scale = (_get(saved["sparse"], name, np.ndarray) for name in ("used", "scale"))
-        _need(used.dtype == np.int64 and scale.dtype == np.float64, "its scaling has the wrong type")
-        _need(
-            used.ndim == 1 and used.shape == scale.shape and np.all(np.diff(used) > 0), "its features are out of order"
-        )
-        _need(np.all(np.isfinite(scale) & (scale > 0)), "a scale is not positive")
-        cleaning = Scaling(used, scale)
-    else:
-        cleaning = Cleaning(tuple(map(_step, _get(saved, "columns", list))))
-        _need(len({column.name for column in cleaning.columns}) == len(cleaning.steps), "a column is repeated")
+    cleaning = _scaling(saved["sparse"]) if "sparse" in saved else _cleaning(_get(saved, "columns", list))
     _need(cleaning.width == getattr(estimator, "n_features_in_", None), "its columns do not match its estimator")
     holdout = _holdout(_get(saved, "holdout", dict | None))
     if task == "outliers":
         return task, cleaning, None, estimator, holdout
-    fields = _get(saved, "target", dict)
+    return task, cleaning, _target(_get(saved, "target", dict), task, estimator), estimator, holdout
+
+
+def _scaling(fields: Any) -> Scaling:
+    used, scale = _get(fields, "used", np.ndarray), _get(fields, "scale", np.ndarray)
+    _need(used.dtype == np.int64 and scale.dtype == np.float64, "its scaling has the wrong type")
+    ascending = used.ndim == 1 and np.all(np.diff(used, prepend=-1) > 0) and used.max(initial=0) < 2**31
+    _need(ascending and used.shape == scale.shape, "its features are out of order")
+    _need(np.all(np.isfinite(scale) & (scale > 0)), "a scale is not positive")
+    return Scaling(used, scale)
+
+
+def _cleaning(columns: list[Any]) -> Cleaning:
+    cleaning = Cleaning(tuple(map(_step, columns)))
+    _need(len({column.name for column in cleaning.columns}) == len(columns), "a column is repeated")
+    return cleaning
+
+
+def _target(fields: Any, task: Task, estimator: Any) -> Target:
     labels = tuple(_get(fields, "labels", list))
     target = Target(_column(fields), labels, _real(fields, "mean"), _scale(fields), _get(fields, "majority", int))
-    _need(
-        (task == "classification") == bool(labels) == (target.column.kind == "category"),
-        "its target does not suit its task",
-    )
-    if labels:
+    has_classes = task == "classification"
+    _need(has_classes == bool(labels) == (target.column.kind == "category"), "its target does not suit its task")
+    if has_classes:
         _need(set(map(type, labels)) in ({str}, {int}, {float}, {bool}), "its labels are of mixed types")
         _need(len({key(str(label)) for label in labels}) == len(labels), "a label is repeated")
         _need(np.array_equal(estimator.classes_, np.arange(len(labels))), "its labels do not match its estimator")
         _need(estimator.classes_.dtype.kind in "iu" and 0 <= target.majority < len(labels), "a label is out of range")
-    return task, cleaning, target, estimator, holdout
+    return target
 
 
 def _fields(part: Scaled | Encoded | Target) -> dict[str, Any]:
@@ -104,10 +109,8 @@ def _real(fields: Any, name: str) -> float:
 
 
 def _get(fields: Any, name: str, kind: Any) -> Any:
-    _need(
-        isinstance(fields, dict) and isinstance(fields.get(name, ...), kind),
-        f"{name!r} is missing or of the wrong type",
-    )
+    present = isinstance(fields, dict) and name in fields
+    _need(present and isinstance(fields[name], kind), f"{name!r} is missing or of the wrong type")
     return fields[name]
 
 

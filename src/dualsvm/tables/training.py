@@ -16,7 +16,7 @@ from dualsvm.tables.leaks import copies, giveaways
 from dualsvm.tables.model import TableModel
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.notes import Note, recorded
-from dualsvm.tables.options import Options
+from dualsvm.tables.options import NUMBERS, Options
 from dualsvm.tables.reading import Data, Spelling, name_of
 from dualsvm.tables.split import Holdout
 from dualsvm.tables.target import Target, Task
@@ -71,8 +71,8 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         """What `dualsvm train --json` prints."""
-        model, estimator = self.model, getattr(self.model.estimator, "best_estimator_", self.model.estimator)
-        shown = ("kernel", "C", "gamma", "degree", "coef0", "epsilon", "nu", "class_weight", "probability")
+        model, estimator = self.model, self.model.final_estimator
+        shown = ("kernel", *NUMBERS, "class_weight", "probability")
         optimality = {name: np.asarray(x).item() for name, x in estimator.optimality_._asdict().items()}
         return self.evaluation.to_json() | {
             "target": model.target and model.target.column.name,
@@ -155,11 +155,14 @@ def make_estimator(task: Task, options: Options) -> Any:
 
     if task != "classification" and (options.balanced or options.probability):
         raise ValueError(f"Class balance and probabilities are for classification, but the task is {task}.")
-    names: tuple[str, ...] = ("kernel", "gamma", "degree", "coef0", "n_jobs", "max_time", "backend", "verbose")
-    names += {"outliers": (), "regression": ("C", "epsilon"), "classification": ("C",)}[task]
+    used = options.in_effect(task)
+    for name in NUMBERS:
+        if name not in used and getattr(options, name) != getattr(Options, name):
+            warnings.warn(f"--{name} has no effect on {task} with the {options.kernel} kernel.", stacklevel=2)
+    names = [*used, "kernel", "n_jobs", "max_time", "backend", "verbose"]
     shared = {name: x for name in names if (x := getattr(options, name)) is not None}
     if task == "outliers":
-        return dualsvm.OneClassSVM(nu=options.nu, **shared)
+        return dualsvm.OneClassSVM(**shared)
     if task == "regression":
         return dualsvm.SVR(**shared)
     weights = "balanced" if options.balanced else None

@@ -71,14 +71,19 @@ def categories(column: Column, cells: pl.Series) -> Cells:
     >>> found.levels, found.x.tolist()
     (('female', 'Male'), [1, 0, 1, 1, -1])
     """
-    distinct = cells.unique().drop_nulls()
-    positions = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(len(distinct)).to_numpy()
-    spellings, keys = distinct.to_list(), [key(spelling) for spelling in distinct]
+    spellings = [spelling for spelling in cells.unique().to_list() if spelling is not None]
+    positions, keys = positions_among(cells, spellings), list(map(key, spellings))
     by_count = sorted(zip((-np.bincount(positions)).tolist(), spellings, keys), reverse=True)
     commonest = {k: spelling.strip() for _, spelling, k in by_count if not MISSING.fullmatch(k)}
     code = {k: i for i, k in enumerate(sorted(commonest, key=_in_order))}
     codes = np.array([*(code.get(k, -1) for k in keys), -1], np.int32)[positions]
     return Cells(column, codes, tuple(commonest[k] for k in code))
+
+
+def positions_among(cells: pl.Series, distinct: Sequence[str] | pl.Series) -> Matrix:
+    """The position of each cell in `distinct`, which has them all. An empty cell comes after the last."""
+    positions = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
+    return (positions.fill_null(len(distinct)) if cells.null_count() else positions).to_numpy()
 
 
 def as_text(cells: pl.Series) -> pl.Series:
@@ -90,4 +95,5 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 def _in_order(text: str) -> tuple[float, str]:
     """Numbers by value, then words."""
-    return float(text) if text.isascii() and text.removeprefix("-").replace(".", "", 1).isdigit() else np.inf, text
+    is_number = text.isascii() and text.removeprefix("-").replace(".", "", 1).isdigit()
+    return float(text) if is_number else np.inf, text

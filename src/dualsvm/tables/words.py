@@ -80,8 +80,10 @@ def listing(texts: Iterable[object], last: str = "and", most: int = 5) -> str:
     'a', 'b' and 'c'
     """
     texts = list(texts)
-    shown = [quote(text) for text in texts[:most]] + [f"{len(texts) - most:,} more"] * (len(texts) > most)
-    return f" {last} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    shown = [quote(text) for text in texts[:most]]
+    if len(texts) > most:
+        shown.append(f"{len(texts) - most:,} more")
+    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
 
 
 def count(n: int, noun: str, plural: str = "") -> str:
