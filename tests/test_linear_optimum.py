@@ -1,5 +1,7 @@
 """The linear solvers against Clarabel, on every shape that picks another solver."""
 
+import tracemalloc
+
 import clarabel
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm import SVC, LinearSVC, LinearSVR
-from dualsvm.problems import DualProblem, c_svc, epsilon_svr
+from dualsvm.problems import DualProblem, c_svc, epsilon_svr, nu_svr
 from dualsvm.runtime.pool import Pool
 from dualsvm.solvers.linear import linear_start
 
@@ -99,6 +101,50 @@ def test_the_default_fit_is_optimal(name, shape):
     assert model.optimality_.duality_gap <= model.tol
 
 
+@pytest.mark.filterwarnings("ignore:The model predicts")
+@pytest.mark.parametrize("shape", ["tall", "binary", "sparse"])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_small_C_is_optimal_in_few_rounds(name, shape):
+    model, X, y, weight = posed(name, shape)
+    model.set_params(C=0.003).fit(X, y, weight)
+    assert -1e-3 < excess(model, X, y, weight) <= model.optimality_.duality_gap * 1.01 + 1e-9
+    assert model.n_iter_ < 10
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_float32_rows_are_read_in_float64(name, monkeypatch):
+    model, X, y, _ = posed(name, "tall unscaled")
+    X = X.astype(np.float32)
+    expected = model.fit(X.astype(np.float64), y).coef_
+    monkeypatch.setattr("dualsvm.solvers.linear.packing.CHEAP_COPY", 0)
+    assert np.allclose(model.fit(X, y).coef_, expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda X, y: LinearSVC(n_jobs=1).fit(X, y),
+        lambda X, y: LinearSVR(epsilon=0.1, C=0.001, tol=0.01, n_jobs=1).fit(X, y),
+        lambda X, y: linear_start(c_svc(y, np.full(len(y), 0.01)), X, np.arange(len(y)), 0.1, Pool(1)),
+        lambda X, y: linear_start(nu_svr(y, np.full(len(y), 0.01), 0.1), X, np.arange(len(y)), 0.1, Pool(1)),
+    ],
+)
+def test_the_solvers_neither_copy_nor_change_the_rows(fit):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((20_000, 200))
+    y = np.sign(X[:, 0] + rng.standard_normal(len(X)))
+    before = X.copy()
+    fit(X, y)  # Compiling takes memory too.
+    tracemalloc.start()
+    try:
+        fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < X.nbytes / 2
+    assert X.flags.writeable and np.array_equal(X, before)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_gap_bounds_the_error_of_an_unfinished_fit(name):
     model, X, y, weight = posed(name, "sparse")
@@ -164,7 +210,7 @@ def test_a_start_for_the_linear_kernel_is_feasible_and_optimal(kind, shape):
     X, t = shaped(shape)
     order, problem = dual_problem(kind, t)
     p, low, high, start, split, rows = problem
-    a = linear_start(problem, X[order], 1e-3, Pool(1))
+    a = linear_start(problem, X, order, 1e-3, Pool(1))
     Z = X[order if rows is None else order[rows]]
     g = p - Z @ (Z.T @ a)
     assert np.all((low <= a) & (a <= high))
@@ -176,9 +222,9 @@ def test_a_start_for_the_linear_kernel_is_feasible_and_optimal(kind, shape):
 def test_a_hard_margin_has_a_start_only_if_the_classes_are_apart():
     X, t = shaped("tall")
     infinite = np.full(len(t), np.inf)
-    assert linear_start(c_svc(np.sign(t), infinite), X, 1e-3, Pool(1)) is None
+    assert linear_start(c_svc(np.sign(t), infinite), X, np.arange(len(X)), 1e-3, Pool(1)) is None
     y = np.sign(X[:, 0])
-    a = linear_start(c_svc(y, infinite), X, 1e-3, Pool(1))
+    a = linear_start(c_svc(y, infinite), X, np.arange(len(X)), 1e-3, Pool(1))
     f = X @ (X.T @ a)
     assert f[y > 0].min() - f[y < 0].max() == pytest.approx(2, abs=2e-3)
 
@@ -202,7 +248,7 @@ def test_a_mid_sized_linear_kernel_closes_the_gap_by_either_route(apart, scale, 
 
 
 def test_l1_on_correlated_columns_too_many_to_factorise(monkeypatch):
-    monkeypatch.setattr("dualsvm.solvers.linear.lasso.LARGEST_GRAM", 0)
+    monkeypatch.setattr("dualsvm.solvers.linear.lasso_step.LARGEST_GRAM", 0)
     model, X, y, weight = posed("l1", "wide")
     X += 3 * X[:, :1]
     assert abs(excess(model.fit(X, y, weight), X, y, weight)) <= model.tol

@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
-from dualsvm.estimators.linear_base import POSITIVE, LinearSVM, true_of_all, weighted_rows
+from dualsvm.estimators.base import POSITIVE
+from dualsvm.estimators.linear_base import LinearSVM, true_of_all, weighted_rows
 from dualsvm.runtime.pool import Pool
 
 
@@ -97,11 +98,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         warm_start: bool = False,
         max_time: float | None = None,
     ) -> None:
-        self.penalty, self.loss, self.dual, self.tol, self.C = penalty, loss, dual, tol, C
-        self.multi_class, self.class_weight = multi_class, class_weight
-        self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
-        self.verbose, self.random_state, self.max_iter = verbose, random_state, max_iter
-        self.n_jobs, self.warm_start, self.max_time = n_jobs, warm_start, max_time
+        self._store(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit dense or sparse rows `X` to the labels `y`. A weight acts as a repeat count."""
@@ -119,10 +116,10 @@ class LinearSVC(ClassifierMixin, LinearSVM):
                 raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
             X, codes, C = weighted_rows(X, codes, float(self.C) * weight)
             if self.multi_class == "ovr":
-                squared, l1 = self.loss == "squared_hinge", self.penalty == "l1"
-                self._train(X, lambda trainer: trainer.one_vs_rest(codes, C, factors, squared, l1), pool)
+                trainer = self._trainer(X, pool, l1=self.penalty == "l1")
+                self._keep(trainer.one_vs_rest(codes, C, factors, squared=self.loss == "squared_hinge"))
             else:
-                self._train(X, lambda trainer: trainer.crammer_singer(codes, C, factors), pool)
+                self._keep(self._trainer(X, pool).crammer_singer(codes, C, factors))
             self.classes_ = classes
             if not self._warn_if_short(pool) and true_of_all(lambda rows: not np.ptp(self._choices(rows)), X):
                 warnings.warn(
@@ -210,10 +207,7 @@ class LinearSVR(RegressorMixin, LinearSVM):
         warm_start: bool = False,
         max_time: float | None = None,
     ) -> None:
-        self.epsilon, self.loss, self.dual, self.tol, self.C = epsilon, loss, dual, tol, C
-        self.fit_intercept, self.intercept_scaling = fit_intercept, intercept_scaling
-        self.verbose, self.random_state, self.max_iter = verbose, random_state, max_iter
-        self.n_jobs, self.warm_start, self.max_time = n_jobs, warm_start, max_time
+        self._store(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit dense or sparse rows `X` to the targets `y`. A weight acts as a repeat count."""
@@ -223,8 +217,8 @@ class LinearSVR(RegressorMixin, LinearSVM):
             X = validation.check_rows(self, X, reset=True)
             y = validation.check_targets(y, X.shape[0])
             X, y, C = weighted_rows(X, y, float(self.C) * validation.check_weights(sample_weight, len(y)))
-            squared = self.loss.startswith("squared")
-            self.coef_ = self._train(X, lambda trainer: trainer.regress(y, C, self.epsilon, squared), pool).coef[0]
+            self._keep(self._trainer(X, pool).regress(y, C, self.epsilon, squared=self.loss.startswith("squared")))
+            self.coef_ = self.coef_[0]
             flat = 0.01 * np.abs(y - y.mean()).mean()
             if not self._warn_if_short(pool) and true_of_all(lambda rows: np.ptp(self._scores(rows)) < flat, X):
                 warnings.warn(
@@ -245,7 +239,7 @@ class LinearSVR(RegressorMixin, LinearSVM):
         "y": ["array-like"],
         "loss": [StrOptions({"squared_hinge", "log"})],
         "fit_intercept": ["boolean"],
-        "intercept_scaling": [POSITIVE],
+        "intercept_scaling": POSITIVE,
     },
     prefer_skip_nested_validation=True,
 )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,30 +14,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
+from dualsvm.estimators.base import POSITIVE, KernelEstimator
 from dualsvm.models.linear import linear_scores
 from dualsvm.problems import Optimality
 from dualsvm.runtime.pool import Pool
-from dualsvm.training.linear import LinearFit, LinearTrainer
+from dualsvm.training.linear import LinearFit, LinearSettings, LinearTrainer
 
-POSITIVE = Interval(Real, 0, None, closed="neither")
+SHARED = "tol", "verbose", "random_state", "n_jobs", "warm_start", "max_time"  # As in the kernel estimators.
 
 
 class LinearSVM(BaseEstimator):
     """A model that scores rows by `X @ coef_.T + intercept_`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "C": [POSITIVE],
-        "tol": [POSITIVE],
+        **{name: KernelEstimator._parameter_constraints[name] for name in SHARED},
+        "C": POSITIVE,
         "dual": ["boolean", StrOptions({"auto"})],
         "fit_intercept": ["boolean"],
-        "intercept_scaling": [POSITIVE],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
+        "intercept_scaling": POSITIVE,
         "max_iter": [Interval(Integral, 0, None, closed="left")],
-        "n_jobs": [None, Interval(Integral, 1, None, closed="left"), Interval(Integral, None, -1, closed="right")],
-        "warm_start": ["boolean"],
-        "max_time": [None, Interval(Real, 0, np.inf, closed="right")],
     }
+    _store = KernelEstimator._store
     coef_: Any
     intercept_: Any
     optimality_: Optimality
@@ -49,25 +46,29 @@ class LinearSVM(BaseEstimator):
 
     def _check_combination(self, penalty: str) -> None:
         """Refuse what scikit-learn refuses, so that code which runs here also runs there."""
-        squared, forced = self.loss.startswith("squared"), None if isinstance(self.dual, str) else bool(self.dual)
+        squared = self.loss.startswith("squared")
+        forced = None if isinstance(self.dual, str) else bool(self.dual)
         if (penalty == "l1" and (forced or not squared)) or (forced is False and not squared):
             raise ValueError(
                 "Unsupported set of arguments: penalty='l1' and dual=False need a squared loss, and penalty='l1' "
                 f"has no dual. Parameters: penalty={penalty!r}, loss={self.loss!r}, dual={self.dual!r}"
             )
 
-    def _train(self, X: Rows, job: Callable[[LinearTrainer], LinearFit], pool: Pool) -> LinearFit:
+    def _trainer(self, X: Rows, pool: Pool, *, l1: bool = False) -> LinearTrainer:
         previous = None
         if self.warm_start and hasattr(self, "optimality_"):
             coef = np.atleast_2d(self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_)
             previous = LinearFit(coef, self.intercept_, getattr(self, "_multipliers", []), 0, self.optimality_)
         constant = float(self.intercept_scaling) if self.fit_intercept else 0.0
-        fit = job(LinearTrainer(X, constant, float(self.tol), self.max_iter, self.verbose, pool, previous))
-        self.coef_, self.intercept_ = fit.coef, fit.intercept if self.fit_intercept else 0.0
+        settings = LinearSettings(constant, l1, float(self.tol), self.max_iter, self.verbose)
+        return LinearTrainer(X, settings, pool, previous)
+
+    def _keep(self, fit: LinearFit) -> None:
+        self.coef_ = fit.coef
+        self.intercept_ = fit.intercept if self.fit_intercept else 0.0
         self.n_iter_, self.optimality_ = fit.rounds, fit.optimality
         # They grow with the rows, so a finished model keeps them only on request.
         self._multipliers = fit.multipliers if self.warm_start or not fit.optimality.converged else []
-        return fit
 
     def _warn_if_short(self, pool: Pool) -> bool:
         """Say why the fit stopped short of `tol`, and tell whether it did."""

@@ -15,12 +15,12 @@ class LinearGram(TiledGram):
         super().__init__(Linear(), X if isinstance(X, np.ndarray) or not X.nnz else narrow(X)[0], np.float64, pool)
 
     def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
-        X, size = self.X, int(CHUNK // (self.layout.entries + 1))
         if min(len(rows), len(at)) < 16:
             return super().matvec(rows, coef, at, pool)
+        X, size = self.X, int(CHUNK // (self.layout.entries + 1))
         w: Any = sum(coef[part] @ X[rows[part]] for part in spans(len(rows), size))
-        if 3 * len(at) > self.size:  # Cheaper than copying out the rows that are wanted.
-            return np.concatenate([X[part] @ w for part in spans(self.size, size)] if X.dtype != w.dtype else [X @ w])[
-                at
-            ]
-        return np.concatenate([X[at[part]] @ w for part in spans(len(at), size)])
+        if 3 * len(at) <= self.size:  # Otherwise, copying out the rows that are wanted costs more than the rest.
+            return np.concatenate([X[at[part]] @ w for part in spans(len(at), size)])
+        if X.dtype == w.dtype:
+            return (X @ w)[at]
+        return np.concatenate([X[part] @ w for part in spans(self.size, size)])[at]

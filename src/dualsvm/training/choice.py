@@ -55,6 +55,10 @@ def _solve_linear(
 ) -> Solution:
     """Start from the linear solver's answer, unless decomposition alone soon finishes the job."""
 
+    uncached = dataclasses.replace(limits, cache_size=0)
+    if not gram.layout.sparse and 3 * gram.layout.entries < len(rows):  # A pass over so few features beats a cache.
+        limits = uncached
+
     def attempt(start: Vector, steps: int, tol: float) -> Solution:
         steps = steps if limits.max_iter < 0 else min(steps, limits.max_iter)
         brief = dataclasses.replace(limits, max_iter=steps, tol=tol)
@@ -74,5 +78,7 @@ def _solve_linear(
             return solution
     from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
 
-    start = linear_start(problem, gram.X[rows], limits.tol, pool)
-    return solve(problem if start is None else problem._replace(start=start), gram, rows, limits, pool, report)
+    start = linear_start(problem, gram.X, rows, limits.tol, pool)
+    if start is None:
+        return solve(problem, gram, rows, limits, pool, report)
+    return solve(problem._replace(start=start), gram, rows, uncached, pool, report)  # Little is left but the check.

@@ -1,20 +1,29 @@
 """Dual coordinate descent with shrinking (Hsieh, Chang, Lin, Keerthi and Sundararajan, 2008).
 
-The quickest way for many well-scaled features, and hopeless on others. Newton's method takes over then.
+The quickest way for many well-scaled features or a small C, and hopeless otherwise. Newton's method takes over then.
 """
 
+import functools
 from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
+from dualsvm.data import Index, Matrix, Vector
+from dualsvm.kernels.panels import prefetch
 from dualsvm.runtime.leaf import leaf
-from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify, clip
-from dualsvm.solvers.linear.rows import Arrays, add, dot, prefetch
+from dualsvm.solvers.linear.problem import Certificate, LinearProblem, Loss, certify, clip, shrink, urge
+from dualsvm.solvers.linear.rows import Arrays, add, dot, look_ahead
 from dualsvm.solvers.linear.table import Table
+
+# Given the active rows, the last sweep's worst violation, a target for it and a seed, sweep until the target is met
+# or the work of one whole pass is done. Return the rows that stay active, the worst violation and the work.
+Sweeps: TypeAlias = Callable[[Index, float, float, int], tuple[Index, float, int]]
 
 PASSES = 20  # The work of one round, in passes over all the rows.
 OVERSHOOT = 1.1  # Over-relaxation.
+PRESSED = 0.2  # A row leaves if its gradient holds it on a bound by this share of the worst violation,
+NEGLIGIBLE = 0.02  # or if it violates by less than this share of the target.
 
 
 @leaf
@@ -27,77 +36,44 @@ def shuffle(order: Index, seed: int) -> None:
         order[k], order[j] = order[j], order[k]
 
 
-@leaf
-def _sweep(
-    X: Arrays,
-    active: Index,
-    p: Vector,
-    low: Vector,
-    high: Vector,
-    give: Vector,
-    curvature: Vector,
-    w: Vector,
-    a: Vector,
-    lag: float,
-    pressed: float,
-    negligible: float,
-) -> tuple[int, float]:
-    """Improve each active multiplier in turn. Return how many stay active, now first, and the worst violation.
-
-    One leaves when its gradient holds it on a bound by more than `pressed`, or would move it by a `negligible` amount.
-    """
-    count, worst = 0, 0.0
-    for k, i in enumerate(active):
-        prefetch(X, active[k + 1 if k + 1 < len(active) else k])
-        g = p[i] - dot(X, i, w) - give[i] * a[i]
-        if a[i] != (high[i] if g > 0 else low[i]):
-            if abs(g) <= negligible:
-                continue
-            worst = abs(g) if abs(g) > worst else worst
-            new = clip(a[i] + g / curvature[i], low[i], high[i])
-            add(X, i, new - a[i], w)
-            w[-1] -= lag * (new - a[i])
-            a[i] = new
-        elif abs(g) > pressed:
-            continue
-        active[count] = i
-        count += 1
-    return count, worst
-
-
-def intercept_share(X: Table, constant: float, give: Vector | float) -> tuple[float, Vector]:
-    """Return the share of each update that the last weight takes, and the curvature that this leaves in each row.
+def intercept_share(X: Table, reach: Vector) -> tuple[float, Vector]:
+    """Return the share of each update that the last weight takes at once, and the squared lengths that this leaves.
 
     A constant feature couples all the rows and shortens every step. So its weight lags, and catches up between
-    sweeps. That is the method of multipliers again, and it halves the work on text.
+    sweeps. That is the method of multipliers again, and it halves the work on text. `reach` is how far a multiplier
+    goes for a typical residual: if that is not far, the coupling is harmless and the lag would be slow to end.
     """
-    curvature = np.maximum(X.norms - constant**2, 0) + give
-    share = min(1.0, 0.02 * float(np.median(curvature)) / constant**2 or 1.0) if constant else 1.0
-    return share, curvature + share * constant**2
+    if not X.constant:
+        return 1.0, X.norms
+    lengths = np.maximum(X.norms - X.constant**2, 0)
+    share = min(1.0, 0.02 * typical(lengths + 1 / reach) / X.constant**2)
+    return share, lengths + share * X.constant**2
+
+
+def typical(values: Vector) -> float:
+    """The median of a sample."""
+    sample = np.sort(values[:: len(values) // 101 + 1])
+    return float(sample[len(sample) // 2])
 
 
 def descend(
-    sweep: Callable[[Index, float, float], tuple[int, float]],
-    judge: Callable[[], tuple[Certificate, Vector]],
-    X: Table,
-    aim: float,
-    passes: float,
+    sweeps: Sweeps, judge: Callable[[], tuple[Certificate, Vector]], X: Table, aim: float, passes: float = PASSES
 ) -> Iterator[Certificate]:
-    """Run rounds of `sweep(active, pressed, negligible)`, each at most the work of `passes` over all the rows.
+    """Yield after each round of `sweeps`, which is at most the work of `passes` over all the rows.
 
     `judge` returns the certificate, and how firmly each row is held on a bound.
     """
-    # The first round is short: `w` still swings, so many of the rows that it drops will be needed again.
-    active, seed, worst, enough = np.arange(X.n), 0, 30.0, aim
+    active, work, enough = np.arange(X.n), 0, aim
+    worst = 30.0  # The first round is short: `w` still swings, so many of the rows that it drops will be needed again.
     while True:
         # Rows that have left may be needed again, so look at them all before going much further.
-        work, target = 0, max(worst / 100, enough / 2)
-        while not work or (work < passes * X.n and worst > target):
+        target, limit = max(worst / 100, enough / 2), work + passes * X.n
+        while True:
             X.pool.check()
-            shuffle(active, seed := seed + 1)
-            work += len(active) + X.n // 100 + 1
-            count, worst = sweep(active, worst / 5, target / 50)
-            active = active[:count]
+            active, worst, spent = sweeps(active, worst, target, work + 1)
+            work += spent
+            if work >= limit or not worst > target:
+                break
         certificate, held = judge()
         yield certificate
         worst = certificate.violation
@@ -105,34 +81,84 @@ def descend(
         active = (held < worst / 20).nonzero()[0]
 
 
+@leaf
+def _sweeps(
+    X: Arrays,
+    terms: Matrix,
+    w: Vector,
+    a: Vector,
+    owed: Vector,
+    share: float,
+    tube: float,
+    unit: float,
+    active: Index,
+    worst: float,
+    target: float,
+    seed: int,
+) -> tuple[Index, float, int]:
+    """The `Sweeps` that improve each active multiplier in turn. `owed` is how far the last weight lags."""
+    lag, negligible, work = (1 - share) * X[-1], NEGLIGIBLE * target * unit, 0
+    while not work or (work < len(a) and worst > target):
+        shuffle(active, seed + work)
+        work += len(active) + 1
+        pressed, count, worst = PRESSED * worst * unit, 0, 0.0
+        for place, i in enumerate(active):
+            later = look_ahead(X, active, place)
+            prefetch(a, later)
+            prefetch(terms, 5 * later)
+            prefetch(terms, 5 * later + 4)
+            p, low, high, give, step = terms[i, 0], terms[i, 1], terms[i, 2], terms[i, 3], terms[i, 4]
+            g = p - dot(X, i, w) - give * a[i]
+            violation = urge(g, a[i], low, high, tube)
+            if violation < -pressed or 0 <= violation <= negligible:
+                continue
+            if violation > 0:
+                worst = clip(violation, worst, np.inf)
+                new = clip(shrink(a[i] + g * step, tube * step), low, high)
+                add(X, i, new - a[i], w)
+                w[-1] -= lag * (new - a[i])
+                owed[0] += lag * (new - a[i])
+                a[i] = new
+            active[count] = i
+            count += 1
+        w[-1] += share * owed[0]
+        owed[0] -= share * owed[0]
+        active, worst = active[:count], worst / unit
+    return active, worst, work
+
+
+@leaf
+def _held(loss: Loss, r: Vector, a: Vector, unit: float) -> Vector:
+    """How firmly each multiplier is held. Overwrites the residuals `r`."""
+    low, high, C, softness, tube = loss
+    for i in range(len(r)):
+        r[i] = -urge(r[i] - softness / C[i] * a[i], a[i], low[i], high[i], tube) / unit
+    return r
+
+
 def coordinate_rounds(
     problem: LinearProblem, w: Vector, a: Vector, aim: float, passes: float = PASSES
 ) -> Iterator[Certificate]:
     """Improve `a` in place, and keep `w` close to `origin + X'a`. Yield after each round."""
-    X, p, low, high, C, softness, origin, unit, constant = problem
+    X, p, low, high, C, origin, softness, tube, unit = problem
     give = softness / C
-    share, curvature = intercept_share(X, constant, give)
-    curvature /= OVERSHOOT
-    lag, lagging = (1 - share) * constant, w[-1]
+    share, lengths = intercept_share(X, C / (softness or unit))
+    terms = np.column_stack([p, low, high, give, OVERSHOOT / (lengths + give)])  # One cache miss for each row.
+    lagging = w[-1]
     w[:] = origin + X.combine(a)
-    w[-1] = lagging if constant else w[-1]
+    owed = np.array([w[-1] - lagging if share < 1 else 0.0])
+    w[-1] -= owed[0]
     centre = origin.copy()
-
-    def sweep(active: Index, pressed: float, negligible: float) -> tuple[int, float]:
-        count, worst = _sweep(
-            X.arrays, active, p, low, high, give, curvature, w, a, lag, pressed * unit, negligible * unit
-        )
-        if constant:
-            w[-1] += share * (origin[-1] + constant * a.sum() - w[-1])
-        return count, worst / unit
 
     def judge() -> tuple[Certificate, Vector]:
         certificate, r = certify(problem, w, a)
-        g = r - give * a
-        return certificate, np.abs(g) / unit * (a == np.where(g > 0, high, low))
+        return certificate, _held(problem.loss, r, a, unit)
 
-    for certificate in descend(sweep, judge, X, aim, passes):
+    sweeps = functools.partial(_sweeps, X.arrays, terms, w, a, owed, share, tube, unit)
+    for certificate in descend(sweeps, judge, X, aim, passes):
         yield certificate
-        if not constant:  # The caller may have moved the origin.
+        if X.constant:  # The caller may have moved the origin of the offsets.
+            owed += origin[-1] - centre[-1]
+        else:
             w += origin - centre
-            centre[:] = origin
+        centre[:] = origin

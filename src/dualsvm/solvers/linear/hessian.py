@@ -46,7 +46,9 @@ class Hessian:
     """Keeps X' diag(weight) X from one step to the next, when few weights change."""
 
     def __init__(self, X: Table) -> None:
-        self.X, self.narrow = X, few_features(X.d, X.size)
+        self.X = X
+        # Whether every step is a d x d factorisation. Sparse passes are slow for their size, which favours that.
+        self.narrow = few_features(X.d, X.size if X.dense else 8 * X.size)
         self.G: Matrix | None = None
         self.weight = np.zeros(X.n)  # The weights that G holds.
         self.stiff = False  # Conjugate gradients have proved dearer than a factorisation.
@@ -88,9 +90,6 @@ class Hessian:
 
 def _by_rows(F: Table, curvature: Vector, b: Vector) -> Vector:
     """With fewer rows than columns, Woodbury's identity leaves a system with one unknown for each row."""
-    Z, root = F.matrix(), np.sqrt(curvature)
+    Z, root = F.matrix(curvature), np.sqrt(curvature)
     K = Z @ Z.T
-    K = K.toarray() if sp.issparse(K) else K
-    K *= root
-    K *= root[:, None]
-    return b - F.combine(root * solve_positive(K, 1.0, root * F.times(b)))
+    return b - F.combine(root * solve_positive(K.toarray() if sp.issparse(K) else K, 1.0, root * F.times(b)))

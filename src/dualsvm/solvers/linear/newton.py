@@ -14,11 +14,11 @@ import numpy as np
 from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.linear.cholesky import factorise, substitute
+from dualsvm.solvers.linear.coordinate import typical
 from dualsvm.solvers.linear.hessian import Hessian
-from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify, clip
+from dualsvm.solvers.linear.problem import Certificate, LinearProblem, Loss, certify, clip, shrink
 from dualsvm.solvers.linear.rows import Arrays, add, add_outer, dot
 
-Box: TypeAlias = tuple[Vector, Vector, Vector]  # low, high and C.
 # The multipliers before clipping, after it, and at the round's start; and each row's weight in the Hessian.
 State: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
@@ -28,46 +28,68 @@ NARROWEST = 1e-9  # Of a typical residual. Below this, rounding in the residuals
 
 
 @leaf
-def _step_length(
-    v: Vector, q: Vector, low: Vector, high: Vector, C: Vector, h: float, descent: float, square: float
-) -> float:
+def _multiplier(v: float, low: float, high: float, tube: float, reach: float) -> tuple[float, bool]:
+    """The multiplier that the unclipped `v` stands for, and whether it is free. `reach` is its C / h."""
+    outside = True
+    if tube:  # The compiler lifts this test out of the loops, so that a hinge does not pay for it.
+        outside = abs(v) >= tube * reach
+        v = shrink(v, tube * reach)
+    return clip(v, low, high), (low < v) & (v < high) & outside
+
+
+@leaf
+def next_trial(t: float, slope: float, curvature: float, left: float, right: float) -> tuple[float, float, float]:
+    """One step towards the zero of a rising slope: Newton's, if it stays in the bracket. Also return the bracket."""
+    left, right = (t, right) if slope < 0 else (left, t)
+    t -= slope / curvature
+    if not left < t < right:
+        t = (left + right) / 2 if left else right / 8
+    return t, left, right
+
+
+@leaf
+def _step_length(loss: Loss, state: State, q: Vector, h: float, descent: float, square: float) -> float:
     """Find where the slope along the step, which is piecewise linear and rising, crosses zero."""
+    low, high, C, _, tube = loss
+    v, a, _, _ = state
     t, left, right = 1.0, 0.0, np.inf
     for _ in range(60):
         slope, curvature = t * square - descent, square
         for i in range(len(v)):
-            rate = C[i] * q[i] * (1 / h)
-            moved = v[i] - t * rate
-            slope -= q[i] * (clip(moved, low[i], high[i]) - clip(v[i], low[i], high[i]))
-            curvature += rate * q[i] if (low[i] < moved) & (moved < high[i]) else 0.0
+            reach = C[i] * (1 / h)
+            new, free = _multiplier(v[i] - t * reach * q[i], low[i], high[i], tube, reach)
+            slope -= q[i] * (new - a[i])
+            curvature += reach * q[i] ** 2 if free else 0.0
         if not abs(slope) > 1e-3 * descent:
             return t
-        left, right = (t, right) if slope < 0 else (left, t)
-        t -= slope / curvature
-        if not left < t < right:
-            t = (left + right) / 2 if left else right / 8
+        t, left, right = next_trial(t, slope, curvature, left, right)
     return left
 
 
 @leaf
-def _move(box: Box, state: State, q: Vector, t: float) -> tuple[float, int]:
-    """Move the unclipped multipliers by `-t C q`, and overwrite `q` with the change in `a`.
+def _move(loss: Loss, state: State, q: Vector, h: float, t: float) -> tuple[float, int]:
+    """Move the unclipped multipliers by `-t C q / h`, and overwrite `q` with the change in `a`.
 
     Return how far the round has come, and how many rows became free or ceased to be.
     """
-    (low, high, C), (v, a, before, weight) = box, state
+    low, high, C, _, tube = loss
+    v, a, before, weight = state
     distance, switched = 0.0, 0
     for i in range(len(v)):
-        moved, lowest, highest, price = v[i] - t * C[i] * q[i], low[i], high[i], C[i]
-        new, free = clip(moved, lowest, highest), price if (lowest < moved) & (moved < highest) else 0.0
+        price = C[i]
+        moved = v[i] - (t / h) * price * q[i]
+        new, free = _multiplier(moved, low[i], high[i], tube, price * (1 / h))
         distance += (new - before[i]) ** 2 / price
-        switched += free != weight[i]
-        v[i], q[i], a[i], weight[i] = moved, new - a[i], new, free
+        switched += free != (weight[i] != 0)
+        q[i] = new - a[i]
+        v[i], a[i], weight[i] = moved, new, price if free else 0.0
     return distance, switched
 
 
 @leaf
-def _advance(box: Box, state: State, h: float, rough: bool, s: Vector, q: Vector, w: Vector, downhill: Vector) -> bool:
+def _advance(
+    loss: Loss, state: State, h: float, rough: bool, s: Vector, q: Vector, w: Vector, downhill: Vector
+) -> bool:
     """Step along `s`, where `q = X s`. Tell whether the round is over. `downhill` still lacks X'q."""
     descent = square = 0.0
     for j in range(len(s)):
@@ -77,8 +99,8 @@ def _advance(box: Box, state: State, h: float, rough: bool, s: Vector, q: Vector
         for i in range(len(q)):
             q[i] = 0.0
         return True
-    t = _step_length(state[0], q, box[0], box[1], box[2], h, descent, square)
-    distance, switched = _move(box, state, q, t / h)
+    t = _step_length(loss, state, q, h, descent, square)
+    distance, switched = _move(loss, state, q, h, t)
     for j in range(len(s)):
         w[j] += t * s[j]
         downhill[j] -= t * s[j]
@@ -88,10 +110,11 @@ def _advance(box: Box, state: State, h: float, rough: bool, s: Vector, q: Vector
 
 @leaf
 def _small_steps(
-    X: Arrays, box: Box, state: State, h: float, rough: bool, w: Vector, downhill: Vector, G: Matrix, held: Vector
+    X: Arrays, loss: Loss, state: State, h: float, rough: bool, w: Vector, downhill: Vector, G: Matrix, held: Vector
 ) -> int:
     """The steps of a round in one call, for tables so small that the interpreter would be most of the work."""
-    factor, s, q, weight = np.empty(G.shape), np.empty(len(w)), np.empty(len(held)), state[3]
+    factor, s, q = np.empty(G.shape), np.empty(len(w)), np.empty(len(held))
+    weight = state[3]
     for steps in range(1, MAX_STEPS + 1):
         for i in range(len(held)):
             if weight[i] != held[i]:
@@ -101,7 +124,7 @@ def _small_steps(
         substitute(factor, downhill, h, s)
         for i in range(len(q)):
             q[i] = dot(X, i, s)
-        if _advance(box, state, h, rough, s, q, w, downhill):
+        if _advance(loss, state, h, rough, s, q, w, downhill):
             return steps
         for i in range(len(q)):
             if q[i] != 0:
@@ -109,16 +132,18 @@ def _small_steps(
     return MAX_STEPS
 
 
-def _steps(hessian: Hessian, box: Box, state: State, h: float, rough: bool, w: Vector, downhill: Vector) -> int:
+def _steps(hessian: Hessian, loss: Loss, state: State, h: float, rough: bool, w: Vector, downhill: Vector) -> int:
     """Take the steps of one round, and count them."""
     X, weight = hessian.X, state[3]
     if X.size * X.d <= SMALL_WORK and hessian.narrow:
         G = hessian.gram(weight) if hessian.G is None else hessian.G
-        return _small_steps(X.arrays, box, state, h, rough, w, downhill, G, hessian.weight)
+        return _small_steps(X.arrays, loss, state, h, rough, w, downhill, G, hessian.weight)
     for steps in range(1, MAX_STEPS + 1):
         X.pool.check()
-        s, error = hessian.solve(weight, h, downhill), downhill.dot(downhill)
-        over = _advance(box, state, h, rough, s, q := X.times(s), w, downhill)
+        s = hessian.solve(weight, h, downhill)
+        q = X.times(s)
+        error = downhill.dot(downhill)
+        over = _advance(loss, state, h, rough, s, q, w, downhill)
         if over and (rough or hessian.narrow):
             return steps
         downhill += X.combine(q)
@@ -148,23 +173,26 @@ def newton_rounds(
     problem: LinearProblem, w: Vector, a: Vector, certificate: Certificate, aim: float
 ) -> Iterator[Certificate]:
     """Improve `w` and `a`, which have this `certificate`, in place. Yield after each round."""
-    X, p, low, high, C, softness, origin, unit, _ = problem
-    hessian, r, box = Hessian(X), p - X.times(w), (low, high, C)
+    X, p, _, _, C, origin, softness, _, unit = problem
+    hessian, loss = Hessian(X), problem.loss
+    r = p - X.times(w)
 
     def solve(width: float, rough: bool) -> tuple[int, Certificate]:
         nonlocal certificate, r
-        # A squared loss has no corner, so one round solves it.
-        h, state = softness or width * unit, (np.zeros(X.n) if softness else a.copy(), a, a.copy(), np.zeros(X.n))
-        _move(box, state, r, -1 / h)
-        steps = _steps(hessian, box, state, h, rough and not softness, w, origin + X.combine(a) - w)
-        before, (certificate, r) = certificate.gap, certify(problem, w, a)
+        h = softness or width * unit  # A squared loss has no corner, so one round solves it.
+        state = np.zeros(X.n) if softness else a.copy(), a, a.copy(), np.zeros(X.n)
+        _move(loss, state, r, h, -1.0)
+        steps = _steps(hessian, loss, state, h, rough and not softness, w, origin + X.combine(a) - w)
+        before = certificate.gap
+        certificate, r = certify(problem, w, a)
         if not certificate.gap < before:
             hessian.G = None  # Taking out a row far larger than the rest may have left only rounding behind.
         if not softness and certificate.violation < aim / 100 and certificate.gap > aim and not origin.any():
             # Beside a tiny penalty, even margins that fall short by a hair are costly. A longer `w` clears them.
             longer = w * (1 + 2 * certificate.violation + 1e-12)
             if (verdict := certify(problem, longer, a))[0].gap <= aim:
-                w[:], (certificate, r) = longer, verdict
+                w[:] = longer
+                certificate, r = verdict
         return steps, certificate
 
-    return narrow_down(solve, certificate, aim, 0.0 if hessian.narrow else float(np.median(C * X.norms)) / unit)
+    return narrow_down(solve, certificate, aim, 0.0 if hessian.narrow else typical(C * X.norms) / unit)

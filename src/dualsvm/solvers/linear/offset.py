@@ -6,12 +6,13 @@ vanishes at the optimum, and the group's sum of multipliers tends to the value t
 
 import numpy as np
 
-from dualsvm.data import Rows, Vector
+from dualsvm.data import Index, Rows, Vector
 from dualsvm.problems import DualProblem
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.pool import Pool
+from dualsvm.solvers.linear.coordinate import typical
 from dualsvm.solvers.linear.hessian import few_features
-from dualsvm.solvers.linear.packing import repack
+from dualsvm.solvers.linear.packing import pack
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem
 from dualsvm.solvers.linear.rounds import converge, l2_rounds
 from dualsvm.solvers.linear.table import Table
@@ -40,58 +41,63 @@ def _violation(a: Vector, low: Vector, high: Vector, g: Vector) -> float:
     return np.where(a < high, g, -np.inf).max() - np.where(a > low, g, np.inf).min()
 
 
-def _relax(problem: DualProblem, X: Rows, groups: list[slice], pool: Pool) -> tuple[LinearProblem, float]:
-    """The problem with a penalised constant column for each group, and the height of those columns."""
-    p, low, high, start, _, rows = problem
-    if len(groups) > 1 and rows is not None:
-        X, rows = X[rows], None  # A row's two variables need different columns.
-    member = np.zeros((X.shape[0], len(groups)))
-    for k, group in enumerate(groups):
-        member[group, k] = 1
-    source, _ = repack(X, member)
-    origin, C = np.zeros(source.shape[1]), high - low
-    if dense := isinstance(source, np.ndarray):  # With the sums fixed, a shift of all rows changes nothing.
-        origin[: -len(groups)] = source[:, : -len(groups)].mean(axis=0)
-        source -= origin
-        origin *= start.sum()
+def _table(X: Rows, rows: Index, split: int, total_C: float, pool: Pool) -> tuple[Table, float]:
+    """The row of each variable, with a constant column for each group; and the height of those columns."""
+    source = pack(X)[0]
     table = Table(source, pool, rows)
+    if table.dense:  # With the sums fixed, a shift of all rows changes nothing.
+        table = Table(source, pool, rows, centre=table.combine(np.ones(table.n)) / table.n)
     # Tall columns free the offsets sooner, but worsen the condition of Newton's equations.
-    typical = float(np.median(Table(source, pool).norms)) - 1
-    height = max(4 * typical, 100 / C.sum()) ** 0.5
-    if dense:
-        source[:, -len(groups) :] *= height
-    else:
-        source.data[source.indptr[1:] - 1] = height
-    p = p.copy()
-    for group in groups:
+    height = max(4 * typical(table.norms), 100 / total_C) ** 0.5
+    return Table(source, pool, rows, height, np.arange(len(rows)) >= split if split else None, table.centre), height
+
+
+def _relax(problem: DualProblem, table: Table, height: float, groups: list[slice]) -> LinearProblem:
+    """The problem with a penalty on each offset, and no fixed sums."""
+    p, low, high, start, _, _ = problem
+    p, origin = p.copy(), np.zeros(table.d)
+    origin[: len(table.centre)] = start.sum() * table.centre
+    for column, group in enumerate(groups, -len(groups)):
         p[group] -= p[group].mean()
-    origin[-len(groups) :] = [-height * start[group].sum() for group in groups]
+        origin[column] = -height * start[group].sum()
     unit = np.abs(p).mean() or table.times(origin + table.combine(start)).std() or 1.0
-    return LinearProblem(table, p, low, high, C, 0.0, origin, unit, height if len(groups) == 1 else 0.0), height
+    return LinearProblem(table, p, low, high, high - low, origin, unit=float(unit))
 
 
-def linear_start(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector | None:
-    """Return feasible multipliers for the linear kernel, with a KKT violation under `tol` if float64 and time allow.
+def linear_start(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: Pool) -> Vector | None:
+    """Return feasible multipliers for these `rows` of `X`, with a KKT violation under `tol` if float64 and time allow.
 
     Return None if the arithmetic overflows, or if a multiplier with no bound grows past `HARD_MARGIN`.
     """
-    p, low, high, start, split, rows = problem
-    a, moving = start.copy(), np.flatnonzero(low < high)  # A row of weight 0 stays at 0.
-    if len(moving) < len(a):
-        split, rows = int(np.searchsorted(moving, split)), moving if rows is None else rows[moving]
-    low, high = np.nan_to_num(low[moving], neginf=-HARD_MARGIN), np.nan_to_num(high[moving], posinf=HARD_MARGIN)
-    a[moving] = _solve(DualProblem(p[moving], low, high, start[moving], split % len(moving), rows), X, tol, pool)
-    return a if (np.abs(a) < np.where(problem.high - problem.low < np.inf, np.inf, HARD_MARGIN)).all() else None
+    if 3 * len(rows) < X.shape[0]:  # A small pair of classes is read faster from a copy, and may have fewer columns.
+        X, rows = X[rows], np.arange(len(rows))
+    p, low, high, start, split, variables = problem
+    moving = np.flatnonzero(low < high)  # A row of weight 0 stays at 0.
+    rows = rows if variables is None else rows[variables]
+    moving = moving[np.lexsort([rows[moving], moving >= split])]  # Each group reads memory from front to back.
+    bounded = DualProblem(
+        p[moving],
+        np.nan_to_num(low[moving], neginf=-HARD_MARGIN),
+        np.nan_to_num(high[moving], posinf=HARD_MARGIN),
+        start[moving],
+        int(np.count_nonzero(moving < split)) % len(moving),
+    )
+    a = start.copy()
+    a[moving] = _solve(bounded, X, rows[moving], tol, pool)
+    return a if (np.abs(a) < np.where(high - low < np.inf, np.inf, HARD_MARGIN)).all() else None
 
 
-def _solve(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector:
+def _solve(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: Pool) -> Vector:
     _, low, high, start, split, _ = problem
     groups = [slice(split), slice(split, None)] if split else [slice(None)]
     with one_blas_thread(), np.errstate(all="ignore"):
-        relaxed, height = _relax(problem, X, groups, pool)
-        table, origin, offsets = relaxed.X, relaxed.origin, slice(-len(groups), None)
-        a, totals = start.copy(), np.array([start[group].sum() for group in groups])
-        w, narrow = origin + table.combine(a), few_features(table.d, table.size)
+        table, height = _table(X, rows, split, (high - low).sum(), pool)
+        relaxed = _relax(problem, table, height, groups)
+        origin, offsets = relaxed.origin, slice(-len(groups), None)
+        totals = np.array([start[group].sum() for group in groups])
+        narrow = few_features(table.d, table.size)
+        a = start.copy()
+        w = origin + table.combine(a)
 
         def feasible() -> Vector:
             out, g = a.copy(), relaxed.p - table.times(w)

@@ -3,20 +3,23 @@
 With the residuals `r = p - X w`, these two have the same value, and `w = origin + X'a` at the optimum:
 
     minimise  |w - origin|^2 / 2 + sum(loss(r))
-    maximise  (p - X origin).a - |X'a|^2 / 2 - softness * sum(a^2 / C) / 2    over  low <= a <= high
+    maximise  (p - X origin).a - |X'a|^2 / 2 - sum(tube |a| + softness a^2 / (2 C))    over  low <= a <= high
 
-Each loss is the largest `a r - softness a^2 / (2 C)` within the bounds. Bounds of 0 and C with no softness
-give the hinge. Bounds of 0 and infinity with a softness of 1/2 give its square.
+Each loss is the largest `a r - tube |a| - softness a^2 / (2 C)` within the bounds. Bounds of 0 and C with no
+softness give the hinge. Bounds of 0 and infinity with a softness of 1/2 give its square.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from dualsvm.data import Vector
 from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.reductions import larger
 from dualsvm.solvers.linear.table import Table
+
+Loss: TypeAlias = tuple[Vector, Vector, Vector, float, float]  # low, high, C, softness and tube.
 
 
 class LinearProblem(NamedTuple):
@@ -25,29 +28,31 @@ class LinearProblem(NamedTuple):
     low: Vector
     high: Vector
     C: Vector  # Positive and finite.
-    softness: float
     origin: Vector
-    unit: float  # The size of a typical residual at the start: 1 for classes.
-    constant: float  # The value of the last column if it is the same in every row, or else 0.
+    softness: float = 0.0
+    tube: float = 0.0  # Residuals up to this size cost nothing.
+    unit: float = 1.0  # The size of a typical residual at the start.
+
+    @property
+    def loss(self) -> Loss:
+        """What a leaf needs to know of each row's loss."""
+        return self.low, self.high, self.C, self.softness, self.tube
 
 
-def classification(X: Table, constant: float, y: Vector, C: Vector, squared: bool) -> LinearProblem:
+def classification(X: Table, y: Vector, C: Vector, squared: bool) -> LinearProblem:
     """The hinge loss or its square, for labels -1 and +1."""
     if not C.all():
         rows = C.nonzero()[0]
         X, y, C = X.subset(rows), y[rows], C[rows]
     bound = y * (np.inf if squared else C)
-    return LinearProblem(X, y, np.minimum(bound, 0), np.maximum(bound, 0), C, squared / 2, np.zeros(X.d), 1.0, constant)
+    return LinearProblem(X, y, np.minimum(bound, 0), np.maximum(bound, 0), C, np.zeros(X.d), squared / 2)
 
 
-def regression(X: Table, constant: float, y: Vector, C: Vector, epsilon: float, squared: bool) -> LinearProblem:
-    """The distance outside a tube, or its square. A tube that has a width takes two multipliers for each row."""
-    high, unit = C * (np.inf if squared else 1.0), float(C.dot(np.abs(y)) / C.sum()) or 1.0
-    if not epsilon:
-        return LinearProblem(X, y.copy(), -high, high, C, squared / 2, np.zeros(X.d), unit, constant)
-    zero, X, p = np.zeros(X.n), X.subset(np.tile(np.arange(X.n), 2)), np.append(y - epsilon, y + epsilon)
-    low, high = np.append(zero, -high), np.append(high, zero)
-    return LinearProblem(X, p, low, high, np.tile(C, 2), squared / 2, np.zeros(X.d), unit, constant)
+def regression(X: Table, y: Vector, C: Vector, epsilon: float, squared: bool) -> LinearProblem:
+    """The distance outside a tube, or its square."""
+    bound = C * (np.inf if squared else 1.0)
+    unit = float(C.dot(np.abs(y)) / C.sum()) or 1.0
+    return LinearProblem(X, y.copy(), -bound, bound, C, np.zeros(X.d), squared / 2, float(epsilon), unit)
 
 
 class Certificate(NamedTuple):
@@ -61,6 +66,19 @@ def clip(value: float, low: float, high: float) -> float:
     return value if value < high else high
 
 
+@leaf
+def shrink(value: float, amount: float) -> float:
+    """Move `value` towards 0 by `amount`, and no further."""
+    return value - clip(value, -amount, amount)
+
+
+@leaf
+def urge(g: float, a: float, low: float, high: float, tube: float) -> float:
+    """How hard the gradient `g` presses `a` to move. A negative value says how firmly `a` is held where it is."""
+    up, down = g - (tube if a >= 0 else -tube), -g - (tube if a <= 0 else -tube)
+    return clip(up if a < high else -np.inf, down if a > low else -np.inf, np.inf)
+
+
 def relative(gap: float, primal: float) -> float:
     if not math.isfinite(gap + primal):
         return math.inf
@@ -68,18 +86,19 @@ def relative(gap: float, primal: float) -> float:
 
 
 @leaf
-def _judge(
-    r: Vector, pull: Vector, w: Vector, a: Vector, low: Vector, high: Vector, C: Vector, softness: float, origin: Vector
-) -> tuple[float, float, float]:
-    """Given the residuals and X'a, return the objective, the duality gap and the largest violation."""
+def _judge(loss: Loss, r: Vector, a: Vector, w: Vector, pull: Vector, origin: Vector) -> tuple[float, float, float]:
+    """Given the residuals and `pull = X'a`, return the objective, the duality gap and the largest violation."""
+    low, high, C, softness, tube = loss
     primal = gap = violation = 0.0
     for i in range(len(r)):
-        give, lowest, highest = softness / C[i], low[i], high[i]
-        best = clip(r[i] / give, lowest, highest) if softness else highest if r[i] > 0 else lowest
-        primal += best * (r[i] - give * best / 2)
-        gap += (best - a[i]) * (r[i] - give * (best + a[i]) / 2)  # Never negative, so the sum cannot cancel.
-        slope = abs(r[i] - give * a[i]) if best != a[i] else 0.0
-        violation = slope if slope > violation else violation
+        own, lowest, highest, give = a[i], low[i], high[i], softness / C[i]
+        inside = clip(r[i], -tube, tube)
+        miss = r[i] - inside
+        best = clip(miss / give, lowest, highest) if softness else (highest if miss > 0 else lowest) * (miss != 0)
+        primal += best * (miss - give * best / 2)
+        # Neither term is ever negative, so the sum cannot cancel.
+        gap += (best - own) * (miss - give * (best + own) / 2) + abs(own) * (tube - (inside if own > 0 else -inside))
+        violation = larger(violation, urge(r[i] - give * own, own, lowest, highest, tube))
     for j in range(len(w)):
         primal += (w[j] - origin[j]) ** 2 / 2
         gap += (w[j] - origin[j] - pull[j]) ** 2 / 2
@@ -88,7 +107,6 @@ def _judge(
 
 def certify(problem: LinearProblem, w: Vector, a: Vector) -> tuple[Certificate, Vector]:
     """Judge `w` and a feasible `a` on every row, trusting nothing that a solver has kept. Also return `p - X w`."""
-    X, p, low, high, C, softness, origin, unit, _ = problem
-    r = p - X.times(w)
-    primal, gap, violation = _judge(r, X.combine(a), w, a, low, high, C, softness, origin)
-    return Certificate(violation / unit, relative(gap, primal)), r
+    r = problem.p - problem.X.times(w)
+    primal, gap, violation = _judge(problem.loss, r, a, w, problem.X.combine(a), problem.origin)
+    return Certificate(violation / problem.unit, relative(gap, primal)), r

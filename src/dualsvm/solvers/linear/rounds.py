@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dualsvm.data import Matrix, Vector
 from dualsvm.runtime.pool import Pool, Stopped
-from dualsvm.solvers.linear.coordinate import coordinate_rounds
+from dualsvm.solvers.linear.coordinate import coordinate_rounds, typical
 from dualsvm.solvers.linear.hessian import few_features
 from dualsvm.solvers.linear.newton import newton_rounds
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, certify
@@ -44,16 +44,25 @@ def until_stalled(rounds: Iterator[Certificate]) -> Iterator[Certificate]:
     return while_improving(rounds, 0.9, 15)
 
 
+def _opening(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterable[Certificate]:
+    """The rounds of coordinate descent that are worth trying before Newton's method."""
+    X = problem.X
+    if X.size <= 32:  # Single sweeps, since scikit-learn's tests expect `max_iter=2` to stop short on six points.
+        return itertools.islice(coordinate_rounds(problem, w, a, aim, passes=1), 2)
+    rounds = coordinate_rounds(problem, w, a, aim)
+    if not few_features(X.d, X.size):
+        newton_cost = X.d**3 / X.size / (200 if problem.softness else 40)  # In rounds, if the rows are sparse.
+        return itertools.islice(while_quick(rounds, X), None if X.dense else int(min(newton_cost, 1e9)))
+    if not problem.softness and typical(problem.C * X.norms) < problem.unit * X.d / 15:
+        return while_improving(rounds, 0.3, 1)  # With a small C, most rows go straight to a bound and stay there.
+    return ()
+
+
 def l2_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
     """Yield the certificate of the start. Then improve `w` and `a` in place, and yield after each round."""
-    X, certificate = problem.X, certify(problem, w, a)[0]
+    certificate = certify(problem, w, a)[0]
     yield certificate
-    opening: Iterable[Certificate] = ()
-    if not few_features(X.d, X.size):
-        opening = while_quick(coordinate_rounds(problem, w, a, aim), X)
-    elif X.size <= 32:  # Single sweeps, since scikit-learn's tests expect `max_iter=2` to stop short on six points.
-        opening = itertools.islice(coordinate_rounds(problem, w, a, aim, passes=1), 2)
-    for certificate in opening:
+    for certificate in _opening(problem, w, a, aim):
         yield certificate
     yield from until_stalled(newton_rounds(problem, w, a, certificate, aim))
 

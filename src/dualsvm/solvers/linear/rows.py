@@ -1,17 +1,19 @@
 """Compiled arithmetic on rows, dense or sparse."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Vector
-from dualsvm.kernels import panels
+from dualsvm.kernels.panels import prefetch
 from dualsvm.runtime.leaf import leaf
 
-# Row i is values[start[i]:stop[i]], in the columns at the same places; a dense table has no columns.
-# One type for both storages means one compilation. Unsigned indices spare the test for a negative one.
-Arrays: TypeAlias = tuple[Vector, Any, Any, Any]
+# (values, columns, start, stop, centre, last, height). Row i is values[start[i]:stop[i]]: in the columns at the same
+# places if it is sparse, and less `centre` if it is dense and so has no columns. It ends with `height` in column
+# last[i]. One type for both storages means one compilation. Unsigned indices spare the test for a negative one.
+Arrays: TypeAlias = tuple[Vector, Any, Any, Any, Vector, Any, float]
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -23,37 +25,47 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 @inlined
 def dot(X: Arrays, i: int, w: Vector) -> float:
-    values, columns, start, stop = X
+    values, columns, start, stop, centre, last, height = X
     first, total = start[i], 0.0
     if len(columns):
         for k in range(first, stop[i]):
             total += values[k] * w[columns[k]]
     else:
         for j in range(stop[i] - first):
-            total += values[first + j] * w[j]
-    return total
+            total += (values[first + j] - centre[j]) * w[j]
+    return total + height * w[last[i]] if height else total
 
 
 @inlined
 def add(X: Arrays, i: int, factor: float, w: Vector) -> None:
-    values, columns, start, stop = X
+    values, columns, start, stop, centre, last, height = X
     first = start[i]
     if len(columns):
         for k in range(first, stop[i]):
             w[columns[k]] += factor * values[k]
     else:
         for j in range(stop[i] - first):
-            w[j] += factor * values[first + j]
+            w[j] += factor * (values[first + j] - centre[j])
+    if height:
+        w[last[i]] += factor * height
 
 
 @inlined
-def prefetch(X: Arrays, i: int) -> None:
-    """Ask for a sparse row ahead of its use. The processor cannot foresee a random order."""
-    values, columns, start, stop = X
-    if len(columns):
-        for k in range(start[i], stop[i], np.uintp(8)):
-            panels.prefetch(values, k)
-            panels.prefetch(columns, k)
+def look_ahead(X: Arrays, order: Index, place: int) -> int:
+    """Ask for the rows that come after `place`, since the processor cannot foresee a random order.
+
+    Return a row that is further off still, whose other data the caller should ask for.
+    """
+    values, columns, start, stop, _, last, _ = X
+    near, far = order[min(place + 2, len(order) - 1)], order[min(place + 8, len(order) - 1)]
+    for k in range(start[near], min(stop[near], start[near] + np.uintp(256)), np.uintp(8)):
+        prefetch(values, k)
+        if len(columns):
+            prefetch(columns, k)
+    prefetch(start, far)
+    prefetch(stop, far)
+    prefetch(last, far)
+    return far
 
 
 @leaf
@@ -70,30 +82,56 @@ def combine_rows(X: Arrays, a: Vector, out: Vector, begin: int, end: int) -> Non
 
 
 @leaf
-def sum_squares(X: Arrays, weight: Vector, by_row: Vector, by_column: Vector) -> None:
-    values, columns, start, stop = X
-    for i in range(len(start)):
-        total = 0.0
+def add_scaled_rows(X: Arrays, rows: Index, square: Vector, out: Matrix) -> None:
+    """Add sqrt(|square[t]|) times row rows[t] to out[t]."""
+    for t in range(len(rows)):
+        add(X, rows[t], math.sqrt(abs(square[t])), out[t])
+
+
+@leaf
+def square_rows(X: Arrays, out: Vector) -> None:
+    """Fill `out` with each row's squared length."""
+    values, columns, start, stop, centre, _, height = X
+    for i in range(len(out)):
+        total = height**2
         for k in range(start[i], stop[i]):
-            total += values[k] ** 2
-            if len(by_column):
-                by_column[columns[k] if len(columns) else k - start[i]] += weight[i] * values[k] ** 2
-        by_row[i] = total
+            total += (values[k] - (0.0 if len(columns) else centre[k - start[i]])) ** 2
+        out[i] = total
+
+
+@leaf
+def square_columns(X: Arrays, weight: Vector, out: Vector) -> None:
+    """Add each column's weighted sum of squares to `out`."""
+    values, columns, start, stop, centre, last, height = X
+    for i in range(len(weight)):
+        if len(columns):
+            for k in range(start[i], stop[i]):
+                out[columns[k]] += weight[i] * values[k] * values[k]
+        else:
+            for j in range(stop[i] - start[i]):
+                out[j] += weight[i] * (values[start[i] + j] - centre[j]) ** 2
+        if height:
+            out[last[i]] += weight[i] * height**2
 
 
 @inlined
 def add_outer(X: Arrays, i: int, weight: float, G: Matrix) -> None:
-    values, columns, start, stop = X
-    first, last = start[i], stop[i]
-    for k in range(first, last):
-        factor = weight * values[k]
+    """Add `weight` times row i's outer product to the upper triangle of G."""
+    values, columns, start, stop, centre, last, height = X
+    first, length, end = start[i], stop[i] - start[i], last[i]
+    for k in range(length):
         if len(columns):
-            j = columns[k]
-            for m in range(k, last):
+            j, factor = np.uintp(columns[first + k]), weight * values[first + k]
+            for m in range(first + k, stop[i]):
                 G[j, columns[m]] += factor * values[m]
-        elif factor != 0:
-            for m in range((k - first) & ~np.uintp(7), last - first):  # From a multiple of 8, for whole vectors.
-                G[k - first, m] += factor * values[first + m]
+        else:
+            j, factor = np.uintp(k), weight * (values[first + k] - centre[k])
+            for m in range(k & ~np.uintp(7), length):  # From a multiple of 8, for whole vectors.
+                G[j, m] += factor * (values[first + m] - centre[m])
+        if height:
+            G[j, end] += factor * height
+    if height:
+        G[end, end] += weight * height**2
 
 
 @leaf
