@@ -123,6 +123,8 @@ def test_other_containers(read, tmp_path):
     for data in (frame, nullable, polars, polars.lazy(), tmp_path / "book.xlsx", tmp_path / "[1]*.parquet"):
         assert_right(read_dataset(data, "sold", Options()))
     assert_right(read(gzip.compress(CLEAN.encode()), name="table.csv.gz"))
+    assert_right(read(gzip.compress(CLEAN.encode()), name="table.csv"))  # The content tells, not the name.
+    assert_right(read(CLEAN, name="table.csv.gz"))
     assert read_dataset(tmp_path / "book.xlsx", "sold", Options()).rows[0] == 5
 
 
@@ -176,6 +178,20 @@ def test_one_column_with_decimal_commas(read):
     assert found.values.columns["body mass"].x.tolist() == [0.5, 1.25, 2.5]
 
 
+@pytest.mark.parametrize("form", ["%H:%M", "%H:%M:%S", "%I:%M %p"])
+def test_times_read_as_they_do_from_a_frame(read, form):
+    times = [dt.time(*divmod(int(minutes), 60)) for minutes in np.random.default_rng(0).integers(0, 1440, N)]
+    found = read(as_csv([["at", "sold"], *zip((time.strftime(form) for time in times), SOLD)]))
+    typed = read_dataset(pl.DataFrame({"at": times, "sold": SOLD}), "sold", Options())
+    for cells in found.values.columns["at"], typed.values.columns["at"]:
+        np.testing.assert_allclose(cells.x * 1440, [60 * time.hour + time.minute for time in times])
+
+
+def test_labels_that_are_merged_are_named(read):
+    found = read("x,sold\n" + "1.5,A\n2.5,A\n3.5,a\n0.5,B \n" * 5)
+    assert found.target.labels == ("A", "B") and list(map(str, found.notes)) == ["Read 'sold': 'a' as 'A'."]
+
+
 def test_a_value_is_not_taken_for_the_header(read):
     with pytest.raises(ValueError, match="no column named 'yes'"):
         read(CLEAN, "yes")
@@ -213,8 +229,11 @@ def test_numbers_that_fit_both_marks(read):
         (b"\x89PNG\r\n\x1a\n\0\0\0" + bytes(range(256)), "not a table"),
         (b"PK\x03\x04 and no more", "damaged"),
         (b"PAR1 and no more", "damaged"),
+        (gzip.compress(CLEAN.encode())[:-20], "table.csv is damaged"),
+        (b"BZh9 and no more", "table.csv is damaged"),
+        ("x,sold\n" + "1.5,EU\n2.5,NA\n" * 9, "only the label 'EU'. Skipped 9 rows with no 'sold' .'NA'"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_bad_file_names_the_cause(read, content, message):
     with pytest.raises(ValueError, match=message):

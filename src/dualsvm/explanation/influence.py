@@ -4,6 +4,7 @@ Start from a reference row and give it the values of the row in question, one co
 Each column is credited with the change in f at its turn. The credits add up to f(row) - f(reference) exactly.
 """
 
+import datetime
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -101,10 +102,13 @@ def _like(x: Any, cells: Matrix) -> Any:
 
 def _shown(cells: Any) -> Any:
     """The value in a table's one row."""
+    from dualsvm.tables.dates import CLOCK, UNIX_DAY  # Only a table's model needs Polars.
+
+    x, column = cells.x[0], cells.column
     if cells.missing[0]:
         return "(missing)"
-    if cells.column.kind == "date":
-        from dualsvm.tables.dates import UNIX_DAY
-
-        return str(np.datetime64(int(cells.x[0] // 1 - UNIX_DAY), "D"))
-    return cells.levels[cells.x[0]] if cells.column.kind == "category" else float(cells.x[0])
+    if column.kind == "date":
+        return str(np.datetime64(int(x // 1 - UNIX_DAY), "D"))
+    if column.unit == CLOCK and abs(x) < 1000:
+        return str(datetime.timedelta(seconds=round(86400 * x, 3)))
+    return cells.levels[x] if column.kind == "category" else float(x)

@@ -1,19 +1,17 @@
 """Lines of the form `number ... index:value ...`, which fill LIBSVM's data files and its model files."""
 
 import contextlib
-import importlib
 import io
 import itertools
 import math
 import os
 import sys
-import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from dualsvm.formats.atomic import atomic
+from dualsvm.formats.compression import packed, unpacked
 
 Path = str | os.PathLike[str]
 Array = np.ndarray
@@ -22,7 +20,6 @@ MAX_INDEX = 2**31 - 2
 MAX_LINE = 1 << 28  # Characters.
 BLOCK = 1 << 22  # Characters read at a time.
 WIDTHS = {"d": 10, "g": 13, ".17g": 24, "r": 25}  # Room for a number in each %-format. "r" is short and exact.
-COMPRESSION = {".gz": ("gzip", b"\x1f\x8b"), ".bz2": ("bz2", b"BZh"), ".xz": ("lzma", b"\xfd7zXZ")}
 
 
 class LineError(ValueError):
@@ -52,23 +49,15 @@ class Lines(NamedTuple):
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[TextIO]:
     """Open a file, compressed or not, as text with plain newlines."""
-    with open(path, "rb") as file:
-        module = next((name for name, magic in COMPRESSION.values() if file.peek(8).startswith(magic)), None)
-        codec: Any = module and importlib.import_module(module)
-        try:
-            with io.TextIOWrapper(codec.open(file) if codec else file, "utf-8-sig", "replace") as text:
-                yield text
-        except (OSError, EOFError, zlib.error, getattr(codec, "LZMAError", OSError)) as error:
-            raise ValueError(f"{path} is damaged or cut short: {error}") from error
+    with unpacked(path) as file, io.TextIOWrapper(file, "utf-8-sig", "replace") as text:
+        yield text
 
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[Callable[[str], object]]:
     """Yield a function that writes text. The file is written atomically, and compressed if its suffix says so."""
-    module, _ = COMPRESSION.get(os.path.splitext(path)[1].lower(), (None, None))
-    with atomic(path) as file, contextlib.ExitStack() as stack:
-        stream = stack.enter_context(importlib.import_module(module).open(file, "wb")) if module else file
-        yield lambda text: stream.write(text.encode())
+    with packed(path) as file:
+        yield lambda text: file.write(text.encode())
 
 
 def read_lines(path: Path) -> Lines:

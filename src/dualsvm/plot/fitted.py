@@ -54,13 +54,15 @@ class Fitted:
             self.target = name
         self.y = self._read_target(y)
         if self.table and classifies:
-            self.labels = [self.table.target.labels[code] for code in self.labels]
+            self.labels = list(self.table.target.labels)
 
     def _read_target(self, y: Any) -> Matrix:
         """Numbers, or positions among `labels`, with -1 for a label that the model does not have."""
         n = row_count(self.X)
         if self.task != "classification":
             return check_targets(y, n) if self.task == "regression" else np.zeros(n)
+        if self.table:  # These are positions already.
+            return np.where(y < len(self.labels), y, -1).astype(np.intp)
         found, codes = check_labels(y, n)
         known = {label: code for code, label in enumerate(self.labels)}
         return np.array([known.get(label, -1) for label in found.tolist()])[codes]

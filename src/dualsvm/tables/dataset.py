@@ -18,7 +18,7 @@ from dualsvm.tables.sparse import is_libsvm, read_libsvm
 from dualsvm.tables.target import Target, Task, check_classes, task_of, typed_labels
 from dualsvm.tables.totals import Sums
 from dualsvm.tables.values import Cells, Column, Kind, Values, as_text, categories
-from dualsvm.tables.words import count, listing, name_key, quote
+from dualsvm.tables.words import count, key, listing, name_key, quote
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,7 @@ def _target(
         raise ValueError(f"The target {quote(name)} holds dates. Predict a number of days, or a class, instead.")
     if parsed.column.kind == "category" and task == "regression":
         raise ValueError(f"Regression needs numbers, but the target {quote(name)} holds {listing(parsed.levels)}.")
+    spelt = ""
     if (absent := keep & parsed.missing).any():
         marks = as_text(cells.filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
         spelt = f" ({listing(filter(None, marks), 'or')})" if any(marks) else ""
@@ -144,6 +145,13 @@ def _target(
         return "regression", Target(parsed.column), parsed.x
     if parsed.column.kind != "category":
         check_classes(name, len(np.unique(parsed.x)), len(parsed.x))
-    labels = categories(Column(name, "category"), as_text(cells.filter(keep)))
+    texts = as_text(cells.filter(keep))
+    labels = categories(Column(name, "category"), texts)
     check_classes(name, len(labels.levels), len(labels.x))
+    if len(labels.levels) == 1 and spelt:
+        raise ValueError(f"The target {quote(name)} has only the label {quote(labels.levels[0])}. {notes[-1]}")
+    if others := sorted({text.strip() for text in texts.unique().to_list()}.difference(labels.levels)):
+        usual = {key(label): label for label in labels.levels}
+        more = f", and {count(len(others) - 1, 'more spelling')} likewise" if len(others) > 1 else ""
+        notes.append(Note("read", name, f"{quote(others[0])} as {quote(usual[key(others[0])])}{more}"))
     return "classification", Target(labels.column, typed_labels(labels.levels, cells.dtype)), labels.x

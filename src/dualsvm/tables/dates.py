@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,8 @@ _DATE = (
     r"(?:[t ,]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|[a-z]{2,3}t)? ?(?:[-+][0-9]{1,2}(?::?[0-9]{2})?)?)?$"  # The local clock's time is kept.
 )
+CLOCK = "h:mm:ss"  # The unit of a column of times of day, or of durations. They count in days too.
+_TIME = r"^ *(?P<hour>[0-9]+):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]m)? *$"
 
 
 def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vector:
@@ -62,16 +64,13 @@ def _readings(cells: pl.Series) -> tuple[Vector, Vector, Vector, Vector]:
     a, b, c = (pl.col(name).cast(pl.Int32, strict=False) for name in "abc")
     named_a, named_b = (pl.col(name).replace_strict(_MONTH, default=None, return_dtype=pl.Int32) for name in "ab")
     year = pl.when(c >= 100).then(c).when(pl.col("c").str.len_bytes() == 2).then((c + 31) % 100 + 1969)
-    hour = pl.col("hour").cast(pl.Float64)
-    hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
-    seconds = 3600 * hour + 60 * pl.col("minute").cast(pl.Float64) + pl.col("second").cast(pl.Float64).fill_null(0)
     sure = pl.coalesce(
         _date(pl.when(a >= 1000).then(a), pl.coalesce(b, named_b), c),
         _date(year, named_b, a),
         _date(year, named_a, b),
         pl.when(pl.col("mark") == ".").then(_date(year, b, a)),  # Nobody who writes 1.2.2024 means January.
     )
-    read = parts.select(sure=sure, day=_date(year, b, a), month=_date(year, a, b), time=seconds.fill_null(0) / 86400)
+    read = parts.select(sure=sure, day=_date(year, b, a), month=_date(year, a, b), time=_time().fill_null(0))
     return days(read["sure"]), days(read["day"]), days(read["month"]), read["time"].to_numpy()
 
 
@@ -88,11 +87,38 @@ def is_date(cell: str) -> bool:
     return 1 <= month <= 12 and day <= 31 and (a >= 1000 or len(found["c"]) > 1)
 
 
+def read_times(cells: pl.Series) -> Vector:
+    """Each time as a share of a day, or NaN. A bare number is that share already, as in a spreadsheet.
+
+    >>> read_times(pl.Series(["6:00 PM", "36:00:00", "0.5", "?"])).tolist()
+    [0.75, 1.5, 0.5, nan]
+    """
+    times = cells.str.to_lowercase().str.extract_groups(_TIME).struct.unnest().select(_time()).to_series()
+    return times.fill_null(cells.cast(pl.Float64, strict=False)).to_numpy()
+
+
+def are_times(cells: Sequence[str]) -> bool:
+    """Whether most cells are times, in one form. Beside 1:02:03, 59:10 may be minutes or hours.
+
+    >>> are_times(["8:30", "17:05"]), are_times(["59:10", "1:02:03"])
+    (True, False)
+    """
+    forms = [cell.count(":") for cell in cells if ":" in cell and re.match(_TIME, cell.lower())]
+    return len(forms) >= 0.9 * len(cells) and len(set(forms)) == 1
+
+
 def days(moments: pl.Series) -> Vector:
     """Polars dates or times as days."""
     seconds = moments.cast(pl.Datetime("ms")) if moments.dtype == pl.Date else moments.dt.replace_time_zone(None)
     whole, part = np.divmod(seconds.dt.epoch("ms").cast(pl.Float64).to_numpy(), 86_400_000)
     return whole + UNIX_DAY + part / 86_400_000
+
+
+def _time() -> pl.Expr:
+    """The share of a day, from the groups of a pattern."""
+    hour, minute, second = (pl.col(name).cast(pl.Float64) for name in ("hour", "minute", "second"))
+    hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
+    return (3600 * hour + 60 * minute + second.fill_null(0)) / 86400
 
 
 def _date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:

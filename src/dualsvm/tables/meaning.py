@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from dualsvm.data import Vector
-from dualsvm.tables.dates import is_date
+from dualsvm.tables.dates import CLOCK, are_times, is_date
 from dualsvm.tables.numbers import CURRENCY, read_numbers, unit_of
 from dualsvm.tables.values import Column, as_text
 from dualsvm.tables.words import MISSING, NO_NUMBER, key
@@ -37,11 +37,15 @@ def guess_columns(cells: pl.DataFrame, names: Sequence[str]) -> list[Column]:
     ['number', 'category', 'date']
     """
     sample = cells if len(cells) <= SAMPLE else cells[_spread(len(cells))]
-    texts = pl.DataFrame([column for column in sample.get_columns() if column.dtype == pl.String])
-    pairs = zip(texts.cast(pl.Float64, strict=False).get_columns(), texts.get_columns())
-    plain = {x.name for x, text in pairs if x.null_count() == text.null_count() < len(sample) / 2}
-    places = zip(cells.columns, names)
-    return [Column(name, "number") if j in plain else _guess(cells.get_column(j), name) for j, name in places]
+    columns = zip(cells.get_columns(), sample.get_columns(), names)
+    return [Column(name, "number") if _is_plain(some) else _guess(whole, name) for whole, some, name in columns]
+
+
+def _is_plain(cells: pl.Series) -> bool:
+    """Whether most cells are bare numbers, and the rest empty. It is the usual case, and quick to see."""
+    if cells.dtype != pl.String:
+        return False
+    return cells.cast(pl.Float64, strict=False).null_count() == cells.null_count() < len(cells) / 2
 
 
 def _spread(rows: int) -> np.ndarray:
@@ -59,7 +63,7 @@ def _guess(cells: pl.Series, name: str) -> Column:
     if cells.dtype in (pl.Date, pl.Datetime):
         return Column(name, "date")
     if cells.dtype.is_numeric() or cells.dtype.is_temporal():
-        return Column(name, "number")
+        return Column(name, "number", CLOCK if cells.dtype.is_temporal() else "")
     sample = _sample(cells, NO_NUMBER)
     texts = list(sample.elements())
     if cells.dtype != pl.String or not texts:
@@ -69,6 +73,8 @@ def _guess(cells: pl.Series, name: str) -> Column:
     some = Counter(texts[:: len(texts) // 40 + 1])
     if sum(n for text, n in some.items() if is_date(text)) >= 0.75 * some.total():
         return Column(name, "date")
+    if are_times(texts):
+        return Column(name, "number", CLOCK)
     if 2 * sum(n for text, n in sample.items() if _NUMBER_LIKE.match(text)) <= len(texts):
         return Column(name, "category")
     x = read_numbers(pl.Series(texts), unit := unit_of(texts), lambda cell: "point")

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from dualsvm.data import Vector
-from dualsvm.tables.dates import days, read_dates
+from dualsvm.tables.dates import CLOCK, days, read_dates, read_times
 from dualsvm.tables.numbers import decimal_of, finite, plain_numbers, read_numbers, telling
 from dualsvm.tables.reading import Table
 from dualsvm.tables.values import Cells, Column, as_text, categories
@@ -42,16 +42,19 @@ class Parser:
             return categories(column, as_text(cells))
         # The unit "%" tells how this file writes the column, so that `surprises` can compare it with training.
         column = replace(column, unit="") if column.unit == "%" else column
-        if (dtype := cells.dtype).is_numeric() or dtype in (pl.Boolean, pl.Null):
+        dtype = cells.dtype
+        if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
             x = (cells if dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy()
             return Cells(Column(column.name, column.kind, column.unit, self.habits.get(column.name, "")), finite(x))
         if dtype in (pl.Date, pl.Datetime):
             return Cells(column, days(cells))
-        if cells.dtype in (pl.Duration, pl.Time):
+        if dtype in (pl.Duration, pl.Time):
             return Cells(column, cells.cast(pl.Duration("ms")).to_physical().to_numpy() / 86_400_000)
         cells = as_text(cells)
         if column.kind == "date":
             x = read_dates(cells, lambda cell, seen: self._date_order(column, cell, seen))
+        elif column.unit == CLOCK:
+            x = finite(read_times(cells))
         else:
             x = read_numbers(cells, column.unit, lambda cell: self._decimal(column, cells, cell))
             if 2 * cells.str.contains("%", literal=True).sum() > np.isfinite(x).sum():

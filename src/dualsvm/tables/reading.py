@@ -1,7 +1,6 @@
 """A file or a data frame as a header and batches of rows."""
 
 import contextlib
-import lzma
 import os
 import zipfile
 import zlib
@@ -210,7 +209,7 @@ def plain_errors(name: str) -> Iterator[None]:
         yield
     except UnicodeError as error:
         raise ValueError(f"{name} is not text in one encoding. Save it as UTF-8, or give --encoding.") from error
-    except (pl.exceptions.PolarsError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+    except (pl.exceptions.PolarsError, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"{name} is damaged or cut short: {str(error).splitlines()[0]}") from error
 
 

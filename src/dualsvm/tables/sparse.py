@@ -1,5 +1,6 @@
 """LIBSVM data files, which stay sparse from the file to the model."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,22 +11,21 @@ import polars as pl
 import scipy.sparse as sp
 
 from dualsvm.data import Index, Vector, narrow, select_columns
+from dualsvm.formats.compression import unpacked
 from dualsvm.tables.notes import Note
-from dualsvm.tables.reading import Data, first_bytes, is_path, name_of, plain_errors
-from dualsvm.tables.text import unpacked
+from dualsvm.tables.reading import Data, first_bytes, is_path, name_of
 from dualsvm.tables.words import count
 
-_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[-+]?[\d.][-+.\deE,]*(\s+qid:\S+)?\s+\d+:[-+]?[\w.+-]+(\s|$)")
+_LINE = re.compile(rb"[-+]?[\d.][-+.\deE,]*(\s+qid:\S+)?\s+\d+:[-+]?[\w.+-]+(\s|$)")
 
 
 def is_libsvm(data: Data) -> bool:
     """Whether `data` is a file of `label index:value ...` lines."""
     if not is_path(data) or not first_bytes(Path(data)):
         return False
-    with plain_errors(str(data)), unpacked(Path(data)) as file:
-        lines = [
-            line.partition(b"#")[0].strip().removeprefix(b"\xef\xbb\xbf") for line in file.read(1 << 16).splitlines()
-        ]
+    with unpacked(data) as file:
+        head = file.read(1 << 16).removeprefix(codecs.BOM_UTF8)
+    lines = (line.partition(b"#")[0].strip() for line in head.splitlines())
     # A row of zeros is a bare label, which tells nothing. A table would have begun with a header.
     telling = (line for line in lines if not re.fullmatch(rb"[-+.\deE]*", line))
     return bool(_LINE.match(next(telling, b"")))

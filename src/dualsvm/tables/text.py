@@ -1,18 +1,15 @@
 """Cells from delimited text, a block at a time."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import chardet
 import polars as pl
 
+from dualsvm.formats.compression import unpacked
 from dualsvm.tables import limits
 from dualsvm.tables.layout import HEAD, Header, find_header
 
@@ -21,12 +18,6 @@ SNIFFED = 32 << 20  # Bytes by which the encoding is judged.
 SEPARATORS = "\t;|, "  # On a tie the earlier wins: commas and spaces also occur inside cells.
 # Among more candidates, a detector takes a few Western accents for Baltic, Cyrillic or Korean text.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-
-
-def unpacked(path: Path, mode: str = "rb", encoding: str | None = None) -> Any:
-    """Open a file, compressed or not."""
-    return _OPENERS.get(path.suffix.lower(), open)(path, mode, encoding=encoding)
 
 
 def encoding_of(path: Path) -> str:
@@ -40,7 +31,7 @@ def encoding_of(path: Path) -> str:
 
 def text_header(path: Path, encoding: str, wanted: Sequence[str]) -> tuple[Header, str]:
     """The header of a text file, and the separator under which it is one."""
-    with unpacked(path, "rt", encoding) as file:
+    with unpacked(path) as content, io.TextIOWrapper(content, encoding) as file:
         head = _block(file, 1 << 16)
         while head.count("\n") < 8 and (more := _block(file, len(head))):  # A wide table.
             head += more
@@ -60,7 +51,7 @@ def text_header(path: Path, encoding: str, wanted: Sequence[str]) -> tuple[Heade
 
 def text_cells(path: Path, encoding: str, separator: str, width: int) -> Iterator[pl.DataFrame]:
     """Every row of a text file, as `width` strings. The last batch is never a small remainder."""
-    with unpacked(path, "rt", encoding) as file:
+    with unpacked(path) as content, io.TextIOWrapper(content, encoding) as file:
         block, done = _block(file, BLOCK), 0
         while block:
             following = _block(file, BLOCK)
@@ -106,7 +97,7 @@ def _squeeze(text: str) -> str:
 
 
 def _well_quoted(block: str, separator: str, width: int, where: str, done: int) -> str:
-    """The block as RFC 4180 has it. Polars reads nothing else, but people type `a, "b, c"` and `5" pipe`."""
+    """The block as RFC 4180 has it. People type `a, "b, c"`, which Polars misreads, and `5" pipe`, which it refuses."""
     cell = f'(("[^"]*")+|[^"{separator}\n]*)'
     if '"' not in block or pl.Series([block]).str.contains(f"^({cell}[{separator}\n])*{cell}$")[0]:
         return block
