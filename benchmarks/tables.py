@@ -93,8 +93,8 @@ def race(title, path, target, read, settings):
 
 def command(*arguments):
     """The seconds and the peak megabytes of `dualsvm ARGUMENTS`. Linux only."""
-    code = "import sys; from dualsvm.cli.main import run; assert not run(sys.argv[1:])"
-    code += "; print(open('/proc/self/status').read())"
+    code = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read()))"
+    code += "; from dualsvm.cli.main import main; main()"
     start = time.perf_counter()
     status = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, check=True

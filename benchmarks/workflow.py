@@ -2,8 +2,9 @@
 
     python benchmarks/workflow.py
 
-The peers are joblib on scikit-learn's model, its `decision_function` (the least that an explanation must compute), and
-a script of pandas and scikit-learn that is told each column's kind. The rows are generated.
+The peers are joblib on scikit-learn's model, and a script of pandas and scikit-learn that is told each column's kind.
+Nothing else explains a fit, so `explain` runs against the least that it must compute: scikit-learn's
+`decision_function` on the training rows. The rows are generated.
 """
 
 import os
@@ -45,7 +46,7 @@ pd.DataFrame({"prediction": joblib.load("peer.joblib").predict(X)}).to_csv("peer
 """
 
 
-def race(job, size, ours, theirs=None, seconds=0.2):
+def race(job, size, ours, theirs=None, seconds=0.1):
     ours()  # It may have to compile.
     our_time = best_time(ours, seconds)[0]
     if theirs is None:
@@ -97,7 +98,7 @@ def as_processes(rows):
         ("explain model train.csv", None),
     ):
         words = line.split()
-        race(f"`dualsvm {words[0]}`", size, python("-m", "dualsvm", *words), peer and python("-c", peer), seconds=1.5)
+        race(f"`dualsvm {words[0]}`", size, python("-m", "dualsvm", *words), peer and python("-c", peer), seconds=1)
     run = dualsvm.tables.train("train.csv", "y")
     race("report", size, lambda: write_report(run, "report.html"))
 

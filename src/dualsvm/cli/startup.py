@@ -41,8 +41,8 @@ class _Postponer:
         def real(attribute: str) -> Any:
             if attribute == "__file__":  # `inspect` asks every module for this.
                 raise AttributeError(attribute)
-            if name in self.waiting:
-                self.waiting.discard(name)
+            self.waiting.discard(name)
+            if sys.modules.get(name) is stand_in:
                 sys.modules.pop(name, None)
             return getattr(importlib.import_module(name), attribute)
 
