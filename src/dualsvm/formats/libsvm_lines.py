@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import math
 import os
 import sys
@@ -19,7 +18,6 @@ Array = np.ndarray
 MAX_INDEX = 2**31 - 2
 MAX_LINE = 1 << 28  # Characters.
 BLOCK = 1 << 22  # Characters read at a time.
-WIDTHS = {"d": 10, "g": 13, ".17g": 24, "r": 25}  # Room for a number in each %-format. "r" is short and exact.
 
 
 class LineError(ValueError):
@@ -153,39 +151,3 @@ def number(word: str, what: str) -> float:
     except ValueError:
         pass
     raise ValueError(f"{what} must be a finite number, not {word[:40]!r}")
-
-
-def _spell(numbers: Array, form: str) -> Array:
-    """Each number in a `form` of `WIDTHS`, as bytes padded with zeros. Formatting is slow, so repeats are looked up."""
-    bits = numbers.ravel().view(f"i{numbers.itemsize}")  # Unlike floats, these tell 0 from -0.
-    ordered = np.sort(bits)
-    distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
-    repeats = 4 * len(distinct) <= len(bits)
-    spelt = (distinct if repeats else bits).view(numbers.dtype).tolist()
-    text = (f"%-{WIDTHS[form]}{form}" * len(spelt) % tuple(spelt)).encode()  # One call for all is twice as quick.
-    words = np.frombuffer(text.replace(b".0 ", b"   ").replace(b" ", b"\0"), f"S{WIDTHS[form]}")
-    if not repeats:
-        return words
-    return words.astype(f"S{np.strings.str_len(words).max(initial=1)}").take(distinct.searchsorted(bits))
-
-
-def render(lines: Lines, head: str = "r", value: str = "r", end: str = "\n") -> Iterator[str]:
-    """The text of `lines`, in pieces of a bounded size. `head` and `value` are forms of `WIDTHS`.
-
-    >>> list(render(Lines(np.array([[1.0], [-1.0]]), np.array([0.5, 3]), np.array([2, 7]), np.array([0, 2, 2]))))
-    ['1 2:0.5 7:3\\n-1\\n']
-    """
-    n, leading = lines.heads.shape
-    offsets = lines.starts + (leading + 1) * np.arange(n + 1)  # Of each line, among the heads, pairs and ends.
-    cuts = offsets.searchsorted(np.arange(0, offsets[-1], 1 << 16)).tolist()
-    for first, last in itertools.pairwise(sorted({*cuts, n})):
-        at, entries = offsets[first : last + 1] - offsets[first], slice(lines.starts[first], lines.starts[last])
-        heads = _spell(lines.heads[first:last], head).reshape(-1, leading)
-        heads = np.strings.add(np.where(np.arange(leading), b" ", b""), heads)
-        indices, values = _spell(lines.indices[entries], "d"), _spell(lines.values[entries], value)
-        pairs = np.rec.fromarrays(np.broadcast_arrays(b" ", indices, b":", values))
-        words, is_pair = np.empty(at[-1], f"S{max(heads.itemsize, pairs.itemsize, len(end))}"), np.ones(at[-1], bool)
-        for places, part in (at[:-1, None] + np.arange(leading), heads), (at[1:] - 1, end):
-            words[places], is_pair[places] = part, False
-        words[is_pair] = np.asarray(pairs).view(f"S{pairs.itemsize}")
-        yield words.tobytes().translate(None, b"\0").decode()  # Words of one width are padded with zeros.

@@ -11,17 +11,8 @@ import numpy as np
 
 from dualsvm.data import Index, Matrix, Rows, Vector
 from dualsvm.formats.libsvm_data import to_lines, to_rows
-from dualsvm.formats.libsvm_lines import (
-    MAX_LINE,
-    LineError,
-    Lines,
-    Path,
-    number,
-    parse,
-    reading,
-    render,
-    writing,
-)
+from dualsvm.formats.libsvm_lines import MAX_LINE, LineError, Lines, Path, number, parse, reading, writing
+from dualsvm.formats.libsvm_render import render
 from dualsvm.kernels.formulas import RBF, Gaussian, Linear, Polynomial, Sigmoid
 from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool

@@ -43,7 +43,8 @@ def _scale(arguments: list[str]) -> None:
         check_output(files["s"], data)
 
     from dualsvm.formats import libsvm_ranges
-    from dualsvm.formats.libsvm_lines import read_lines, render
+    from dualsvm.formats.libsvm_lines import read_lines
+    from dualsvm.formats.libsvm_render import render
 
     lines = read_lines(data)
     ranges = own = libsvm_ranges.measure(lines, x_limits, y_limits)
