@@ -21,7 +21,7 @@ from dualsvm.solvers.linear.table import Table
 Sweeps: TypeAlias = Callable[[Index, float, float, int], tuple[Index, float, int]]
 
 PASSES = 20  # The work of one round, in passes over all the rows.
-OVERSHOOT = 1.1  # Over-relaxation.
+OVERSHOOT = 1.2  # Over-relaxation, of the part of a row's curvature that it shares with the others.
 PRESSED = 0.2  # A row leaves if its gradient holds it on a bound by this share of the worst violation,
 NEGLIGIBLE = 0.02  # or if it violates by less than this share of the target.
 
@@ -143,7 +143,7 @@ def coordinate_rounds(
     X, p, low, high, C, origin, softness, tube, unit = problem
     give = softness / C
     share, lengths = intercept_share(X, C / (softness or unit))
-    terms = np.column_stack([p, low, high, give, OVERSHOOT / (lengths + give)])  # One cache miss for each row.
+    terms = np.column_stack([p, low, high, give, 1 / (lengths / OVERSHOOT + give)])  # One cache miss for each row.
     lagging = w[-1]
     w[:] = origin + X.combine(a)
     owed = np.array([w[-1] - lagging if share < 1 else 0.0])
