@@ -18,7 +18,8 @@ def linear_scores(X: Rows, coef: Any) -> Matrix:
         return np.concatenate([X[part] @ coef.T for part in spans(len(X), CHUNK // X.shape[1])])
     many_classes = isinstance(coef, np.ndarray) and coef.shape[1:] == X.shape[1:] and len(coef) > 2
     if sp.issparse(X) and many_classes and X.nnz * len(coef) > 4 * CHUNK:
-        W, scores = np.ascontiguousarray(coef.T, np.float64), np.zeros((X.shape[0], len(coef)))
+        W = np.ascontiguousarray(coef.T, np.float64)
+        scores = np.zeros((X.shape[0], len(coef)))
         _add_scores(np.asarray(X.data, np.float64), X.indices, X.indptr, W, scores)
         return scores
     scores = X @ coef.T

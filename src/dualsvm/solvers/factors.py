@@ -40,7 +40,8 @@ class Cholesky:
 
     def __init__(self, strip: Callable[[slice], Matrix], ridge: Vector, pool: Pool, report: Report | None) -> None:
         n = len(ridge)
-        self.A, self.signs, self.blocks, self.pool = np.empty((n, n)), np.ones(n), spans(n, BLOCK), pool
+        self.pool, self.blocks = pool, spans(n, BLOCK)
+        self.A, self.signs = np.empty((n, n)), np.ones(n)
         self.inverses: list[Matrix] = []  # Of L's diagonal blocks.
         for J in self.blocks:
             pool.check()
@@ -51,13 +52,17 @@ class Cholesky:
                 report(0.95 * done**2 * (3 - 2 * done), "factorising")
 
     def _eliminate(self, J: slice, ridge: Vector) -> None:
-        A, left, signs = self.A, slice(J.start), self.signs
+        A, signs = self.A, self.signs
+        left = slice(J.start)
         signed = A[J, left] if signs.min() > 0 else A[J, left] * signs[left]
         S = A[J, J] - signed @ A[J, left].T if J.start else A[J, J].copy()
         S.flat[:: len(S) + 1] += ridge
         _check_finite(S)
         L, failed = dpotrf(S.T, lower=True)
-        W, signs[J] = _whiten(S) if failed else (dtrtri(L, lower=True, overwrite_c=True)[0], 1)
+        if failed:
+            W, signs[J] = _whiten(S)
+        else:
+            W = dtrtri(L, lower=True, overwrite_c=True)[0]
         self.inverses.append(W)
         scale = W.T * signs[J]
 
@@ -103,7 +108,8 @@ class LowRank:
     """
 
     def __init__(self, gram: Gram, rows: Index, ridge: Vector, rank: int, pool: Pool, report: Report | None) -> None:
-        n, rng, self.ridge, self.pool = len(rows), np.random.default_rng(0), ridge, pool
+        self.ridge, self.pool = ridge, pool
+        n, rng = len(rows), np.random.default_rng(0)
         self.store, self.signs = np.empty((rank, n)), np.empty(0)
         blocks = np.array_split(rows, n // 64 + 1)
         self.unexplained = np.concatenate([gram.values(some, some, pool).diagonal() for some in blocks])
@@ -126,7 +132,8 @@ class LowRank:
         W, signs = _whiten(K[:, pivots] - signed @ F[:, pivots])
         weakness = (W * W).sum(axis=1)  # The inverse of each eigenvalue.
         kept = (weakness > 0) & (weakness * floor < 1)
-        W, signs, new = W[kept], signs[kept], self.store[len(F) : len(F) + kept.sum()]
+        W, signs = W[kept], signs[kept]
+        new = self.store[len(F) : len(F) + len(W)]
 
         def fill(part: slice) -> None:
             self.pool.check()

@@ -23,6 +23,7 @@ from dualsvm.solvers.solve import Limits
 
 PATIENCE = 200  # Steps without a better point, after which the search has stalled.
 RESTARTS = 4
+Product = Callable[[Vector], Vector]
 
 
 class Solution(NamedTuple):
@@ -51,51 +52,74 @@ def solve_least_squares(
     report: Report | None = None,
 ) -> Solution:
     """`gram` is float64. The answer is linear in `y`, so the violation is measured with `y` scaled to [-1, 1]."""
-    n, middle, unit = len(y), y.max() / 2 + y.min() / 2, (y.max() / 2 - y.min() / 2) or 1.0
+    n = len(y)
+    middle, unit = y.max() / 2 + y.min() / 2, (y.max() / 2 - y.min() / 2) or 1.0
     y = (y - middle) / unit
-    a, g, left_out, steps, checked = np.zeros(n), y, np.full(n, np.nan), 0, False
+    search, left_out, finished = _Search(y, limits, pool, report), np.full(n, np.nan), False
     with contextlib.suppress(Stopped):
         factor, times_kernel = _operators(gram, rows, ridge, limits, leave_one_out, pool, report)
-
-        def times(v: Vector) -> Vector:
-            return times_kernel(v) + ridge * v
-
-        u, direct = factor.solve(np.ones(n)), isinstance(factor, Cholesky)
-        if guess is not None and not direct:
-            start = (guess - guess.mean()) / unit
-            a, g = start, y - times(start)
-        for _ in range(RESTARTS):
-            checked, least, since = False, np.ptp(g) if steps else np.inf, steps
-            for point, gradient in _conjugate_gradients(times, factor.solve, u, a, g):
-                steps, violation = steps + 1, float(np.ptp(gradient))
-                if violation < least or np.isnan(violation):
-                    a, g, least, since = point, gradient, violation, steps
-                if report and least > limits.tol:
-                    report(0.3 + 0.7 * math.log(2 / least) / math.log(3 / limits.tol), f"violation {least:.1e}")
-                over = 0 <= limits.max_iter <= steps or pool.should_stop()
-                if over or not least >= limits.tol or steps - since > (5 if direct else PATIENCE):
-                    break
-            if not direct or steps > 1:  # The updated gradient drifts from the true one.
-                g = y - times(a)
-            checked = True
-            if over or not np.ptp(g) >= limits.tol > least:
-                break
+        u = factor.solve(np.ones(n))
+        start = None if guess is None else (guess - guess.mean()) / unit
+        search.run(lambda v: times_kernel(v) + ridge * v, factor, u, start)
         if leave_one_out and isinstance(factor, Cholesky) and n > 1:
             # Cawley and Talbot (2007): each error is a_i over the diagonal of the whole system's inverse.
-            left_out = y - a / (factor.inverse_diagonal() - u * u / u.sum())
-    b, violation = float(g @ (1 / ridge) / np.sum(1 / ridge)), float(np.ptp(g))
+            left_out = y - search.a / (factor.inverse_diagonal() - u * u / u.sum())
+        finished = True
+    a, g = search.a, search.g
+    b = float(g @ (1 / ridge) / np.sum(1 / ridge))
+    violation = float(np.ptp(g))
     gap, dual = float((g - b) ** 2 @ (0.5 / ridge)), float(a @ (y + g) / 2)
-    finished = checked and not (leave_one_out and n > 1 and np.isnan(left_out[0]))
-    optimality = Optimality(
-        violation, gap and gap / max(abs(dual), abs(dual + gap)), finished and violation < limits.tol
-    )
+    relative_gap = gap / max(abs(dual), abs(dual + gap)) if gap else 0.0
+    optimality = Optimality(violation, relative_gap, finished and violation < limits.tol)
     values = y - g - ridge * a + b
-    return Solution(a * unit, b * unit + middle, values * unit + middle, left_out * unit + middle, optimality, steps)
+    return Solution(
+        a * unit, b * unit + middle, values * unit + middle, left_out * unit + middle, optimality, search.steps
+    )
+
+
+class _Search:
+    """The best point `a` so far and its gradient `g`, which outlive a `Stopped`."""
+
+    def __init__(self, y: Vector, limits: Limits, pool: Pool, report: Report | None) -> None:
+        self.y, self.limits, self.pool, self.report = y, limits, pool, report
+        self.a, self.g, self.steps = np.zeros(len(y)), y, 0
+
+    def run(self, times: Product, factor: Cholesky | LowRank, u: Vector, start: Vector | None) -> None:
+        direct = isinstance(factor, Cholesky)
+        if start is not None and not direct:
+            self.a, self.g = start, self.y - times(start)
+        for _ in range(RESTARTS):
+            points = _conjugate_gradients(times, factor.solve, u, self.a, self.g)
+            least = self._follow(points, patience=5 if direct else PATIENCE)
+            if not direct or self.steps > 1:  # The updated gradient drifts from the true one.
+                self.g = self.y - times(self.a)
+            misled = least < self.limits.tol <= np.ptp(self.g)
+            if self._is_over() or not misled:
+                return
+
+    def _follow(self, points: Iterator[tuple[Vector, Vector]], patience: int) -> float:
+        """Keep the best point, until it meets `tol` or `patience` steps bring no better. Return its violation."""
+        tol, since = self.limits.tol, self.steps
+        least = float(np.ptp(self.g)) if self.steps else np.inf
+        for a, g in points:
+            self.steps += 1
+            violation = float(np.ptp(g))
+            if violation < least or np.isnan(violation):
+                self.a, self.g = a, g
+                least, since = violation, self.steps
+            if self.report and least > tol:
+                self.report(0.3 + 0.7 * math.log(2 / least) / math.log(3 / tol), f"violation {least:.1e}")
+            if self._is_over() or not least >= tol or self.steps - since > patience:
+                break
+        return least
+
+    def _is_over(self) -> bool:
+        return 0 <= self.limits.max_iter <= self.steps or self.pool.should_stop()
 
 
 def _operators(
     gram: Gram, rows: Index, ridge: Vector, limits: Limits, whole: bool, pool: Pool, report: Report | None
-) -> tuple[Cholesky | LowRank, Callable[[Vector], Vector]]:
+) -> tuple[Cholesky | LowRank, Product]:
     """A factor that inverts the system, or nearly, and the product with K."""
     n = len(rows)
     thin = isinstance(gram, LinearGram) and 4 * (gram.X.shape[1] + BLOCK) < n  # Its low-rank factor is exact.
@@ -108,7 +132,7 @@ def _operators(
 
 
 def _conjugate_gradients(
-    times: Callable[[Vector], Vector], invert: Callable[[Vector], Vector], u: Vector, a: Vector, g: Vector
+    times: Product, invert: Product, u: Vector, a: Vector, g: Vector
 ) -> Iterator[tuple[Vector, Vector]]:
     """Yield each point and its gradient. `u` is `invert(ones)`, by which every direction is made to sum to zero."""
     direction, before = np.zeros(len(a)), np.inf

@@ -39,7 +39,8 @@ def fit_least_squares(
     """
     lineup = Lineup(kernel, cost, codes, y)
     lineup.start_from(previous)
-    largest, count = int(np.sort(np.diff(lineup.starts))[-2:].sum()), len(lineup.pairs)
+    count = len(lineup.pairs)
+    largest = int(np.sort(np.diff(lineup.starts))[-2:].sum())  # The rows of the largest pair.
     if leave_one_out and megabytes(largest) > settings.cache_size:
         raise ValueError(
             f"leave_one_out needs the whole factor of {largest:,} rows in memory."
@@ -48,7 +49,8 @@ def fit_least_squares(
     gram = make_gram(kernel, X, settings, pool).exact(pool)
 
     def fit_pair(pair: int) -> tuple[Index, Vector]:
-        (rows, target, guess), tell = lineup.pose(pair), functools.partial(report, pair) if settings.verbose else None
+        rows, target, guess = lineup.pose(pair)
+        tell = functools.partial(report, pair) if settings.verbose else None
         with np.errstate(all="ignore"):
             found = solve_least_squares(gram, rows, target, 1 / cost[rows], settings, pool, guess, leave_one_out, tell)
         if not np.isfinite(found.b):
@@ -66,7 +68,8 @@ def fit_least_squares(
         except FloatingPointError:
             raise ValueError(NOT_FINITE) from None
     fit = lineup.finish(X, settings.tol)
-    fit = fit._replace(doubts=[CONSTANT]) if fit.doubts == [doubts.CONSTANT] else fit  # There is no epsilon to blame.
+    if fit.doubts == [doubts.CONSTANT]:  # There is no epsilon to blame.
+        fit = fit._replace(doubts=[CONSTANT])
     return fit, _left_out(fit.model, X, len(codes), results, pool) if leave_one_out else None
 
 

@@ -21,7 +21,7 @@ from dualsvm.solvers.linear.table import Table
 Sweeps: TypeAlias = Callable[[Index, float, float, int], tuple[Index, float, int]]
 
 PASSES = 20  # The work of one round, in passes over all the rows.
-OVERSHOOT = 1.2  # Over-relaxation, of the part of a row's curvature that it shares with the others.
+OVERSHOOT = 1.1  # Over-relaxation, of the part of a row's curvature that it shares with the others.
 PRESSED = 0.2  # A row leaves if its gradient holds it on a bound by this share of the worst violation,
 NEGLIGIBLE = 0.02  # or if it violates by less than this share of the target.
 
@@ -78,7 +78,7 @@ def descend(
         yield certificate
         worst = certificate.violation
         enough = aim * worst / (max(certificate) or 1.0)  # The gap may need a smaller violation than `aim`.
-        active = (held < worst / 20).nonzero()[0]
+        active = (held < worst).nonzero()[0]
 
 
 @leaf

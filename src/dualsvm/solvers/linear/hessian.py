@@ -37,7 +37,8 @@ def conjugate_gradients(
         s += step * direction
         r -= step * image
         z = scale * r
-        size, before = r.dot(z), size
+        before = size
+        size = r.dot(z)
         direction = z + size / before * direction
     return s, False
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualsvm.data import Vector
 from dualsvm.runtime.leaf import leaf
-from dualsvm.solvers.linear.hessian import Hessian, few_features
+from dualsvm.solvers.linear.hessian import Hessian
 from dualsvm.solvers.linear.lasso_step import excess, minimise_model
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, clip, relative
 from dualsvm.solvers.linear.rounds import until_stalled
@@ -69,6 +69,7 @@ def l1_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Itera
 def _rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
     X, y, C = problem.X, problem.p, problem.C
     hessian, strength = Hessian(X), np.inf
+    all_columns = hessian.narrow  # A working set would save nothing.
     while True:
         r = y - X.times(w)
         a[:] = 2 * C * r * (y * r > 0)
@@ -77,7 +78,7 @@ def _rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterato
         scale = 1 / max(1.0, np.abs(c).max())  # The dual demands |X'a| <= 1.
         violation = _violation(c, w)
         yield Certificate(violation, relative(penalty - scale * w.dot(c) + (1 - scale) ** 2 * loss, penalty + loss))
-        if few_features(X.d, X.size):
+        if all_columns:
             _improve(hessian, y, C, r, c, w, min(aim / 2, violation / 10))
             continue
         # A weak penalty on a few columns is all but degenerate. So begin with a strong one, and relax it.

@@ -49,12 +49,13 @@ def _opening(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterab
     X = problem.X
     if X.size <= 32:  # Single sweeps, since scikit-learn's tests expect `max_iter=2` to stop short on six points.
         return itertools.islice(coordinate_rounds(problem, w, a, aim, passes=1), 2)
-    rounds = coordinate_rounds(problem, w, a, aim)
     if not few_features(X.d, X.size):
+        rounds = while_quick(coordinate_rounds(problem, w, a, aim), X)
         newton_cost = X.d**3 / X.size / (200 if problem.softness else 40)  # In rounds, if the rows are sparse.
-        return itertools.islice(while_quick(rounds, X), None if X.dense else int(min(newton_cost, 1e9)))
+        return itertools.islice(rounds, None if X.dense else int(min(newton_cost, 1e9)))
     if not problem.softness and typical(problem.C * X.norms) < problem.unit * X.d / 15:
-        return while_improving(rounds, 0.3, 1)  # With a small C, most rows go straight to a bound and stay there.
+        # With a small C, most rows go straight to a bound and stay there. Short rounds soon show if they do not.
+        return while_improving(coordinate_rounds(problem, w, a, aim, passes=6), 0.3, 1)
     return ()
 
 
@@ -78,7 +79,8 @@ def converge(
 
     Rounding may have led a stalled solver astray, so the arrays in `point` then go back to their best values.
     """
-    count, best, kept = 0, Certificate(math.inf, math.inf), point
+    count = 0
+    best, kept = Certificate(math.inf, math.inf), point
     try:
         for count, certificate in enumerate(rounds()):
             if done(certificate) or count >= max_rounds or pool.should_stop():
