@@ -45,20 +45,31 @@ def _backtrack(r: Vector, q: Vector, y: Vector, C: Vector, w: Vector, s: Vector,
     return 0.0
 
 
+@leaf
+def _linearise(y: Vector, C: Vector, r: Vector, curvature: Vector, a: Vector) -> None:
+    """Fill in the loss's second and first derivatives at each residual."""
+    for i in range(len(r)):
+        curvature[i] = 2 * C[i] * (y[i] * r[i] > 0)
+        a[i] = curvature[i] * r[i]
+
+
 def _improve(hessian: Hessian, y: Vector, C: Vector, r: Vector, c: Vector, w: Vector, aim: float) -> None:
     """Take steps in `w`, whose residuals are `r` and whose pull is `c`, until its violation is under `aim`."""
     X = hessian.X
     damping = 1e-13 * X.gram_diagonal(C)  # Outweighs rounding, so that dependent columns leave the model convex.
+    curvature, a = np.empty(X.n), np.empty(X.n)
+    _linearise(y, C, r, curvature, a)
     for _ in range(MAX_STEPS):
         if (violation := _violation(c, w)) <= aim:
             return
-        s = minimise_model(hessian, 2 * C * (y * r > 0), damping, c, w, max(aim / 2, violation / 20)) - w
+        s = minimise_model(hessian, curvature, damping, c, w, max(aim / 2, violation / 20)) - w
         q = X.times(s)
         if not (t := _backtrack(r, q, y, C, w, s, c)):
             return
         w += t * s
         r -= t * q
-        c = X.combine(2 * C * r * (y * r > 0))
+        _linearise(y, C, r, curvature, a)
+        c = X.combine(a)
 
 
 def l1_rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterator[Certificate]:
@@ -72,7 +83,7 @@ def _rounds(problem: LinearProblem, w: Vector, a: Vector, aim: float) -> Iterato
     all_columns = hessian.narrow  # A working set would save nothing.
     while True:
         r = y - X.times(w)
-        a[:] = 2 * C * r * (y * r > 0)
+        _linearise(y, C, r, np.empty(X.n), a)
         c = X.combine(a)
         loss, penalty = a.dot(r) / 2, np.abs(w).sum()
         scale = 1 / max(1.0, np.abs(c).max())  # The dual demands |X'a| <= 1.

@@ -75,10 +75,12 @@ def times_rows(X: Arrays, w: Vector, out: Vector, begin: int, end: int) -> None:
 
 
 @leaf
-def combine_rows(X: Arrays, a: Vector, out: Vector, begin: int, end: int) -> None:
+def combine_rows(X: Arrays, a: Vector, d: int, begin: int, end: int) -> Vector:
+    out = np.zeros(d)
     for i in range(begin, end):
         if a[i] != 0:
             add(X, i, a[i], out)
+    return out
 
 
 @leaf

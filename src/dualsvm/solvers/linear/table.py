@@ -101,15 +101,11 @@ class Table:
 
     def combine(self, a: Vector) -> Vector:
         """X'a. A zero in `a` skips its row."""
-
-        def task(part: slice) -> Vector:
-            out = np.zeros(self.d)
-            combine_rows(self.arrays, a, out, part.start, part.stop)
-            return out
-
         if self.size < 2 * THREAD_WORK:
-            return task(slice(0, self.n))
-        return functools.reduce(np.add, self._in_parts(task, self.n, self.size * np.count_nonzero(a) / self.n))
+            return combine_rows(self.arrays, a, self.d, 0, self.n)
+        work = self.size * np.count_nonzero(a) / self.n
+        parts = self._in_parts(lambda part: combine_rows(self.arrays, a, self.d, part.start, part.stop), self.n, work)
+        return functools.reduce(np.add, parts)
 
     @functools.cached_property
     def norms(self) -> Vector:
