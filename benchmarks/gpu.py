@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 from common import best_time, generated, load, print_header, print_row
+from dualsvm.backends.array import ArrayGram
 
 from dualsvm import SVC
-from dualsvm.backends.array import ArrayGram
 from dualsvm.backends.cuda import gpu
 from dualsvm.kernels import RBF
 from dualsvm.runtime.pool import Pool

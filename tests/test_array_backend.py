@@ -3,6 +3,7 @@
 `pytest tests/test_array_backend.py -k gpu` runs the second kind alone.
 """
 
+import contextlib
 import json
 import pickle
 import sys
@@ -17,7 +18,8 @@ from sklearn.base import clone, is_classifier
 import dualsvm
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
 from dualsvm.backends import cuda
-from dualsvm.backends.array import ArrayGram
+from dualsvm.backends.cuda import tile
+from dualsvm.backends.cuda.array import ArrayGram
 from dualsvm.cli.main import run
 from dualsvm.runtime.pool import Pool
 
@@ -53,6 +55,7 @@ class SparseOnDevice:
         self.X = X
 
     data = property(lambda self: self.X.data.view(OnDevice), lambda self, new: setattr(self.X, "data", np.asarray(new)))
+    shape = property(lambda self: self.X.shape)
     T = property(lambda self: SparseOnDevice(self.X.T))
 
     def __getitem__(self, key):
@@ -61,6 +64,12 @@ class SparseOnDevice:
     def __matmul__(self, dense):
         assert isinstance(dense, OnDevice), "host and device mixed"
         return (self.X @ np.asarray(dense)).view(OnDevice)
+
+    def astype(self, dtype):
+        return SparseOnDevice(self.X.astype(dtype))
+
+    def power(self, n):
+        return SparseOnDevice(self.X.power(n))
 
     def copy(self):
         return SparseOnDevice(self.X.copy())
@@ -73,10 +82,16 @@ class SparseOnDevice:
 def stand_in(monkeypatch):
     """A `cupy` module that has only the names that the back end may use, and 16 MB free."""
     cupy, cupyx = types.ModuleType("cupy"), types.ModuleType("cupyx")
-    for name in ("asarray", "ascontiguousarray", "empty", "zeros", "flatnonzero", "from_dlpack"):
+    for name in ("asarray", "ascontiguousarray", "concatenate", "empty", "zeros", "ones", "flatnonzero", "from_dlpack"):
         setattr(cupy, name, lambda *arguments, name=name: getattr(np, name)(*arguments).view(OnDevice))
-    vars(cupy).update({name: getattr(np, name) for name in ("exp", "sqrt", "tanh", "maximum")}, asnumpy=np.array)
-    cupy.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(memGetInfo=lambda: (16 << 20, 16 << 20)))
+    vars(cupy).update({name: getattr(np, name) for name in ("exp", "sqrt", "tanh", "maximum", "square", "subtract")})
+    cupy.asnumpy, cupy.ndarray = np.array, OnDevice
+    cupy.cuda = types.SimpleNamespace(
+        runtime=types.SimpleNamespace(memGetInfo=lambda: (16 << 20, 16 << 20), getDevice=int),
+        Device=contextlib.nullcontext,
+        Stream=types.SimpleNamespace(ptds=contextlib.nullcontext(types.SimpleNamespace(synchronize=int))),
+    )
+    monkeypatch.setattr(cuda, "FusedGram", ArrayGram)  # Only a GPU can run the fused tile.
     cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_bytes=int, get_limit=int)
     cupyx.scipy = types.SimpleNamespace(sparse=types.SimpleNamespace(csr_matrix=SparseOnDevice))
     modules = {"cupy": cupy, "cupyx": cupyx, "cupyx.scipy": cupyx.scipy, "cupyx.scipy.sparse": cupyx.scipy.sparse}
@@ -112,7 +127,7 @@ def test_the_gram_follows_the_formula(device, kernel, density, dtype):
     X, new = data(90, 40, density)[0], data(30, 40, 0.5, seed=1)[0]
     X[:, :3] = 0  # Columns that only the new rows use.
     tight = device._replace(free_bytes=lambda: 1 << 17 if density else 1 << 12)  # So that there are many tiles.
-    gram = ArrayGram(kernel, X if density == 1 else sp.csr_array(X), dtype, tight)
+    gram = cuda.FusedGram(kernel, X if density == 1 else sp.csr_array(X), dtype, tight, Pool())
     rows, at, coef = np.r_[0:90:2, 4], np.arange(89, 9, -1), np.linspace(-1, 1, 46)
 
     def check(found, Z, weights=None):
@@ -198,9 +213,25 @@ def test_the_search_and_the_command_line(device, capsys):
     assert json.loads(capsys.readouterr().out)["optimality"]["converged"]
 
 
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: type(kernel).__name__)
+def test_the_fused_tile_compiles_to_code_that_needs_no_library(stand_in, kernel):
+    gram = ArrayGram(kernel, data()[0], np.float32, cuda.gpu(), Pool())
+    for ptx in (tile.fill(gram.layout.recipe), tile.accumulate(gram.exact(Pool()).layout.recipe)):
+        assert ".entry tile" in ptx and "bar.sync" in ptx and ".extern" not in ptx
+
+
+def test_the_products_hold_across_the_edges_of_tiles(device):
+    for n, d in [(1, 1), (63, 17), (129, 16), (700, 33)]:
+        X, coef = data(n, d + 1)
+        gram, rows = cuda.FusedGram(kernels.RBF(0.1), X[:, :d], np.float64, device, Pool()), np.arange(n)
+        K = np.exp(-0.1 * ((X[:, None, :d] - X[:, :d]) ** 2).sum(axis=2))
+        np.testing.assert_allclose(gram.values(rows, rows[::-1], Pool()), K[:, ::-1], atol=1e-13)
+        np.testing.assert_allclose(gram.matvec(rows, coef, rows[::2], Pool()), K[::2] @ coef, atol=1e-11)
+
+
 def test_tiles_stay_within_free_memory(stand_in):
     X, t = data(3000)
-    gram, rows = ArrayGram(kernels.Laplace(), X, np.float64, cuda.gpu()), np.arange(3000)
+    gram, rows = ArrayGram(kernels.Laplace(), X, np.float64, cuda.gpu(), Pool()), np.arange(3000)
     tracemalloc.start()
     gram.matvec(rows, t, rows, Pool())
     peak = tracemalloc.get_traced_memory()[1]

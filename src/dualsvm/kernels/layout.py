@@ -33,35 +33,41 @@ class Layout:
     error: float = 0.0  # What rounding can do to a stationary kernel's value, as a share of its peak.
 
     @functools.cached_property
+    def recipe(self) -> Any:
+        integers = tuple((name, value) for name, value in vars(self.kernel).items() if isinstance(value, int))
+        return Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand)
+
+    @functools.cached_property
+    def floats(self) -> Matrix:
+        """The kernel's parameters that are not in the recipe."""
+        return np.array([value for value in vars(self.kernel).values() if not isinstance(value, int)], self.dtype)
+
+    @functools.cached_property
     def leaves(self) -> tuple[Any, Any, Matrix]:
         """The tile's `fill` and `accumulate`, and the first argument of both."""
-        return self._leaves(few=False)
+        return *compiled(self.recipe), self.floats
 
     @functools.cached_property
     def leaves_for_few(self) -> tuple[Any, Any, Matrix]:
         """The same bits, without a sparse tile's many idle lanes."""
-        return self._leaves(few=self.sparse)
-
-    def _leaves(self, few: bool) -> tuple[Any, Any, Matrix]:
-        parameters = vars(self.kernel)
-        integers = tuple((name, value) for name, value in parameters.items() if isinstance(value, int))
-        floats = np.array([value for value in parameters.values() if not isinstance(value, int)], self.dtype)
-        recipe: Any = Recipe(type(self.kernel), integers, self.dtype, self.sparse, self.expand, few)
-        return *compiled(recipe), floats
+        return *compiled(self.recipe._replace(few=self.sparse)), self.floats
 
     def direct(self) -> "Layout":
         """The same, with distances from differences: they never cancel, but need dense rows."""
         centre = self.centre if self.dtype == np.float32 else None
         return dataclasses.replace(self, centre=centre, sparse=False, expand=False, entries=self.width, error=0.0)
 
+    def narrowed(self, X: Rows) -> tuple[Rows, Vector]:
+        """The `columns` of X, and what the others add to each row's s: training rows are zero there."""
+        if self.columns is None:
+            return X, np.zeros(X.shape[0])
+        whole = sp.csr_array(X, dtype=np.float64)
+        X, inside = select_columns(whole, self.columns)
+        return X, self._against_zero(whole.data[~inside], whole.indptr - X.indptr, whole.shape[1] - self.width)
+
     def points(self, X: Rows, pool: Pool) -> tuple[Points, Vector]:
         """`X` in this layout, and the squared distance of each row from the centre."""
-        own = np.zeros(X.shape[0])
-        if self.columns is not None:
-            # Training rows are zero in the other columns, so those add a constant to each row's s.
-            whole = sp.csr_array(X, dtype=np.float64)
-            X, inside = select_columns(whole, self.columns)
-            own = self._against_zero(whole.data[~inside], whole.indptr - X.indptr, whole.shape[1] - self.width)
+        X, own = self.narrowed(X)
         if self.sparse and self.centre is None and not isinstance(X, np.ndarray):
             values, indices, starts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.intp)
             with np.errstate(over="ignore"):
@@ -129,6 +135,15 @@ def _compress(X: Matrix) -> tuple[Matrix, Matrix, Index]:
     return values[:end], indices[:end], counts
 
 
+def sample_of(X: Rows) -> Matrix:
+    return float_rows(X[:: X.shape[0] // max(1, min(64, CHUNK // X.shape[1])) + 1])
+
+
+def typical(sample: Matrix) -> Vector:
+    """A median ignores far rows, and turns a z-scored indicator back into a column of mostly zeros."""
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
 def outline(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
     """The fastest layout for `X`. `settle` must confirm that it is accurate."""
     (n, width), columns = X.shape, None
@@ -141,9 +156,8 @@ def outline(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
     if columns is not None or (not isinstance(X, np.ndarray) and X.nnz < SPARSE_BELOW * n * width):
         centre, entries = None, X.nnz / max(n, 1)
     else:
-        sample = float_rows(X[:: n // max(1, min(64, CHUNK // width)) + 1])
-        # A median ignores far rows, and turns a z-scored indicator back into a column of mostly zeros.
-        centre = np.sort(sample, axis=0)[len(sample) // 2] if kernel.stationary else None
+        sample = sample_of(X)
+        centre = typical(sample) if kernel.stationary else None
         entries = np.count_nonzero(sample != (0 if centre is None else centre)) / len(sample)
     sparse = entries * (1.5 if width <= 128 else 3) + 6 < width  # Wide panels leave the first-level cache.
     expand = isinstance(kernel, EuclideanKernel) and (sparse or width > 4)

@@ -38,9 +38,15 @@ class Recipe(NamedTuple):
 
     @property
     def lanes(self) -> int:
-        return (REGISTER_BYTES if self.few else 256 if self.sparse else 2 * REGISTER_BYTES) // np.dtype(
-            self.dtype
-        ).itemsize
+        size = REGISTER_BYTES if self.few else 256 if self.sparse else 2 * REGISTER_BYTES
+        return size // np.dtype(self.dtype).itemsize
+
+    def kernel(self, floats: Memory) -> Kernel:
+        """The kernel whose float parameters are read from `floats`, so that its arithmetic writes code."""
+        kernel = object.__new__(self.kind)
+        names = [field.name for field in dataclasses.fields(kernel) if field.type is not int]
+        vars(kernel).update(self.integers, **{name: floats[k] for k, name in enumerate(names)})
+        return kernel
 
 
 _recipes: dict[int, Recipe] = {}
@@ -63,14 +69,7 @@ class _Writer:
 
         _, self.floats, (self.panel, self.slots), points, stream, self.more = map(wrap, signature.args, arguments)
         (self.values, self.indices, self.starts, self.width, _), (self.rows, self.own, self.count) = points, stream
-        self.kernel = self.traced_kernel(code)
-
-    def traced_kernel(self, code: Code) -> Kernel:
-        """The same kernel, with vectors for its float parameters."""
-        kernel, floats = object.__new__(self.recipe.kind), Memory(code, self.floats.pointer)
-        names = [field.name for field in dataclasses.fields(kernel) if field.type is not int]
-        vars(kernel).update(self.recipe.integers, **{name: floats[k] for k, name in enumerate(names)})
-        return kernel
+        self.kernel = recipe.kernel(self.floats)
 
     def term(self, x: Value, z: Any) -> Value:
         return x * z if self.recipe.expand else self.kernel.term(x, z, self.code)
@@ -107,7 +106,8 @@ class _Writer:
             wide = Code(code.builder, self.recipe.dtype, 4 * REGISTER_BYTES // np.dtype(self.recipe.dtype).itemsize)
             with wide.range(0, size * lanes, wide.lanes) as offset:
                 cell = Memory(wide, run.pointer) + offset
-                cell.store(self.traced_kernel(wide).formula(-2 * cell.load() if expand else cell.load(), wide))
+                kernel = self.recipe.kernel(Memory(wide, self.floats.pointer))
+                cell.store(kernel.formula(-2 * cell.load() if expand else cell.load(), wide))
             yield first, size, run
 
 

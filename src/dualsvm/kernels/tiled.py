@@ -1,16 +1,13 @@
 """The Gram of a built-in kernel on the CPU, for dense and sparse rows alike."""
 
-import copy
-import threading
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.data import Index, Matrix, Rows, Vector, canonical, spans
-from dualsvm.kernels.copies import find_copies
+from dualsvm.kernels.builtin import BuiltinGram
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.gram import Coefficients, Gram, add_to_machines
 from dualsvm.kernels.layout import Layout, outline, settle
@@ -22,41 +19,39 @@ SHARED = 4e6  # The least work, in multiply-adds, that is worth a second thread.
 LONGEST = 1e9  # The most work between two looks at the stop flag.
 
 
-class TiledGram(Gram):
+class TiledGram(BuiltinGram):
     """Asked for float32, it is float64 all the same if the rows would not survive that.
 
     Dense rows are kept laid out in float64 only up to `room` entries. More are laid out as they are needed.
     """
 
     def __init__(self, kernel: Kernel, X: Rows, dtype: Any, pool: Pool, room: int = 1 << 23) -> None:
-        self.kernel, self.X, self.size, self._room = kernel, X, X.shape[0], room
+        super().__init__(kernel, X)
+        self._room = room
         self._exact: TiledGram | None = None
-        self._copies: list[Index | None] = []
-        self._norms: Vector
-        self._lock = threading.Lock()
         self.layout = self._lay_out(dtype, pool) or self._lay_out(np.float64, pool)
         self.dtype = self.layout.dtype
         self.cost = (self.layout.entries * (2 if self.layout.sparse else 1) + 12) * np.dtype(self.dtype).itemsize / 4
 
     def _lay_out(self, dtype: Any, pool: Pool) -> Any:
         first = outline(self.kernel, self.X, dtype)
-        self._hold(first, pool)
+        self.hold(first, pool)
         if dtype == np.float64 and not first.expand:
             return first
         if self._points is None:
             parts = spans(self.size, int(STREAM // (first.entries + 1)))
-            self._norms = np.concatenate(pool.map(lambda part: first.points(self.X[part], pool)[1], parts))
-        layout = settle(first, float(self._norms.max(initial=0)))
+            self.norms = np.concatenate(pool.map(lambda part: first.points(self.X[part], pool)[1], parts))
+        layout = settle(first, float(self.norms.max(initial=0)))
         if layout and first.expand and not layout.expand:
-            self._hold(layout, pool)
+            self.hold(layout, pool)
         return layout
 
-    def _hold(self, layout: Layout, pool: Pool) -> None:
+    def hold(self, layout: Layout, pool: Pool) -> None:
         self._points: Points | None = None
         as_sparse = not isinstance(self.X, np.ndarray) and self.size * layout.entries <= 4 * self.X.nnz
         as_dense = isinstance(self.X, np.ndarray) and layout.dtype == np.float32
         if as_sparse or as_dense or self.size * layout.entries <= self._room:
-            self._points, self._norms = layout.points(self.X, pool)
+            self._points, self.norms = layout.points(self.X, pool)
 
     def _get(self, rows: Index, pool: Pool) -> tuple[Points, Index]:
         if self._points is not None:
@@ -153,36 +148,6 @@ class TiledGram(Gram):
         with self._lock:
             self._exact = self._exact or TiledGram(self.kernel, self.X, np.float64, pool)
         return self._exact
-
-    def finer(self, error: float, pool: Pool) -> Gram | None:
-        if not self.layout.expand or self.layout.error <= max(error, 1e-14):
-            return None
-        twin = copy.copy(self)
-        twin.layout = self.layout.direct()
-        twin._hold(twin.layout, pool)
-        return twin
-
-    def copies(self, pool: Pool) -> Index | None:
-        with self._lock:
-            if not self._copies:
-                self._copies.append(find_copies(self.X))
-        return self._copies[0]
-
-    def roughness(self, rows: Index) -> Vector:
-        return self._roughness[rows]
-
-    @cached_property
-    def _roughness(self) -> Vector:
-        norms, formula = self._norms, self.kernel.formula
-        if self.kernel.stationary:
-            return 1 + norms * (self.layout.error / np.finfo(np.float32).eps / norms.max())
-        return np.sqrt(1 + norms / norms.mean() + np.abs(formula(norms, np)) / (abs(formula(norms.mean(), np)) or 1))
-
-    def worst_error(self) -> float:
-        """A bound on float32's error in one value of a stationary kernel, at any row."""
-        layout, degree = self.layout, getattr(self.kernel, "degree", 1)
-        peak = self.kernel.formula(self.X.shape[1] * self.kernel.term(0.0, 0.0, np), np)
-        return peak * (degree + 1) * (layout.error + 1e-7) * (2 + np.sqrt(layout.entries) / 4)
 
 
 def kernel_matrix(kernel: Kernel, X: Any, Z: Any) -> Matrix:

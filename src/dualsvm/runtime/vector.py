@@ -59,6 +59,10 @@ class Value:
     def __rtruediv__(self, other: Any) -> "Value":
         return self._apply("div", other, self)
 
+    def __divmod__(self, other: Any) -> tuple["Value", "Value"]:
+        """Of integers that are not negative."""
+        return self._apply("udiv", self, other), self._apply("urem", self, other)
+
     __radd__, __rmul__ = __add__, __mul__
 
     def __neg__(self) -> "Value":
@@ -117,11 +121,14 @@ class Memory:
             self.pointer, ir.VectorType(self.pointer.type.pointee, self.code.lanes).as_pointer()
         )
 
+    def _alignment(self) -> int:
+        return 4 if self.pointer.type.pointee == ir.FloatType() else 8
+
     def load(self) -> Value:
-        return Value(self.code, self.code.builder.load(self._vector(), align=4))
+        return Value(self.code, self.code.builder.load(self._vector(), align=self._alignment()))
 
     def store(self, vector: Value) -> None:
-        self.code.builder.store(vector.value, self._vector(), align=4)
+        self.code.builder.store(vector.value, self._vector(), align=self._alignment())
 
 
 @functools.cache
@@ -136,11 +143,11 @@ class Code:
     """Writes code on vectors of `lanes` floats. To a kernel's formula it stands in for the `numpy` module."""
 
     def __init__(self, builder: Any, dtype: Any, lanes: int) -> None:
-        self.builder, self.lanes, self.single = builder, lanes, dtype == np.float32
+        self.builder, self.dtype, self.lanes, self.single = builder, dtype, lanes, dtype == np.float32
         self.zero = Value(self, ir.VectorType(ir.FloatType() if self.single else ir.DoubleType(), lanes)(None))
 
     @contextlib.contextmanager
-    def range(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
+    def range(self, start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
         with cgutils.for_range_slice(self.builder, stop.like(start), stop.value, stop.like(step)) as (index, _):
             yield Value(self, index)
 
@@ -163,6 +170,9 @@ class Code:
 
     def widen(self, x: Value) -> Value:
         return Value(self, self.builder.fpext(x.value, ir.VectorType(ir.DoubleType(), self.lanes)))
+
+    def narrow(self, x: Value) -> Value:
+        return Value(self, self.builder.fptrunc(x.value, self.zero.value.type))
 
     def maximum(self, x: Value, floor: float) -> Value:
         return self.where(x < floor, floor, x)  # NaN stays NaN.

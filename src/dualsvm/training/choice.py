@@ -7,8 +7,9 @@ import numpy as np
 
 from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Index, Vector
+from dualsvm.kernels.builtin import BuiltinGram
+from dualsvm.kernels.formulas import Linear
 from dualsvm.kernels.gram import Gram
-from dualsvm.kernels.linear import LinearGram
 from dualsvm.problems import DualProblem, feasible
 from dualsvm.runtime.pool import Pool
 from dualsvm.solvers.hard_margin import solve_unbounded
@@ -29,7 +30,8 @@ def solve_best(
 ) -> Solution:
     """Solve from the best start there is."""
     started = problem if guess is None else problem._replace(start=feasible(problem, guess))
-    if isinstance(gram, LinearGram) and len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS:
+    is_large = len(rows) > SMALL and not 0 <= limits.max_iter <= FEW_STEPS
+    if is_large and isinstance(gram, BuiltinGram) and isinstance(gram.kernel, Linear):
         solution = _solve_linear(started, gram, rows, limits, pool, report, warm=guess is not None)
     elif problem.high.max() == np.inf:
         solution = solve_unbounded(started, gram, rows, limits, pool, report)
@@ -46,7 +48,7 @@ def solve_best(
 
 def _solve_linear(
     problem: DualProblem,
-    gram: LinearGram,
+    gram: BuiltinGram,
     rows: Index,
     limits: Limits,
     pool: Pool,

@@ -36,7 +36,7 @@ def solve_small_pairs(
 ) -> list[int]:
     """Record the C-SVC machines that can be solved in this way, and return the pairs that are left."""
     k, order, starts, everything = lineup.k, lineup.order, lineup.starts, list(range(len(lineup.pairs)))
-    plain = type(formulation) is CSVC and settings.max_iter < 0 and settings.backend == "cpu" and not lineup.warm
+    plain = type(formulation) is CSVC and settings.max_iter < 0 and settings.backend != "dask" and not lineup.warm
     if not plain or k < 3 or len(order) > k * LARGEST or (largest := np.diff(starts).max()) > 2 * LARGEST:
         return everything
     exact, weight, C = gram.exact(pool), weight[order], getattr(formulation, "C", 1.0)

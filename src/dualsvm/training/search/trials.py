@@ -66,7 +66,7 @@ class Search:
         named = "gamma" in axes and "scale" in axes["gamma"].values  # Each fold has its own.
         self.grams = Grams(settings, not named and all(fold.X is folds[0].X for fold in folds), pool)
         is_ours = isinstance(kernel[0], str | Kernel)  # A user's function need not be thread-safe.
-        self.threaded = settings.backend == "cpu" and is_ours and len(folds[0].y) > SMALL
+        self.threaded = settings.backend != "dask" and is_ours and len(folds[0].y) > SMALL
         self.trials: dict[Point, list[Trial]] = {}
         self.expected, self.finished = 0, itertools.count(1)
 

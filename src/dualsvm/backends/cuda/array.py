@@ -1,21 +1,23 @@
 """A Gram written against the array interface. On CuPy it runs on a GPU; the tests run the same code on NumPy."""
 
 import contextlib
+import copy
+import dataclasses
 import math
 import threading
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.backends.array_rows import Device, Placed, choose_layout, place
+from dualsvm.backends.cuda.device import Device
+from dualsvm.backends.cuda.rows import Placed, lay_out, outline, squares, upload
 from dualsvm.data import Index, Matrix, Rows, Vector, spans
-from dualsvm.kernels.copies import find_copies
+from dualsvm.kernels.builtin import BuiltinGram
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.kernels.gram import Coefficients, Gram
-from dualsvm.kernels.tiled import TiledGram
+from dualsvm.kernels.layout import Layout, settle
 from dualsvm.runtime.pool import Pool
 
 COPIES = 8  # Arrays of a tile's size that may be alive at once, with a margin.
@@ -25,43 +27,42 @@ RUN = 1024  # Rows summed in the tile's own precision before the total goes to f
 _turn = threading.Lock()
 
 
-@contextlib.contextmanager
-def _on_device() -> Iterator[None]:
-    """Tiles are sized to all the free memory, so threads take turns. Overflow is for the solver to report."""
-    with _turn, np.errstate(all="ignore"):
-        yield
-
-
-class ArrayGram(Gram):
+class ArrayGram(BuiltinGram):
     """The rows stay on the device; indices and coefficients go there, and values and products come back.
 
     Asked for float32, it is float64 all the same if the rows would not survive that.
     """
 
-    threadsafe = False  # More threads would only wait for their turn.
+    def __init__(self, kernel: Kernel, X: Rows, dtype: Any, device: Device, pool: Pool) -> None:
+        super().__init__(kernel, X)
+        self.device, self.xp = device, device.xp
+        first = outline(kernel, X, device)
+        rows = upload(first, X, device, pool)
+        with self._working():
+            self.norms = device.to_host(squares(rows.X, first.centre, self.xp))
+        reach, self._exact = float(self.norms.max()), self
+        if dtype == np.float32 and (single := settle(dataclasses.replace(first, dtype=dtype), reach)):
+            self._exact = copy.copy(self)
+            self._take(single, rows, first.sparse)
+        self._exact._take(settle(first, reach), rows, first.sparse)
 
-    def __init__(self, kernel: Kernel, X: Rows, dtype: Any, device: Device) -> None:
-        self.kernel, self.X, self.size, self.device, self.xp = kernel, X, X.shape[0], device, device.xp
-        with _on_device():
-            self.layout, self._norms = choose_layout(kernel, X, dtype, device)
-            self.placed, self.dtype = place(self.layout, X, device), self.layout.dtype
+    def _take(self, layout: Any, rows: Placed, sparse: bool) -> None:
+        # Unlike the CPU's tile, this one takes differences of sparse rows too.
+        self.layout, self.dtype = dataclasses.replace(layout, sparse=sparse), layout.dtype
+        self.placed = lay_out(self.layout, rows, self.device)
 
-    # The rounding errors follow the CPU's rule.
-    roughness, _roughness = TiledGram.roughness, TiledGram._roughness
-
-    @cached_property
-    def _exact(self) -> "ArrayGram":
-        return ArrayGram(self.kernel, self.X, np.float64, self.device)
+    def hold(self, layout: Layout, pool: Pool) -> None:
+        layout.sparse = not isinstance(self.placed.X, self.xp.ndarray)
+        self._take(layout, upload(layout, self.X, self.device, pool), layout.sparse)
 
     def exact(self, pool: Pool) -> Gram:
         return self if self.dtype == np.float64 else self._exact
 
-    @cached_property
-    def _copies(self) -> Index | None:
-        return find_copies(self.X)
-
-    def copies(self, pool: Pool) -> Index | None:
-        return self._copies
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        """Tiles are sized to all the free memory, so threads take turns. Overflow is for the solver to report."""
+        with _turn, self.device.working(), np.errstate(all="ignore"):
+            yield
 
     def _room(self) -> int:
         """The entries of one tile."""
@@ -71,8 +72,8 @@ class ArrayGram(Gram):
         index = self.xp.asarray(rows)
         return lambda part: self.placed.take(index[part])
 
-    def _new(self, X: Rows) -> Callable[[slice], Placed]:
-        return lambda part: place(self.layout, X[part], self.device)
+    def _new(self, X: Rows, pool: Pool) -> Placed:
+        return lay_out(self.layout, upload(self.layout, X, self.device, pool), self.device)
 
     def _tiles(self, rows: Index, count: int, get: Callable[[slice], Placed], pool: Pool) -> Iterator[Any]:
         """Yield `there`, `part` and the tile between rows `there` of the `count` that `get` gives, and `rows[part]`."""
@@ -108,7 +109,6 @@ class ArrayGram(Gram):
             s += self.kernel.term(x.T[:, :, None], Z[:, features].T[:, None, :], xp).sum(axis=0)
         return s
 
-    @_on_device()
     def _fill(self, rows: Index, count: int, get: Callable[[slice], Placed], pool: Pool) -> Matrix:
         K = np.empty((len(rows), count), self.dtype)
         for there, part, tile in self._tiles(rows, count, get, pool):
@@ -116,29 +116,30 @@ class ArrayGram(Gram):
         return K
 
     def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
-        return self._fill(rows, len(at), self._own(at), pool)
+        with self._working():
+            return self._fill(rows, len(at), self._own(at), pool)
 
     def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
-        return self._fill(rows, X.shape[0], self._new(X), pool)
+        with self._working():
+            return self._fill(rows, X.shape[0], lambda there: self._new(X[there], pool), pool)
 
-    @_on_device()
     def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
-        xp = self.xp
-        weights, out = xp.asarray(coef.astype(self.dtype)), xp.zeros(len(at))
-        if isinstance(self.kernel, Linear) and len(rows):  # Through w, it costs one pass over the rows.
-            size, own, wanted = self._room() // self.layout.width, self._own(rows), self._own(at)
-            w = sum(own(part).X.T @ weights[part] for part in spans(len(rows), size))
-            for there in spans(len(at), size):
-                out[there] = wanted(there).X @ w
-        else:
-            for there, part, tile in self._tiles(rows, len(at), self._own(at), pool):
-                out[there] += tile @ weights[part]
-        return self.device.to_host(out)
+        with self._working():
+            weights, out = self.xp.asarray(coef.astype(self.dtype)), self.xp.zeros(len(at))
+            if isinstance(self.kernel, Linear) and len(rows):  # Through w, it costs one pass over the rows.
+                size, own, wanted = self._room() // self.layout.width, self._own(rows), self._own(at)
+                w = sum(own(part).X.T @ weights[part] for part in spans(len(rows), size))
+                for there in spans(len(at), size):
+                    out[there] = wanted(there).X @ w
+            else:
+                for there, part, tile in self._tiles(rows, len(at), self._own(at), pool):
+                    out[there] += tile @ weights[part]
+            return self.device.to_host(out)
 
-    @_on_device()
     def predict(self, coef: Coefficients, X: Rows, pool: Pool) -> Matrix:
         weights = sp.csr_array((coef.values, coef.machines, coef.starts), (self.size, coef.count), self.dtype)
-        out = self.xp.zeros((X.shape[0], coef.count))
-        for there, part, tile in self._tiles(np.arange(self.size), X.shape[0], self._new(X), pool):
-            out[there] += tile @ self.xp.asarray(weights[part].toarray())
-        return self.device.to_host(out)
+        with self._working():
+            out, rows = self.xp.zeros((X.shape[0], coef.count)), np.arange(self.size)
+            for there, part, tile in self._tiles(rows, X.shape[0], lambda there: self._new(X[there], pool), pool):
+                out[there] += tile @ self.xp.asarray(weights[part].toarray())
+            return self.device.to_host(out)

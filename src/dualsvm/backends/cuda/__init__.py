@@ -1,4 +1,4 @@
-"""backend="cuda": the array Gram on CuPy."""
+"""backend="cuda": kernel values and products on a GPU, through CuPy."""
 
 import contextlib
 import copy
@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from dualsvm.backends.array import ArrayGram
-from dualsvm.backends.array_rows import Device
 from dualsvm.backends.cpu import SMALL, Backend, need_formula
+from dualsvm.backends.cuda.array import ArrayGram
+from dualsvm.backends.cuda.device import gpu
+from dualsvm.backends.cuda.fused import FusedGram
 from dualsvm.data import Rows
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.kernels.gram import Gram
@@ -20,32 +20,6 @@ from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool
 
 HOST = 1  # DLPack's code for the CPU's memory.
-
-
-def gpu() -> Device:
-    """CuPy's current device."""
-    try:
-        import cupy
-        import cupyx.scipy.sparse
-    except ImportError as error:
-        raise ImportError(
-            "backend='cuda' needs CuPy, which could not be imported. Install the one that suits the CUDA version that"
-            " nvidia-smi shows: pip install 'dualsvm[cuda12]' or 'dualsvm[cuda13]'. Or use backend='cpu'."
-        ) from error
-    try:
-        cupy.cuda.runtime.memGetInfo()
-    except RuntimeError as error:
-        raise RuntimeError(
-            f"backend='cuda' found no usable GPU ({error}). Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use"
-            " backend='cpu'."
-        ) from error
-    memory = cupy.get_default_memory_pool()
-
-    def free_bytes() -> int:
-        free = cupy.cuda.runtime.memGetInfo()[0] + memory.free_bytes()  # The pool keeps the blocks that it has freed.
-        return min(free, memory.get_limit() - memory.used_bytes()) if memory.get_limit() else free
-
-    return Device(cupy, lambda X: cupyx.scipy.sparse.csr_matrix(sp.csr_matrix(X)), cupy.asnumpy, free_bytes)
 
 
 class CudaBackend(Backend):
@@ -77,8 +51,9 @@ class CudaBackend(Backend):
 
     def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
         need_formula(kernel, "cuda")
-        exact = X.shape[0] <= SMALL or isinstance(kernel, Linear)
-        return ArrayGram(kernel, X, np.float64 if exact else np.float32, gpu())
+        if isinstance(kernel, Linear):
+            return ArrayGram(kernel, X, np.float64, gpu(), pool)
+        return FusedGram(kernel, X, np.float32 if X.shape[0] > SMALL else np.float64, gpu(), pool)
 
     def place(self, model: Model) -> Model:
         if not isinstance(model.kernel, Kernel) or isinstance(model.kernel, Linear) or not len(model.support):
@@ -90,5 +65,6 @@ class CudaBackend(Backend):
                 warnings.warn("No GPU is usable here, so this model predicts on the CPU.", stacklevel=2)
                 self._twins[model] = copy.copy(model)
             else:
-                self._twins[model] = model.through(ArrayGram(model.kernel, model.support_vectors, np.float64, device))
+                gram = FusedGram(model.kernel, model.support_vectors, np.float64, device, Pool(1))
+                self._twins[model] = model.through(gram)
         return self._twins[model]
