@@ -6,9 +6,13 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from numba.np.numpy_support import as_dtype
 
 from dualsvm.data import Index, Matrix
 from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.vector import Code
+
+NARROW = 128  # Up to this many columns, clearing a whole panel costs less than finding the lines in use.
 
 
 class Points(NamedTuple):
@@ -43,6 +47,8 @@ def dense_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
 @leaf
 def sparse_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
     """Only the columns that a panel's rows use get a line in it. `slots` says which; slot 0 stays zero."""
+    if A.width <= NARROW:
+        return _aligned(A.width + 1, lanes, A.values), np.arange(A.width).astype(np.int32)
     most = entries = 0
     for t in range(len(at)):
         entries = A.starts[at[t] + 1] - A.starts[at[t]] + (entries if t % lanes else 0)
@@ -57,25 +63,51 @@ def _aligned(lines: int, lanes: int, like: Matrix) -> Matrix:
     return memory[(64 - np.intp(memory.ctypes.data) % 64) % 64 // like.itemsize :]
 
 
+@intrinsic
+def _transpose(_: Any, values: Any, sources: Any, panel: Any, target: Any, stride: Any) -> Any:
+    """panel[target + f * stride + r] = values[sources[r] + f], for f and r below 4."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        code = Code(builder, as_dtype(values.dtype), 4)
+        source, starts, out, first, step = code.wrap(context, signature.args, arguments)
+        rows = [(source + start).load() for start in starts]
+        for _ in range(2):  # Dealing two halves together, twice over, transposes them.
+            rows = [*code.interleave(rows[0], rows[2]), *code.interleave(rows[1], rows[3])]
+        for f, row in enumerate(rows):
+            (out + first + step * f).store(row)
+
+    return types.void(values, sources, panel, types.intp, types.intp), write
+
+
 @leaf
 def pack_dense(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
     values, width, last = A.values, A.width, len(at) - 1
     for lane in range(lanes):
-        panel[lane] = A.own[at[min(first + lane, last)]]
+        panel[lane] = A.own[np.uintp(at[min(first + lane, last)])]
         coming = at[min(first + lanes + lane, last)] * width  # The rows lie scattered, so ask for the next ones early.
         for f in range(0, min(width, 64) + 15, 16):
             prefetch(values, coming + f)
-    for lane in range(0, lanes, 4):  # Four rows at a time, so that the stores fall together.
+    for lane in range(0, lanes, 4):
         p, q = at[min(first + lane, last)] * width, at[min(first + lane + 1, last)] * width
         r, s = at[min(first + lane + 2, last)] * width, at[min(first + lane + 3, last)] * width
-        for f in range(width):
-            to = (f + 1) * lanes + lane
-            panel[np.uintp(to)], panel[np.uintp(to + 1)] = values[np.uintp(p + f)], values[np.uintp(q + f)]
-            panel[np.uintp(to + 2)], panel[np.uintp(to + 3)] = values[np.uintp(r + f)], values[np.uintp(s + f)]
+        for f in range(0, width - 3, 4):
+            _transpose(values, (p + f, q + f, r + f, s + f), panel, (f + 1) * lanes + lane, lanes)
+        for f in range(width - width % 4, width):
+            for k, start in enumerate((p, q, r, s)):
+                panel[np.uintp((f + 1) * lanes + lane + k)] = values[np.uintp(start + f)]
 
 
 @leaf
 def pack_sparse(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
+    if A.width <= NARROW:
+        for k in range((A.width + 1) * lanes):
+            panel[k] = 0
+        for lane in range(min(lanes, len(at) - first)):
+            row, line = np.uintp(at[first + lane]), panel[lanes + lane :]
+            panel[lane] = A.own[row]
+            for entry in range(np.uintp(A.starts[row]), np.uintp(A.starts[row + np.uintp(1)])):
+                line[np.uintp(A.indices[entry] * lanes)] = A.values[entry]
+        return
     for t in range(max(0, first - lanes), first):  # The panel before this one.
         for entry in range(A.starts[at[t]], A.starts[at[t] + 1]):
             slots[np.uintp(A.indices[np.uintp(entry)])] = 0

@@ -59,15 +59,9 @@ class _Writer:
         self.recipe = recipe = _recipes[signature.args[0].literal_value]
         self.code = code = Code(builder, recipe.dtype, recipe.lanes)
         self.step = 1 if recipe.sparse else ROWS
-
-        def wrap(kind: Any, value: Any) -> Any:
-            if isinstance(kind, types.BaseTuple):
-                return [wrap(part, builder.extract_value(value, k)) for k, part in enumerate(kind)]
-            if isinstance(kind, types.Array):
-                return Memory(code, context.make_array(kind)(context, builder, value).data)
-            return Value(code, value)
-
-        _, self.floats, (self.panel, self.slots), points, stream, self.more = map(wrap, signature.args, arguments)
+        _, self.floats, (self.panel, self.slots), points, stream, self.more = code.wrap(
+            context, signature.args, arguments
+        )
         (self.values, self.indices, self.starts, self.width, _), (self.rows, self.own, self.count) = points, stream
         self.kernel = recipe.kernel(self.floats)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config
+from numba import config, types
 from numba.core import cgutils, codegen
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
@@ -146,6 +146,18 @@ class Code:
         self.builder, self.dtype, self.lanes, self.single = builder, dtype, lanes, dtype == np.float32
         self.zero = Value(self, ir.VectorType(ir.FloatType() if self.single else ir.DoubleType(), lanes)(None))
 
+    def wrap(self, context: Any, kinds: Any, values: Any) -> list[Any]:
+        """An intrinsic's arguments as `Value`s, `Memory`s and lists of those."""
+
+        def one(kind: Any, value: Any) -> Any:
+            if isinstance(kind, types.BaseTuple):
+                return self.wrap(context, kind, cgutils.unpack_tuple(self.builder, value))
+            if isinstance(kind, types.Array):
+                return Memory(self, context.make_array(kind)(context, self.builder, value).data)
+            return Value(self, value)
+
+        return list(map(one, kinds, values))
+
     @contextlib.contextmanager
     def range(self, start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
         with cgutils.for_range_slice(self.builder, stop.like(start), stop.value, stop.like(step)) as (index, _):
@@ -167,6 +179,12 @@ class Code:
 
     def where(self, condition: Any, yes: Any, no: Value) -> Value:
         return Value(self, self.builder.select(condition, no.like(yes), no.value))
+
+    def interleave(self, x: Value, y: Value) -> list[Value]:
+        """x[0], y[0], x[1], y[1] and so on, as two vectors."""
+        order = np.arange(2 * self.lanes).reshape(2, -1).T.reshape(2, -1).tolist()
+        picks = map(ir.VectorType(_I32, self.lanes), order)
+        return [Value(self, self.builder.shuffle_vector(x.value, y.value, pick)) for pick in picks]
 
     def widen(self, x: Value) -> Value:
         return Value(self, self.builder.fpext(x.value, ir.VectorType(ir.DoubleType(), self.lanes)))
