@@ -24,7 +24,7 @@ def active_set(K: Matrix, block: State, a: Vector, stop: float, loudest: float, 
     It also ends after `limit` steps, or when the rounding error of a term in the gradient exceeds `loudest`.
     """
     (g, start, low, high, split), noise = block, float(np.finfo(K.dtype).eps)
-    K, R, basis = K.astype(np.float64, copy=False), np.empty(K.shape), np.empty(len(a), np.intp)
+    R, basis = np.empty(K.shape), np.empty(len(a), np.intp)
     add_rows(K, np.arange(len(a)), start - a, g)
     steps, status, size, anchors = 0, SPOILT, 0, np.empty(2, np.intp)
     while steps < limit and status != DONE and not pool.should_stop():
@@ -44,7 +44,7 @@ def _factorise(
 
     from dualsvm.runtime.blas import one_blas_thread
 
-    free, diagonal = np.flatnonzero((low < a) & (a < high)), np.abs(K.diagonal())
+    free, diagonal = np.flatnonzero((low < a) & (a < high)), np.abs(K.diagonal(), dtype=np.float64)
     for group, members in enumerate((free[free < split], free[free >= split])):
         room = np.minimum(high[members] - a[members], a[members] - low[members])
         # The anchor's rounding error is in every entry of the Hessian, and losing it means starting again.
@@ -55,13 +55,30 @@ def _factorise(
     if not len(free):
         return 0
     anchor = anchors[(free >= split).astype(np.intp)]
-    rows = K[free] - K[anchor]
     scale = np.sqrt(diagonal[free] + diagonal[anchor]) + 1e-150
     with one_blas_thread():
-        factor, order, size, _ = dpstrf((rows[:, free] - rows[:, anchor]) / np.outer(scale, scale), tol=30 * noise)
+        # LAPACK reads columns, so its lower triangle is our upper one.
+        factor, order, size, _ = dpstrf(_hessian(K, free, anchor, scale).T, 30 * noise, lower=True, overwrite_a=True)
     order = order[:size] - 1
-    basis[:size], R[:size, :size] = free[order], factor[:size, :size] * scale[order]
+    basis[:size] = free[order]
+    np.multiply(factor.T[:size, :size], scale[order], out=R[:size, :size])
     return int(size)
+
+
+@leaf
+def _curvature(K: Matrix, i: int, j: int, t: int, u: int) -> float:
+    """Between a move of i against j and a move of t against u."""
+    return (np.float64(K[i, t]) - K[j, t]) - (np.float64(K[i, u]) - K[j, u])
+
+
+@leaf
+def _hessian(K: Matrix, free: Index, anchor: Index, scale: Vector) -> Matrix:
+    """The upper triangle of the curvature when each free variable moves against its anchor, scaled to about 1."""
+    H = np.zeros((len(free), len(free)))
+    for k in range(len(free)):
+        for t in range(np.uintp(k), np.uintp(len(free))):
+            H[k, t] = _curvature(K, free[k], anchor[k], free[t], anchor[t]) / (scale[k] * scale[t])
+    return H
 
 
 @leaf
@@ -142,8 +159,7 @@ def _pivot(
             if new >= 0:
                 basis[size], anchor = new, anchors[np.intp(new >= split)]
                 for k in range(size + 1):
-                    t, other = basis[k], anchors[np.intp(basis[k] >= split)]
-                    x[k] = (K[new, t] - K[anchor, t]) - (K[new, other] - K[anchor, other])
+                    x[k] = _curvature(K, new, anchor, basis[k], anchors[np.intp(basis[k] >= split)])
                 _forward(R, x, size)
                 for k in range(size):
                     R[k, size], x[size] = x[k], x[size] - x[k] * x[k]
@@ -162,7 +178,7 @@ def _pivot(
             t, anchor, move = basis[k], anchors[np.intp(basis[k] >= split)], x[k]
             direction[t], direction[anchor], slope = move, direction[anchor] - move, slope + move * (g[t] - g[anchor])
             for u in range(n):
-                change[u] += move * (K[t, u] - K[anchor, u])
+                change[u] += move * (np.float64(K[t, u]) - K[anchor, u])
         for t in range(n):
             curvature += direction[t] * change[t]
 
