@@ -6,9 +6,18 @@ maximise  p.a - a.K.a / 2    subject to  low <= a <= high,  and a fixed sum of `
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from dualsvm.data import Index, Vector
 from dualsvm.runtime.leaf import leaf
+
+
+class Known(NamedTuple):
+    """A point whose gradient need not be computed again."""
+
+    a: Vector
+    gradient: Vector
+    error: float  # Of the gradient, as `Certificate` measures it.
 
 
 class DualProblem(NamedTuple):
@@ -18,6 +27,7 @@ class DualProblem(NamedTuple):
     start: Vector  # A feasible point. It fixes each group's sum.
     split: int = 0  # Variables before this index form a group of their own.
     rows: Index | None = None  # The training row of each variable, where the two differ.
+    known: Known | None = None
 
 
 class Optimality(NamedTuple):
@@ -42,9 +52,14 @@ def epsilon_svr(y: Vector, C: Vector, epsilon: float) -> DualProblem:
 
 def nu_svc(y: Vector, weight: Vector, nu: float) -> DualProblem:
     """Minimise a.K.a over 0 <= y * a <= weight. The classes come one after the other, and each holds nu / 2."""
-    split, share = int(np.count_nonzero(y == y[0])), nu * weight.sum() / 2
-    start = y * np.concatenate([_pour(share, weight[:split]), _pour(share, weight[split:])])
-    return c_svc(y, weight)._replace(p=np.zeros(len(y)), start=start, split=split)
+    split = int(np.count_nonzero(y == y[0]))
+    return c_svc(y, weight)._replace(p=np.zeros(len(y)), start=nu_start(y, weight, nu, split), split=split)
+
+
+@register_jitable
+def nu_start(y: Vector, weight: Vector, nu: float, split: int) -> Vector:
+    share = nu * weight.sum() / 2
+    return y * np.concatenate((_pour(share, weight[:split]), _pour(share, weight[split:])))
 
 
 def nu_svr(y: Vector, C: Vector, nu: float) -> DualProblem:
@@ -58,13 +73,21 @@ def one_class(weight: Vector, nu: float) -> DualProblem:
     return DualProblem(np.zeros(len(weight)), np.zeros(len(weight)), weight, _pour(nu * weight.sum(), weight))
 
 
+def stretch(problem: DualProblem, a: Vector, Ka: Vector, error: float) -> Known:
+    """The best multiple of `a`, which solved this problem for a smaller C. Each group's sum must be 0."""
+    gain, curvature, used = problem.p @ a, a @ Ka, a != 0
+    room = (np.where(a > 0, problem.high, problem.low)[used] / a[used]).min(initial=np.inf)
+    t = min(gain / curvature, room) if gain > curvature > 0 else 1.0
+    return Known(t * a, problem.p - t * Ka, t * error)
+
+
 def feasible(problem: DualProblem, guess: Vector) -> Vector:
     """A feasible point near `guess`."""
-    return _mend(guess, problem.low, problem.high, problem.start, problem.split)
+    return mend(guess, problem.low, problem.high, problem.start, problem.split)
 
 
 @leaf
-def _mend(guess: Vector, low: Vector, high: Vector, start: Vector, split: int) -> Vector:
+def mend(guess: Vector, low: Vector, high: Vector, start: Vector, split: int) -> Vector:
     """Clip to the box. Then each group's sum is mended by its free variables first, and by its zeros last."""
     a, bounds = np.empty(len(guess)), (0, split, len(guess))
     for group in range(2):
@@ -87,6 +110,7 @@ def _mend(guess: Vector, low: Vector, high: Vector, start: Vector, split: int) -
     return a
 
 
+@register_jitable
 def _pour(total: float, room: Vector) -> Vector:
     """Fill one variable after another until they hold `total`."""
     left = total - (np.cumsum(room) - room)

@@ -15,7 +15,7 @@ from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.kernels.given import CallableGram, ColumnsGram
 from dualsvm.kernels.gram import Coefficients, Gram
 from dualsvm.kernels.tiled import TiledGram
-from dualsvm.models.pairs import couple, tally
+from dualsvm.models.pairs import couple, pair_number, tally
 from dualsvm.runtime.pool import Pool
 
 SCREEN_FROM = 1 << 17  # Kernel values, from which `classify` looks in float32 first.
@@ -49,7 +49,7 @@ class Model:
         vectors, rows = self.dual_coef.T.nonzero()
         own = np.repeat(np.arange(k), self.n_support)[vectors]
         i, j = np.minimum(own, rows), np.maximum(own, rows + (rows >= own))
-        machines, starts = i * (2 * k - i - 1) // 2 + j - i - 1, vectors.searchsorted(np.arange(count + 1))
+        machines, starts = pair_number(i, j, k), vectors.searchsorted(np.arange(count + 1))
         return Coefficients(self.dual_coef[rows, vectors], machines, starts, k * (k - 1) // 2)
 
     @cached_property

@@ -1,9 +1,16 @@
 """From one machine for each pair of classes to one answer. Pairs run (0, 1), (0, 2), ..., (1, 2), ..."""
 
+from typing import Any
+
 import numpy as np
 
 from dualsvm.data import Matrix
 from dualsvm.runtime.leaf import leaf
+
+
+def pair_number(i: Any, j: Any, k: int) -> Any:
+    """The position of the pair i < j among those of k classes."""
+    return i * (2 * k - i - 1) // 2 + j - i - 1
 
 
 @leaf

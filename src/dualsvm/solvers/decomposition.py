@@ -4,8 +4,10 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from numba.extending import register_jitable
 
 from dualsvm.data import Index, Matrix, Vector, spans
+from dualsvm.kernels.gram import add_rows
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 from dualsvm.runtime.reductions import INDICES
@@ -17,6 +19,12 @@ from dualsvm.solvers.working_set import SATISFIED, State, extremes, offsets_and_
 WHOLE = 320  # So few variables are solved as one block.
 SAMPLED = 8000  # More variables than this start from a sample.
 _NONE = np.empty(0, np.intp)
+
+
+@register_jitable
+def sharper(tol: float, n: int) -> float:
+    """Steps on one small block are so cheap that its answer may as well be sharper than `tol`."""
+    return tol * min(n, WHOLE) / (2 * WHOLE)
 
 
 class Search:
@@ -51,15 +59,16 @@ class Search:
                 return
             if self.watch:
                 self.watch(self, violation)
-            if n <= WHOLE:  # Steps are so cheap here that the answer may as well be sharper.
-                self._improve(view, state, np.arange(n), max(tol * n / 640, violation / 1e5))
-            elif self.shrinking and violators < 0.6 * n:
+            if n <= WHOLE:
+                self._improve(view, state, np.arange(n), max(sharper(tol, n), violation / 1e5))
+            elif self.shrinking and violators < 0.65 * n:
                 self._within((bins != SATISFIED).nonzero()[0], self.descend, view, state, tol)
-            elif n <= largest and self.work - began > 6 * n * n:  # By now, one whole block would have been cheaper.
+            elif n <= largest and (self.work - began > 6 * n * n or 0.6 * n < free < self.moves / 3):
+                # By now, or with so many free variables, one whole block is cheaper than many parts.
                 self._improve(view, state, np.arange(n), max(0.9 * tol, violation / 1e3))
             else:
                 # Free variables that move again and again settle sooner together.
-                fresh = int(min(max(128, 2.5 * math.sqrt(n), min(0.4 * free, self.moves / 60)), largest / 2.5))
+                fresh = int(min(max(144, 2.5 * math.sqrt(n), min(0.4 * free, self.moves / 60)), largest / 2.5))
                 B, recent = select(bins, *state[1:], recent, fresh, fresh * 3 // 2)
                 # Variables outside B will move next, so solving B exactly would be wasted work.
                 self._improve(view, state, B, max(0.9 * tol, violation / 8))
@@ -115,7 +124,10 @@ class Search:
         moved, change, self.noise = _commit(state.g, state.a, B, new, K, self.noise)
         self.stalled, self.work = not len(moved), self.work + len(moved) * len(state.a)
         self.moves += len(moved)
-        np.subtract(state.g, view.matvec(moved, change), out=state.g)
+        if len(B) == len(state.a):
+            add_rows(K, moved, -change, state.g)
+        else:
+            np.subtract(state.g, view.matvec(moved, change), out=state.g)
 
 
 @leaf

@@ -28,6 +28,10 @@ class Limits:
     shrinking: bool = True
     cache_size: float = 200.0  # In MB.
 
+    @property
+    def most_steps(self) -> int:
+        return sys.maxsize if self.max_iter < 0 else self.max_iter
+
 
 class Solution(NamedTuple):
     a: Vector
@@ -36,6 +40,7 @@ class Solution(NamedTuple):
     optimality: Optimality
     steps: int
     ceiling: float  # No variable that may rise has a true gradient above this, in the last group.
+    error: float = 0.0  # Of the gradient, as `Certificate` measures it.
 
 
 def solve(
@@ -51,8 +56,9 @@ def solve(
     watch = None if report is None else watcher(report, len(problem.p), tol)
     rows = rows[problem.rows] if twins else rows
     state = State(problem.p.copy(), problem.start.copy(), problem.low, problem.high, problem.split)
-    search = Search(sys.maxsize if limits.max_iter < 0 else limits.max_iter, limits.shrinking, pool, watch)
+    search = Search(limits.most_steps, limits.shrinking, pool, watch)
     doubt: float | None = None  # How far the gradient may be off, once it has been checked.
+    error = 0.0
 
     def view(gram: Gram, megabytes: float = limits.cache_size) -> View:
         return View(gram, rows, twins, megabytes * 2**20, pool)
@@ -62,6 +68,7 @@ def solve(
         if gram.dtype == np.float32:
             certificate = Certificate(view(exact, 0), problem.p, gram.roughness(rows))
             doubt = _in_float32(search, view(gram), problem, state, tol, certificate)
+            error = 0.0 if doubt is None else certificate.error
         if doubt is None:
             doubt = _in_float64(search, view(exact), problem, state, tol)
         # Large multipliers magnify even float64's error in an expanded distance.
@@ -77,9 +84,8 @@ def solve(
     optimality = Optimality(violation, gap, doubt is not None and violation < tol)
     if report and optimality.converged:
         report(1.0, f"KKT violation {violation:.1g}")
-    return Solution(
-        state.a, state.g, offsets, optimality, search.steps, ends[1, 0] + min(doubt or 0, max(0, tol - violation) / 2)
-    )
+    ceiling = ends[1, 0] + min(doubt or 0, max(0, tol - violation) / 2)
+    return Solution(state.a, state.g, offsets, optimality, search.steps, ceiling, error)
 
 
 def _sampled_offsets(view: View, state: State) -> Vector:
@@ -108,7 +114,12 @@ def _in_float32(
     search: Search, view: View, problem: DualProblem, state: State, tol: float, certificate: Certificate
 ) -> float | None:
     """Each check also corrects the gradient where it matters. Return None if float32 cannot finish the job."""
-    _restart(search, view, problem, state)
+    if known := problem.known:
+        change, certificate.error = state.a - known.a, known.error
+        moved = np.flatnonzero(np.abs(change) > 1e-11 * np.abs(known.a))  # The rest were only rounded to their bounds.
+        state.g[:] = known.gradient - view.matvec(moved, change[moved])
+    else:
+        _restart(search, view, problem, state)
     for _ in range(ATTEMPTS):
         search.descend(view, state, HEADROOM * tol)
         if search.stalled:

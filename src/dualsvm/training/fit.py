@@ -31,7 +31,7 @@ class Job:
     weight: Vector
     formulation: Formulation
     limits: Settings
-    guess: Vector | None
+    guess: Vector | Machine | None
     seed: list[int] | None
 
     def __call__(self, gram: Gram, rows: Index, pool: Pool, report: Callable[[float, str], None] | None) -> Machine:

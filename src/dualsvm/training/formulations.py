@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numba.extending import register_jitable
 
 from dualsvm import problems
 from dualsvm.data import Vector
@@ -42,10 +43,13 @@ class NuSVC(Formulation):
         return coef * (np.abs(problem.start).sum() / (np.abs(coef).sum() or 1))
 
     def read(self, solution: Solution, tol: float) -> tuple[float, float]:
-        """The classes' offsets lie one margin on each side of b. Dividing by it gives the equivalent C-SVC."""
-        first, second = solution.offsets
-        margin = (second - first) / 2 * np.sign(solution.a[solution.a.nonzero()[0][0]])
-        return (first + second) / 2, max(margin, 1e-3 * tol)
+        return centre_and_margin(solution.offsets, np.sign(solution.a[solution.a.nonzero()[0][0]]), tol)
+
+
+@register_jitable
+def centre_and_margin(offsets: Vector, first_label: float, tol: float) -> tuple[float, float]:
+    """In a nu-SVC, the classes' offsets lie one margin on each side of b. Dividing by it gives the equivalent C-SVC."""
+    return (offsets[0] + offsets[1]) / 2, max((offsets[1] - offsets[0]) / 2 * first_label, 1e-3 * tol)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,23 @@ from dualsvm.training import doubts
 from dualsvm.training.machine import Machine
 from dualsvm.training.settings import Fit
 
+OUTCOME = np.dtype(  # Of one machine. Compiled code can fill it in too.
+    [
+        ("violation", float),
+        ("gap", float),
+        ("converged", bool),
+        ("b", float),
+        ("A", float),  # With B, the sigmoid. NaN if there is none.
+        ("B", float),
+        ("steps", np.intp),
+        ("scale", float),
+        ("memorises", bool),
+        ("constant", bool),
+        ("winner", np.intp),  # The class that it predicts for all its rows, or -1.
+    ],
+    align=True,
+)
+
 
 class Lineup:
     """Give `codes`, which number the classes from 0, or else a real target `y`. Rows with no weight take no part.
@@ -30,8 +47,7 @@ class Lineup:
         self.members = [slice(*bounds) for bounds in itertools.pairwise(self.starts.tolist())] + [slice(0)]
         self.pairs = list(itertools.combinations(range(self.k), 2)) or [(0, 1)]
         self.coef, self.warm = np.zeros((max(1, self.k - 1), len(self.order))), False  # Laid out as `dual_coef`.
-        # For each machine: violation, gap, converged, b, A, B, steps, scale, memorises, is constant, sole winner.
-        self.figures = np.zeros((len(self.pairs), 11))
+        self.outcomes = np.zeros(len(self.pairs), OUTCOME)
 
     def start_from(self, model: Model | None) -> None:
         """Take `model`'s multipliers as guesses. Any guess is safe, so the rows may have changed."""
@@ -64,21 +80,21 @@ class Lineup:
         constant = self.k == 1 and doubts.is_constant(machine, y)
         winner = (-1, i, j)[side * int(y[0])] if self.k > 1 else -1
         found = machine.intercept, *(machine.sigmoid or (np.nan, np.nan)), machine.steps, machine.scale
-        self.figures[pair] = *machine.optimality, *found, memorises, constant, winner
+        self.outcomes[pair] = *machine.optimality, *found, memorises, constant, winner
 
     def finish(self, X: Rows, tol: float) -> Fit:
-        violations, gaps, converged, b, A, _, steps, scales, memorised, constant, winners = self.figures.T.tolist()
-        calibration = None if math.isnan(A[0]) else self.figures[:, 4:6].copy()
-        model = assemble(self.kernel, X, self.order, self.starts, self.coef, np.array(b), calibration)
-        wins = Counter(winner for winner in winners if winner >= 0)
+        each = dict(zip(OUTCOME.names or (), zip(*self.outcomes.tolist())))
+        calibration = None if math.isnan(each["A"][0]) else np.column_stack([each["A"], each["B"]])
+        model = assemble(self.kernel, X, self.order, self.starts, self.coef, np.array(each["b"]), calibration)
+        wins = Counter(winner for winner in each["winner"] if winner >= 0)
         found = {
-            doubts.NO_MARGIN: min(scales) < min(2 * tol, 1),
-            doubts.MEMORISES: all(memorised) and isinstance(self.kernel, Kernel) and self.kernel.stationary,
-            doubts.CONSTANT: any(constant),
+            doubts.NO_MARGIN: min(each["scale"]) < min(2 * tol, 1),
+            doubts.MEMORISES: all(each["memorises"]) and isinstance(self.kernel, Kernel) and self.kernel.stationary,
+            doubts.CONSTANT: any(each["constant"]),
             doubts.ONE_LABEL: self.k - 1 in wins.values(),
         }
-        optimality = Optimality(max(violations), max(gaps), all(converged))
-        return Fit(model, optimality, np.array(steps, np.intp), [doubt for doubt in found if found[doubt]][:1])
+        optimality = Optimality(max(each["violation"]), max(each["gap"]), all(each["converged"]))
+        return Fit(model, optimality, np.array(each["steps"], np.intp), [doubt for doubt in found if found[doubt]][:1])
 
 
 def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:

@@ -9,7 +9,7 @@ import numpy as np
 from dualsvm.data import Index, Vector
 from dualsvm.kernels.copies import number_pairs
 from dualsvm.kernels.gram import Gram
-from dualsvm.problems import Optimality
+from dualsvm.problems import Optimality, stretch
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
 from dualsvm.solvers.solve import Limits
@@ -25,6 +25,7 @@ class Machine(NamedTuple):
     scale: float  # What the solver's multipliers were divided by.
     optimality: Optimality
     steps: int
+    error: float  # Of the values, as `Certificate` measures it.
     sigmoid: tuple[float, float] | None = None
 
 
@@ -36,20 +37,27 @@ def train_machine(
     formulation: Formulation,
     limits: Limits,
     pool: Pool,
-    guess: Vector | None = None,
+    guess: Vector | Machine | None = None,
     report: Callable[[float, str], None] | None = None,
 ) -> Machine:
-    """`y`, `weight` and `guess` have one entry for each of `rows`. A row of weight 0 only has its value computed."""
-    copies, weights = gram.copies(pool), weight
+    """`y` and `weight` have one entry for each of `rows`. A row of weight 0 only has its value computed.
+
+    `guess` is a coefficient for each, or the same machine at a smaller C.
+    """
+    copies, weights, firsts = gram.copies(pool), weight, slice(None)
+    start = guess.coef if isinstance(guess, Machine) else guess
     if copies is not None:  # A weight is a repeat count, so rows with equal features and targets become one.
         numbers, firsts = number_pairs(copies[rows], y)
         rows, y, weights = rows[firsts], y[firsts], np.bincount(numbers, weight)
-        guess = None if guess is None else np.bincount(numbers, guess)
+        start = None if start is None else np.bincount(numbers, start)
     centre = min(max(0.0, y.min()), y.max())  # A target far from 0 would take the gradient's digits. It moves only b.
     problem = formulation.pose(y - centre, weights)
-    solution = solve_best(
-        problem, None if guess is None else formulation.guess(problem, guess), gram, rows, limits, pool, report
-    )
+    start = None if start is None else formulation.guess(problem, start)
+    if isinstance(guess, Machine) and start is not None:
+        Ka = np.resize(guess.values[firsts] - guess.intercept, len(start))  # In regression, each row stands twice.
+        known = stretch(problem, start, Ka, guess.error)
+        problem, start = problem._replace(known=known), known.a
+    solution = solve_best(problem, start, gram, rows, limits, pool, report)
     if math.isnan(solution.optimality.kkt_violation):
         raise ValueError(NOT_FINITE)
     (b, scale), n = formulation.read(solution, limits.tol), len(rows)
@@ -59,7 +67,7 @@ def train_machine(
         coef, values = _share(coef, numbers, getattr(formulation, "C", 1.0) * weight), values[numbers]
     if scale != 1:
         coef, b, values = coef / scale, b / scale, values / scale
-    return Machine(coef, b + centre, values + centre, scale, solution.optimality, solution.steps)
+    return Machine(coef, b + centre, values + centre, scale, solution.optimality, solution.steps, solution.error)
 
 
 @leaf

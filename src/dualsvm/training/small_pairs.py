@@ -5,24 +5,38 @@ plainly solved here is left to the decomposition.
 """
 
 import contextlib
-from typing import Any
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector, spans
+from dualsvm.data import Index, Matrix, Vector
 from dualsvm.kernels.gram import Gram
+from dualsvm.models.pairs import pair_number
+from dualsvm.problems import mend, nu_start
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.runtime.turns import give_turn, take_turn
+from dualsvm.solvers.decomposition import sharper
 from dualsvm.solvers.smo import smo
 from dualsvm.solvers.working_set import extremes, offsets_and_gap
 from dualsvm.training.calibration import FOLDS, fit_sigmoid
 from dualsvm.training.doubts import symptoms
-from dualsvm.training.formulations import CSVC, Formulation
+from dualsvm.training.formulations import Formulation, centre_and_margin
 from dualsvm.training.lineup import Lineup
 from dualsvm.training.settings import Settings
 
-LARGEST = 256  # The rows of a typical class. The largest may have twice as many.
+LARGEST = 256  # If the typical class has no more rows, small means twice as many at most. Otherwise, half as many.
+
+
+class _Classes(NamedTuple):
+    """The rows, grouped by class."""
+
+    starts: Index
+    within: Matrix  # Each row's kernel values against its own class.
+    weight: Vector
+    coef: Matrix  # As `Lineup` has it.
 
 
 def solve_small_pairs(
@@ -34,103 +48,158 @@ def solve_small_pairs(
     seed: int | None,
     pool: Pool,
 ) -> list[int]:
-    """Record the C-SVC machines that can be solved in this way, and return the pairs that are left."""
+    """Record the machines that can be solved in this way, and return the pairs that are left."""
     k, order, starts, everything = lineup.k, lineup.order, lineup.starts, list(range(len(lineup.pairs)))
-    plain = type(formulation) is CSVC and settings.max_iter < 0 and settings.backend != "dask" and not lineup.warm
-    if not plain or k < 3 or len(order) > k * LARGEST or (largest := np.diff(starts).max()) > 2 * LARGEST:
+    if k < 3 or settings.backend == "dask":
         return everything
-    exact, weight, C = gram.exact(pool), weight[order], getattr(formulation, "C", 1.0)
-    if np.inf == C or exact.finer(settings.tol / 10 / (C * weight.max()), pool):
+    sizes = starts[1:] - starts[:-1]
+    is_small = sizes <= (2 * LARGEST if len(order) <= k * LARGEST else LARGEST // 2)
+    if len(small := is_small.nonzero()[0].tolist()) < 3:
         return everything
-    lineup.figures[:] = 0
-    fold = np.empty(0, np.intp)
+    exact, largest, limit = gram.exact(pool), sizes[is_small].max(), settings.most_steps
+    C, nu = getattr(formulation, "C", 1.0), getattr(formulation, "nu", None)
+    classes, fold = _Classes(starts, np.empty((len(order), largest)), weight[order], lineup.coef), None
     if seed is not None:  # Shuffled within each class, and dealt round.
-        classes = np.repeat(np.arange(k), np.diff(starts))
-        fold = np.lexsort([np.random.default_rng(seed).random(len(order)), classes]) % FOLDS
-    each: Any = pool.map if exact.threadsafe and len(order) > LARGEST else lambda task, items: list(map(task, items))
+        codes = np.repeat(np.arange(k), sizes)
+        fold = np.lexsort([np.random.default_rng(seed).random(len(order)), codes]) % FOLDS
+    threads = pool if exact.threadsafe and len(order) > LARGEST else Pool(1)
 
-    def solve_strip(strip: tuple[int, slice]) -> None:
-        i, js = strip[0], np.arange(strip[1].start, strip[1].stop) + strip[0] + 1
-        if pool.should_stop():
-            return
-        between = exact.values(order[starts[i] : starts[i + 1]], order[starts[js[0]] : starts[js[-1] + 1]], pool)
-        figures = lineup.figures[i * (2 * k - i - 1) // 2 + strip[1].start :]
-        arguments = i, js, within, between, starts, weight, C, settings.tol, fold, lineup.coef, figures
-        _solve_strip(*arguments, None if seed is None else True)
+    def fill_class(members: slice) -> None:
+        classes.within[members, : members.stop - members.start] = exact.values(order[members], order[members], pool)
 
+    def solve_strip(strip: tuple[int, int, int]) -> None:
+        i, first, last = strip
+        if not pool.should_stop():
+            between = exact.values(order[starts[i] : starts[i + 1]], order[starts[first] : starts[last]], pool)
+            outcomes = lineup.outcomes[pair_number(i, first, k) : pair_number(i, last, k)]
+            _solve_strip(i, first, classes, between, outcomes, C, nu, settings.tol, limit, lineup.warm or None, fold)
+
+    lineup.outcomes["converged"], lineup.outcomes["steps"] = False, -1
     with contextlib.suppress(Stopped):
-        within = np.empty((len(order), largest))  # Each row against its own class.
-        for members, K in zip(
-            lineup.members, each(lambda own: exact.values(order[own], order[own], pool), lineup.members[:k])
-        ):
-            within[members, : len(K)] = K
-        each(solve_strip, [(i, js) for i in range(k - 1) for js in spans(k - 1 - i, 1024 // largest)])
-    return (lineup.figures[:, 2] == 0).nonzero()[0].tolist()
+        threads.map(fill_class, [lineup.members[i] for i in small])
+        threads.map(solve_strip, list(_strips(small, 1024 // largest)))
+    if exact.finer(settings.tol / 10 / (np.abs(lineup.coef).max() or 1), pool):
+        return everything
+    return (~lineup.outcomes["converged"] & (lineup.outcomes["steps"] < limit)).nonzero()[0].tolist()
 
 
-@leaf
-def _solve_block(K: Matrix, y: Vector, bound: Vector, tol: float) -> tuple[Vector, Vector, float, float, float, int]:
-    """One C-SVC: its multipliers, values, offset, violation, gap and steps. The violation is inf if it is in doubt."""
-    n, size = len(y), 0.0
-    B, g, a, low, high = np.arange(n), np.empty(n), np.zeros(n), np.empty(n), np.empty(n)
-    for t in range(n):
-        g[t], low[t], high[t] = y[t], min(0.0, y[t] * bound[t]), max(0.0, y[t] * bound[t])
-    a, steps, _ = smo(K, B, g, a, low, high, 0, tol * min(n, 320) / 640, 100_000)
-    give_turn()
-    for t in range(n):
-        if a[t]:
-            size = max(size, abs(a[t] * K[t, t]))
-            for u in range(n):
-                g[u] -= a[t] * K[t, u]
-    violation, ends = extremes(g, a, low, high, 0)
-    offsets, gap = offsets_and_gap(y, g, a, low, high, 0, ends)
-    for t in range(n):
-        g[t] = y[t] - g[t] + offsets[1]
-    return a, g, offsets[1], violation if size * 1e-12 < tol else np.inf, gap, steps
+def _strips(small: list[int], size: int) -> Iterator[tuple[int, int, int]]:
+    """Each class, with a range of up to `size` later classes that are all small."""
+    for position, i in enumerate(small):
+        for _, run in itertools.groupby(enumerate(small[position + 1 :]), lambda entry: entry[1] - entry[0]):
+            later = [j for _, j in run]
+            yield from ((i, first, min(first + size, later[-1] + 1)) for first in later[::size])
 
 
 @leaf
 def _solve_strip(
-    i: int, js: Index, within: Matrix, between: Matrix, starts: Index, weight: Vector, C: float, tol: float,
-    fold: Index, coef: Matrix, figures: Matrix, calibrate: bool | None,
-) -> None:  # fmt: skip
-    """Class i against each of the classes `js`. With `calibrate` None, Numba does not even compile that part."""
+    i: int,
+    first: int,
+    classes: _Classes,
+    between: Matrix,
+    outcomes: Matrix,
+    C: float,
+    nu: float | None,
+    tol: float,
+    limit: int,
+    warm: bool | None,
+    fold: Index | None,
+) -> None:
+    """Class i against each class from `first` on. Numba does not even compile a branch whose argument is None."""
     give_turn()
-    m, room = len(between), np.empty(4 * within.shape[1] ** 2)
-    for pair, j in enumerate(js):
-        n, left = m + starts[j + 1] - starts[j], starts[j] - starts[js[0]]
-        K, rows, y, weights, bound = (
-            room[: n * n].reshape(n, n),
-            np.empty(n, np.intp),
-            np.empty(n),
-            np.empty(n),
-            np.empty(n),
-        )
+    (starts, within, weights, coef), m = classes, len(between)
+    room = np.empty(4 * within.shape[1] ** 2)
+    for j in range(first, first + len(outcomes)):
+        n, outcome = m + starts[j + 1] - starts[j], outcomes[j - first]
+        K = room[: n * n].reshape(n, n)
+        _join(within[starts[i] :], between, starts[j] - starts[first], within[starts[j] :], K)
+        rows, y, weight, guess = np.empty(n, np.intp), np.empty(n), np.empty(n), np.empty(n)
         for t in range(n):
             rows[t], y[t] = (starts[i] + t, 1) if t < m else (starts[j] + t - m, -1)
-            weights[t], bound[t] = weight[rows[t]], C * weight[rows[t]]
-            first, second = (within[rows[t]], between[t, left:]) if t < m else (within[0], within[rows[t]])
-            row, rest = K[t], K[t, m:]
-            for u in range(m):
-                row[u] = first[u] if t < m else between[u, np.uintp(left + t - m)]
-            for u in range(n - m):
-                rest[u] = second[u]
-        a, values, b, violation, gap, steps = _solve_block(K, y, bound, tol)
+            weight[t], guess[t] = weights[rows[t]], coef[j - 1 if t < m else i, rows[t]]
+        a, values, b, scale, violation, gap, steps = _train(K, y, weight, m, C, nu, tol, limit, guess, warm)
         for t in range(n):
             coef[j - 1 if t < m else i, rows[t]] = a[t]
-        (memorises, side), A, B, solved = symptoms(a, values, b), np.nan, np.nan, violation < tol
-        if calibrate is not None:
-            for held_out in range(FOLDS if min(m, n - m) >= FOLDS else 0):
-                for t in range(n):
-                    bound[t] = C * weights[t] * (fold[rows[t]] != held_out)
-                _, unseen, _, worst, _, _ = _solve_block(K, y, bound, tol)
-                for t in range(n):
-                    values[t] = unseen[t] if fold[rows[t]] == held_out else values[t]
-                solved &= worst < tol
-            A, B = fit_sigmoid(values, y, weights)
-        winner = i if side > 0 else j if side < 0 else -1
-        for column, figure in enumerate(
-            (violation, gap, 1.0 * solved, b, A, B, 1.0 * steps, 1.0, 1.0 * memorises, 0.0, 1.0 * winner)
-        ):
-            figures[pair, column] = figure
+        outcome.violation, outcome.gap, outcome.converged = violation, gap, violation < tol
+        outcome.b, outcome.scale, outcome.steps, outcome.A = b, scale, steps, np.nan
+        outcome.memorises, side = symptoms(a, values, b)
+        outcome.winner = i if side > 0 else j if side < 0 else -1
+        if fold is not None:
+            same_C, fine = min(C / scale, 1e300), tol / min(1.0, scale)
+            for k in range(FOLDS if min(m, n - m) >= FOLDS else 0):
+                seen = weight * (fold[rows] != k)
+                _, unseen, _, _, violation, _, _ = _train(K, y, seen, m, same_C, None, fine, limit, guess, None)
+                values = np.where(fold[rows] == k, unseen, values)
+                outcome.converged &= violation < fine
+            outcome.A, outcome.B = fit_sigmoid(values, y, weight)
     take_turn()
+
+
+@leaf
+def _join(first: Matrix, between: Matrix, left: int, second: Matrix, K: Matrix) -> None:
+    """K = [[first, B], [B.T, second]], where B is `between` from column `left` on."""
+    n, m = len(K), len(between)
+    for t in range(m):
+        row, rest, own, other = K[t], K[t, m:], first[t], between[t, left:]
+        for u in range(m):
+            row[u] = own[u]
+        for u in range(n - m):
+            rest[u] = other[u]
+    for t in range(n - m):
+        row, rest, own = K[m + t], K[m + t, m:], second[t]
+        for u in range(m):
+            row[u] = between[u, np.uintp(left + t)]
+        for u in range(n - m):
+            rest[u] = own[u]
+
+
+@leaf
+def _train(
+    K: Matrix,
+    y: Vector,
+    weight: Vector,
+    m: int,
+    C: float,
+    nu: float | None,
+    tol: float,
+    limit: int,
+    guess: Vector,
+    warm: bool | None,
+) -> tuple[Vector, Vector, float, float, float, float, int]:
+    """A machine's coefficients, values, offset, scale, violation, gap and steps. A violation in doubt is inf."""
+    n, split = len(y), 0
+    p, start, low, high, g = y, np.zeros(n), np.empty(n), np.empty(n), np.empty(n)
+    for t in range(n):
+        low[t], high[t] = min(0.0, y[t] * C * weight[t]), max(0.0, y[t] * C * weight[t])
+    if nu is not None:
+        p, start, split = start, nu_start(y, weight, nu, m), m
+        guess = guess * (np.abs(start).sum() / max(np.abs(guess).sum(), 1e-300))
+    if warm is not None:
+        start = mend(guess, low, high, start, split)
+    before = _gradient(K, p, start, g)
+    a, steps, _ = smo(K, np.arange(n), g, start, low, high, split, sharper(tol, n), min(limit, 100_000))
+    give_turn()
+    after = _gradient(K, p, a, g)
+    violation, ends = extremes(g, a, low, high, split)
+    offsets, gap = offsets_and_gap(p, g, a, low, high, split, ends)
+    b, scale = offsets[1], 1.0
+    if nu is not None:
+        b, scale = centre_and_margin(offsets, 1.0, tol)
+    for t in range(n):
+        a[t], g[t] = a[t] / scale, (p[t] - g[t] + b) / scale
+    # Large terms leave too few digits, and so does a start far larger than the answer.
+    return a, g, b / scale, scale, violation if after * 1e-12 < tol and before <= 1e4 * after else np.inf, gap, steps
+
+
+@leaf
+def _gradient(K: Matrix, p: Vector, a: Vector, g: Vector) -> float:
+    """g = p - K a. Return the size of its largest term."""
+    largest = 0.0
+    for t in range(len(a)):
+        g[t] = p[t]
+    for t in range(len(a)):
+        if a[t]:
+            largest = max(largest, abs(a[t] * K[t, t]))
+            for u in range(len(a)):
+                g[u] -= a[t] * K[t, u]
+    return largest

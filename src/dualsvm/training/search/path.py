@@ -1,7 +1,6 @@
 """One fold's models along a rising C. Each starts from the one before."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -39,16 +38,12 @@ class Path:
         left = solve_small_pairs(lineup, self.gram, self.weight, formulation, settings, self.seed, pool)
 
         def fit_pair(task: int, run: Run) -> None:
-            (rows, y, guess), machine = lineup.pose(pair := left[task]), None
-            if last := self.last[pair]:
-                old_C, old = last
-                bounded = np.abs(old.coef) >= old_C * self.weight[rows] * (1 - 1e-12)
-                if not bounded.any() and self.seed is None:  # The old C held nothing back, so it is still optimal.
-                    machine = old
-                elif math.isfinite(C):
-                    guess = np.where(bounded, old.coef * (C / old_C), old.coef)  # Most rows inside the margin stay.
+            rows, y, _ = lineup.pose(pair := left[task])
+            (old_C, machine), weight = self.last[pair] or (0.0, None), self.weight[rows]
             seed = None if self.seed is None else [self.seed, pair]
-            machine = machine or run(Job(y, self.weight[rows], formulation, settings, guess, seed), rows, None)
+            # If the old C held nothing back, its machine is still optimal.
+            if machine is None or seed or (np.abs(machine.coef) >= old_C * weight * (1 - 1e-12)).any():
+                machine = run(Job(y, weight, formulation, settings, machine, seed), rows, None)
             self.last[pair] = (C, machine) if machine.optimality.converged else None
             lineup.record(pair, machine, y)
 
