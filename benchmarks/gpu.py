@@ -1,43 +1,50 @@
-"""Run the GPU tests, then race backend="cuda" against all the cores of the same machine, transfers included.
+"""Race backend="cuda" against all the cores of the same machine, warm, transfers included.
 
 python benchmarks/gpu.py [DATA_FOLDER]
 """
 
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 from common import best_time, generated, load, print_header, print_row
-from dualsvm.backends.array import ArrayGram
 
 from dualsvm import SVC
-from dualsvm.backends.cuda import gpu
+from dualsvm.backends.cuda.array import ArrayGram
+from dualsvm.backends.cuda.device import gpu
+from dualsvm.backends.cuda.fused import FusedGram
 from dualsvm.kernels import RBF
 from dualsvm.runtime.pool import Pool
-
-TESTS = Path(__file__).parents[1] / "tests" / "test_array_backend.py"
 
 
 def race(name, X, y, **parameters):
     fits, predictions = {}, {}
     for backend in ("cpu", "cuda"):
         model = SVC(backend=backend, cache_size=2000, **parameters)
-        model.fit(X[:20_000], y[:20_000]).decision_function(X[:100])  # Both compile on first use.
-        fits[backend] = best_time(lambda model=model: model.fit(X, y))[0]
-        predictions[backend] = best_time(lambda model=model: model.predict(X[:5000]))
+        model.fit(X[:20_000], y[:20_000]).predict(X[:5000])  # Both compile on first use.
+        fits[backend] = best_time(lambda model=model: model.fit(X, y), 2)[0]
+        model.predict(X[:5000])
+        predictions[backend] = best_time(lambda model=model: model.predict(X[:5000]), 0.3)
         assert model.optimality_.converged
     (here, expected), (there, found) = predictions.values()
-    print_row(name, *fits.values(), fits["cpu"] / fits["cuda"], here / there, float(np.mean(found == expected)))
+    print_row(name, *fits.values(), fits["cpu"] / fits["cuda"], here / there, f"{np.mean(found != expected):.2%}")
 
 
-def share_of_peak(device, n, d, side=8192):
+def shares_of_peak(device, side=8192):
     """The rate of one kernel product, beside that of a large float32 matrix product: the peak that the card reaches."""
-    gram, rows, at = ArrayGram(RBF(1 / d), generated(n, d)[0], np.float32, device), np.arange(1024), np.arange(n)
-    rate = 2 * 1024 * n * d / best_time(lambda: gram.matvec(rows, np.ones(1024), at, Pool()))[0]
-    square = device.xp.zeros((side, side), np.float32) + 1
-    peak = 2 * side**3 / best_time(lambda: device.to_host((square @ square)[0]))[0]  # Reading waits for the result.
-    print(f"{n:,} x {d}: the kernel product runs at {rate / 1e12:.2f} TFLOP/s, {rate / peak:.1%} of {peak / 1e12:.1f}.")
+    square = device.xp.asarray(generated(side, side)[0].astype(np.float32))
+    peak = 2 * side**3 / best_time(lambda: device.to_host((square @ square)[0]), 1)[0]  # Reading waits for the result.
+    print(f"\nThe matrix product runs at {peak / 1e12:.1f} TFLOP/s.\n")
+    print_header("Rows", "Fused, TFLOP/s", "Share", "Array operations, TFLOP/s", "Share")
+    for n, d in [(1_000_000, 20), (30_000, 784)]:
+        X, rows, at, cells = generated(n, d)[0], np.arange(side), np.arange(n), []
+        for kind in (FusedGram, ArrayGram):
+            gram = kind(RBF(1 / d), X, np.float32, device, Pool())
+            gram.matvec(rows, np.ones(side), at, Pool())
+            rate = (
+                2 * side * n * d / best_time(lambda g=gram, r=rows, a=at: g.matvec(r, np.ones(side), a, Pool()), 0.5)[0]
+            )
+            cells += [rate / 1e12, f"{rate / peak:.0%}"]
+        print_row(f"{n:,} x {d}", *cells)
 
 
 def main(folder=None):
@@ -45,17 +52,15 @@ def main(folder=None):
         device = gpu()
     except (ImportError, RuntimeError) as error:
         sys.exit(str(error))
-    if subprocess.run([sys.executable, "-m", "pytest", "-q", TESTS, "-k", "gpu"]).returncode:
-        sys.exit("The GPU tests failed.")
-    print_header("job", "CPU fit, s", "GPU fit, s", "fit, times faster", "predict, times faster", "same predictions")
-    for n in (200_000, 1_000_000):
+    print_header("Job", "CPU fit (s)", "GPU fit (s)", "Fit", "Predict", "Predictions that differ")
+    for n in (20_000, 200_000, 1_000_000):
         X, target = generated(n)
         race(f"{n:,} x 20", X, target > 0, gamma=0.05)
     if folder:
         race("fashion, 30,000", *load(folder, "fashion_mnist", form="raw"), C=10)
-    print()
-    share_of_peak(device, 1_000_000, 20)
-    share_of_peak(device, 30_000, 784)
+        race("sparse, w8a", *load(folder, "w8a", form="sparse"), C=10)
+        race("sparse, news20", *load(folder, "news20", form="tfidf"), C=10)
+    shares_of_peak(device)
 
 
 if __name__ == "__main__":

@@ -209,7 +209,7 @@ def dual_problem(kind, t):
 def test_a_start_for_the_linear_kernel_is_feasible_and_optimal(kind, shape):
     X, t = shaped(shape)
     order, problem = dual_problem(kind, t)
-    p, low, high, start, split, rows = problem
+    p, low, high, start, split, rows, _ = problem
     a = linear_start(problem, X, order, 1e-3, Pool(1))
     Z = X[order if rows is None else order[rows]]
     g = p - Z @ (Z.T @ a)

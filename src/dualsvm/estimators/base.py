@@ -86,12 +86,10 @@ class KernelEstimator(BaseEstimator):
             weight = check_weights(where.to_host(sample_weight), row_count(X))
             kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weight, pool, self.backend)
             fit = self._train(kernel, X, where.to_host(y), weight, pool)
-            self.model_, self.optimality_, self.shape_fit_ = (
-                fit.model,
-                fit.optimality,
-                getattr(X, "shape", (len(weight),)),
-            )
-            self.n_iter_ = fit.steps.astype(np.int32) if len(fit.model.n_support) > 1 else int(fit.steps[0])
+            self.model_, self.optimality_ = fit.model, fit.optimality
+            self.shape_fit_ = getattr(X, "shape", (len(weight),))
+            steps = fit.outcomes["steps"]
+            self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 else int(steps[0])
             if not fit.optimality.converged:
                 warnings.warn(self._why_unfinished(fit, pool), ConvergenceWarning, stacklevel=2)
             elif fit.doubts:
@@ -113,7 +111,7 @@ class KernelEstimator(BaseEstimator):
         if pool.should_stop():
             cause = "Ctrl-C" if pool.interrupted else f"max_time={self.max_time:g}"
             return f"Solver terminated early ({cause}). {reached} Fit again with warm_start=True to go on."
-        if 0 <= getattr(self, "max_iter", -1) <= fit.steps.max():
+        if 0 <= getattr(self, "max_iter", -1) <= fit.outcomes["steps"].max():
             advice = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
             return f"Solver terminated early (max_iter={self.max_iter}).  {advice} {reached}"
         if getattr(self, "C", 1) == np.inf:

@@ -48,7 +48,8 @@ class Search:
     def descend(self, view: View, state: State, tol: float) -> None:
         """Improve `state` in place until its violation is under `tol`, or the search is over."""
         n, recent, began = len(state.a), _NONE, self.work
-        largest = min(INDICES - 4, max(1024, math.isqrt(int(view.cache_bytes) // 16)))  # The block that may be held.
+        roomy = min(INDICES - 4, math.isqrt(int(view.cache_bytes) // 16))  # The block that fits the cache,
+        largest = max(1024, roomy)  # and the block that may be held.
         while True:
             violation, bins, violators, free = survey(*state)
             if not violation >= tol or self.is_over():
@@ -63,7 +64,7 @@ class Search:
                 self._improve(view, state, np.arange(n), max(sharper(tol, n), violation / 1e5))
             elif self.shrinking and violators < 0.65 * n:
                 self._within((bins != SATISFIED).nonzero()[0], self.descend, view, state, tol)
-            elif n <= largest and (self.work - began > 6 * n * n or 0.6 * n < free < self.moves / 3):
+            elif (n <= largest and self.work - began > 6 * n * n) or (n <= roomy and 0.6 * n < free < self.moves / 3):
                 # By now, or with so many free variables, one whole block is cheaper than many parts.
                 self._improve(view, state, np.arange(n), max(0.9 * tol, violation / 1e3))
             else:

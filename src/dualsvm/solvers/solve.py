@@ -41,6 +41,7 @@ class Solution(NamedTuple):
     steps: int
     ceiling: float  # No variable that may rise has a true gradient above this, in the last group.
     error: float = 0.0  # Of the gradient, as `Certificate` measures it.
+    objective: float = np.nan
 
 
 def solve(
@@ -80,12 +81,12 @@ def solve(
             offsets = _sampled_offsets(View(gram, rows, twins, 0, Pool(pool.threads)), state)
             return Solution(state.a, state.g, offsets, Optimality(np.inf, np.inf, False), search.steps, -np.inf)
     violation, ends = extremes(*state)
-    offsets, gap = offsets_and_gap(problem.p, *state, ends)
+    offsets, gap, objective = offsets_and_gap(problem.p, *state, ends)
     optimality = Optimality(violation, gap, doubt is not None and violation < tol)
     if report and optimality.converged:
         report(1.0, f"KKT violation {violation:.1g}")
     ceiling = ends[1, 0] + min(doubt or 0, max(0, tol - violation) / 2)
-    return Solution(state.a, state.g, offsets, optimality, search.steps, ceiling, error)
+    return Solution(state.a, state.g, offsets, optimality, search.steps, ceiling, error, objective)
 
 
 def _sampled_offsets(view: View, state: State) -> Vector:

@@ -102,8 +102,8 @@ def select(
 @leaf
 def offsets_and_gap(
     p: Vector, g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix
-) -> tuple[Vector, float]:
-    """Each group's offset b, and the duality gap relative to the objective."""
+) -> tuple[Vector, float, float]:
+    """Each group's offset b, the duality gap relative to the objective, and the objective."""
     offsets, bounds, largest, gap, dual = np.zeros(2), (0, split, len(g)), 0.0, 0.0, 0.0
     for t in range(len(a)):
         largest = max(largest, abs(a[t]))
@@ -121,4 +121,4 @@ def offsets_and_gap(
             bound = high[t] if g[t] > b else low[t]
             bound = bound if abs(bound) < np.inf else np.copysign(largest, bound)  # The least C that gives this margin.
             gap, dual = gap + (bound - a[t]) * (g[t] - b), dual + a[t] * (p[t] + g[t]) / 2
-    return offsets, gap / max(abs(dual), abs(dual + gap)) if gap > 0 else 0.0
+    return offsets, gap / max(abs(dual), abs(dual + gap)) if gap > 0 else 0.0, dual

@@ -14,24 +14,7 @@ from dualsvm.models.model import Model
 from dualsvm.problems import Optimality
 from dualsvm.training import doubts
 from dualsvm.training.machine import Machine
-from dualsvm.training.settings import Fit
-
-OUTCOME = np.dtype(  # Of one machine. Compiled code can fill it in too.
-    [
-        ("violation", float),
-        ("gap", float),
-        ("converged", bool),
-        ("b", float),
-        ("A", float),  # With B, the sigmoid. NaN if there is none.
-        ("B", float),
-        ("steps", np.intp),
-        ("scale", float),
-        ("memorises", bool),
-        ("constant", bool),
-        ("winner", np.intp),  # The class that it predicts for all its rows, or -1.
-    ],
-    align=True,
-)
+from dualsvm.training.settings import OUTCOME, Fit
 
 
 class Lineup:
@@ -79,8 +62,9 @@ class Lineup:
         memorises, side = doubts.symptoms(machine.coef, machine.values, machine.intercept)
         constant = self.k == 1 and doubts.is_constant(machine, y)
         winner = (-1, i, j)[side * int(y[0])] if self.k > 1 else -1
-        found = machine.intercept, *(machine.sigmoid or (np.nan, np.nan)), machine.steps, machine.scale
-        self.outcomes[pair] = *machine.optimality, *found, memorises, constant, winner
+        sigmoid = machine.sigmoid or (np.nan, np.nan)
+        solved = machine.steps, machine.scale, machine.objective, machine.tube
+        self.outcomes[pair] = *machine.optimality, machine.intercept, *sigmoid, *solved, memorises, constant, winner
 
     def finish(self, X: Rows, tol: float) -> Fit:
         each = dict(zip(OUTCOME.names or (), zip(*self.outcomes.tolist())))
@@ -94,7 +78,7 @@ class Lineup:
             doubts.ONE_LABEL: self.k - 1 in wins.values(),
         }
         optimality = Optimality(max(each["violation"]), max(each["gap"]), all(each["converged"]))
-        return Fit(model, optimality, np.array(each["steps"], np.intp), [doubt for doubt in found if found[doubt]][:1])
+        return Fit(model, optimality, self.outcomes.copy(), [doubt for doubt in found if found[doubt]][:1])
 
 
 def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:

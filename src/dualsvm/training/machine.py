@@ -25,7 +25,9 @@ class Machine(NamedTuple):
     scale: float  # What the solver's multipliers were divided by.
     optimality: Optimality
     steps: int
-    error: float  # Of the values, as `Certificate` measures it.
+    error: float = 0.0  # Of the values, as `Certificate` measures it.
+    objective: float = math.nan  # The dual's, over scale squared.
+    tube: float = math.nan  # Half the distance between the offsets of two groups: a nu-SVR's epsilon.
     sigmoid: tuple[float, float] | None = None
 
 
@@ -60,14 +62,15 @@ def train_machine(
     solution = solve_best(problem, start, gram, rows, limits, pool, report)
     if math.isnan(solution.optimality.kkt_violation):
         raise ValueError(NOT_FINITE)
-    (b, scale), n = formulation.read(solution, limits.tol), len(rows)
+    (b, scale), (first, second), n = formulation.read(solution, limits.tol), solution.offsets.tolist(), len(rows)
     coef = solution.a if problem.rows is None else np.bincount(problem.rows, solution.a)
     values = problem.p[:n] - solution.gradient[:n] + b
     if copies is not None:
         coef, values = _share(coef, numbers, getattr(formulation, "C", 1.0) * weight), values[numbers]
     if scale != 1:
         coef, b, values = coef / scale, b / scale, values / scale
-    return Machine(coef, b + centre, values + centre, scale, solution.optimality, solution.steps, solution.error)
+    figures = solution.steps, solution.error, solution.objective / scale**2, abs(first - second) / 2
+    return Machine(coef, b + centre, values + centre, scale, solution.optimality, *figures)
 
 
 @leaf

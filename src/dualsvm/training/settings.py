@@ -3,10 +3,31 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dualsvm.data import Index
+import numpy as np
+
+from dualsvm.data import Matrix
 from dualsvm.models.model import Model
 from dualsvm.problems import Optimality
 from dualsvm.solvers.solve import Limits
+
+OUTCOME = np.dtype(  # Of one machine. Compiled code can fill it in too.
+    [
+        ("violation", float),
+        ("gap", float),
+        ("converged", bool),
+        ("b", float),
+        ("A", float),  # With B, the sigmoid. NaN if there is none.
+        ("B", float),
+        ("steps", np.intp),
+        ("scale", float),
+        ("objective", float),
+        ("tube", float),
+        ("memorises", bool),
+        ("constant", bool),
+        ("winner", np.intp),  # The class that it predicts for all its rows, or -1.
+    ],
+    align=True,
+)
 
 
 @dataclass(frozen=True)
@@ -18,5 +39,5 @@ class Settings(Limits):
 class Fit(NamedTuple):
     model: Model
     optimality: Optimality
-    steps: Index  # For each machine.
+    outcomes: Matrix  # An `OUTCOME` for each machine.
     doubts: list[str]  # Reasons to think that the model, though optimal, is useless.

@@ -39,6 +39,17 @@ class _Classes(NamedTuple):
     coef: Matrix  # As `Lineup` has it.
 
 
+class _Trained(NamedTuple):
+    a: Vector
+    values: Vector
+    b: float
+    scale: float
+    violation: float  # inf if it is in doubt.
+    gap: float
+    objective: float
+    steps: int
+
+
 def solve_small_pairs(
     lineup: Lineup,
     gram: Gram,
@@ -117,20 +128,20 @@ def _solve_strip(
         for t in range(n):
             rows[t], y[t] = (starts[i] + t, 1) if t < m else (starts[j] + t - m, -1)
             weight[t], guess[t] = weights[rows[t]], coef[j - 1 if t < m else i, rows[t]]
-        a, values, b, scale, violation, gap, steps = _train(K, y, weight, m, C, nu, tol, limit, guess, warm)
+        found = _train(K, y, weight, m, C, nu, tol, limit, guess, warm)
         for t in range(n):
-            coef[j - 1 if t < m else i, rows[t]] = a[t]
-        outcome.violation, outcome.gap, outcome.converged = violation, gap, violation < tol
-        outcome.b, outcome.scale, outcome.steps, outcome.A = b, scale, steps, np.nan
-        outcome.memorises, side = symptoms(a, values, b)
+            coef[j - 1 if t < m else i, rows[t]] = found.a[t]
+        outcome.violation, outcome.gap, outcome.converged = found.violation, found.gap, found.violation < tol
+        outcome.b, outcome.scale, outcome.objective = found.b, found.scale, found.objective
+        outcome.memorises, side = symptoms(found.a, found.values, found.b)
         outcome.winner = i if side > 0 else j if side < 0 else -1
+        outcome.steps, outcome.A = found.steps, np.nan
         if fold is not None:
-            same_C, fine = min(C / scale, 1e300), tol / min(1.0, scale)
+            values, same_C, fine = found.values, min(C / found.scale, 1e300), tol / min(1.0, found.scale)
             for k in range(FOLDS if min(m, n - m) >= FOLDS else 0):
-                seen = weight * (fold[rows] != k)
-                _, unseen, _, _, violation, _, _ = _train(K, y, seen, m, same_C, None, fine, limit, guess, None)
-                values = np.where(fold[rows] == k, unseen, values)
-                outcome.converged &= violation < fine
+                without = _train(K, y, weight * (fold[rows] != k), m, same_C, None, fine, limit, guess, None)
+                values = np.where(fold[rows] == k, without.values, values)
+                outcome.converged &= without.violation < fine
             outcome.A, outcome.B = fit_sigmoid(values, y, weight)
     take_turn()
 
@@ -165,8 +176,8 @@ def _train(
     limit: int,
     guess: Vector,
     warm: bool | None,
-) -> tuple[Vector, Vector, float, float, float, float, int]:
-    """A machine's coefficients, values, offset, scale, violation, gap and steps. A violation in doubt is inf."""
+) -> _Trained:
+    """One machine, whose first `m` rows have y = 1."""
     n, split = len(y), 0
     p, start, low, high, g = y, np.zeros(n), np.empty(n), np.empty(n), np.empty(n)
     for t in range(n):
@@ -181,14 +192,15 @@ def _train(
     give_turn()
     after = _gradient(K, p, a, g)
     violation, ends = extremes(g, a, low, high, split)
-    offsets, gap = offsets_and_gap(p, g, a, low, high, split, ends)
+    offsets, gap, objective = offsets_and_gap(p, g, a, low, high, split, ends)
     b, scale = offsets[1], 1.0
     if nu is not None:
         b, scale = centre_and_margin(offsets, 1.0, tol)
     for t in range(n):
         a[t], g[t] = a[t] / scale, (p[t] - g[t] + b) / scale
-    # Large terms leave too few digits, and so does a start far larger than the answer.
-    return a, g, b / scale, scale, violation if after * 1e-12 < tol and before <= 1e4 * after else np.inf, gap, steps
+    if not after * 1e-12 < tol or before > 1e4 * after:  # Large terms, or a far larger start, leave too few digits.
+        violation = np.inf
+    return _Trained(a, g, b / scale, scale, violation, gap, objective / scale**2, steps)
 
 
 @leaf

@@ -9,7 +9,7 @@ import numpy as np
 from dualsvm.cli.libsvm.options import C_SVC, PRECOMPUTED, Options
 from dualsvm.cli.libsvm.rows import fastest, kernel_values
 from dualsvm.cli.libsvm.scores import LAPLACE
-from dualsvm.cli.libsvm.summary import Summary
+from dualsvm.cli.libsvm.summary import summary
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.formats.libsvm_data import to_rows
 from dualsvm.formats.libsvm_lines import read_lines
@@ -57,10 +57,10 @@ class Trainer:
                 if options.svm_type == C_SVC:
                     self.class_weight[self.labels == label] = factor
 
-    def _fit(self, used: Matrix, formulation: formulations.Formulation) -> tuple[LibsvmModel, Fit | None]:
+    def _fit(self, used: Matrix) -> tuple[LibsvmModel, Fit | None]:
         """A model of the rows that are `used`, and its fit unless they are of one class."""
         name, weight = TYPES[self.options.svm_type], self.class_weight[self.codes] * used
-        how = formulation, self.settings, self.pool
+        how = self.formulation, self.settings, self.pool
         if self.options.classifies:
             present = np.bincount(self.codes[used], minlength=len(self.labels)) > 0
             labels, codes = self.labels[present], (present.cumsum() - 1)[self.codes]
@@ -85,27 +85,26 @@ class Trainer:
 
     def final_model(self) -> LibsvmModel:
         """The model of all the rows. Unless the options say quiet, print how the fit went."""
-        summary = None if self.options.quiet else Summary(self.formulation)
-        saved, fit = self._fit(np.ones(len(self.y), bool), summary.formulation if summary else self.formulation)
+        saved, fit = self._fit(np.ones(len(self.y), bool))
         if self.options.regresses and self.options.probability:
             errors = np.abs(self.cross_validate(5) - self.y)
             typical = errors[errors <= 5 * np.sqrt(2) * errors.mean()]  # Within five standard deviations.
             saved = dataclasses.replace(saved, sigma=float(typical.mean()))
-        if summary:
-            self._print(summary, saved, fit)
+        if not self.options.quiet:
+            self._print(saved, fit)
         if self.serials is None:
             return saved
         support = self.serials[saved.model.support] - 1
         return dataclasses.replace(saved, model=dataclasses.replace(saved.model, support=support))
 
-    def _print(self, summary: Summary, saved: LibsvmModel, fit: Fit | None) -> None:
+    def _print(self, saved: LibsvmModel, fit: Fit | None) -> None:
         if saved.sigma is not None:
             print(f"{LAPLACE} {saved.sigma:g}")
         if fit is None:
             print("WARNING: training data in only one class.")
         else:
             sizes = np.bincount(self.codes)
-            print(*summary.lines(fit, 0.0 - saved.model.intercept, sizes, self.class_weight), sep="\n")
+            print(*summary(self.formulation, fit, 0.0 - saved.model.intercept, sizes, self.class_weight), sep="\n")
             for doubt in fit.doubts:
                 warnings.warn(doubt.replace("class_weight='balanced'", "-wLABEL weight"), stacklevel=1)
         if saved.labels is not None:
@@ -120,7 +119,7 @@ class Trainer:
         order = order[self.codes[order].argsort(kind="stable")]
         fold, predicted = order.argsort() % folds, np.empty(n)
         for held_out in (fold == k for k in range(min(folds, n))):
-            saved, _ = self._fit(~held_out, self.formulation)
+            saved, _ = self._fit(~held_out)
             predicted[held_out] = saved.predict(self.X[held_out], self.pool, bool(self.options.probability))[0]
         return predicted
 

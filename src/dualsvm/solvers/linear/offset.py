@@ -54,7 +54,7 @@ def _table(X: Rows, rows: Index, split: int, total_C: float, pool: Pool) -> tupl
 
 def _relax(problem: DualProblem, table: Table, height: float, groups: list[slice]) -> LinearProblem:
     """The problem with a penalty on each offset, and no fixed sums."""
-    p, low, high, start, _, _ = problem
+    p, low, high, start, *_ = problem
     p, origin = p.copy(), np.zeros(table.d)
     origin[: len(table.centre)] = start.sum() * table.centre
     for column, group in enumerate(groups, -len(groups)):
@@ -71,7 +71,7 @@ def linear_start(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: P
     """
     if 3 * len(rows) < X.shape[0]:  # A small pair of classes is read faster from a copy, and may have fewer columns.
         X, rows = X[rows], np.arange(len(rows))
-    p, low, high, start, split, variables = problem
+    p, low, high, start, split, variables, _ = problem
     moving = np.flatnonzero(low < high)  # A row of weight 0 stays at 0.
     rows = rows if variables is None else rows[variables]
     moving = moving[np.lexsort([rows[moving], moving >= split])]  # Each group reads memory from front to back.
@@ -88,7 +88,7 @@ def linear_start(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: P
 
 
 def _solve(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: Pool) -> Vector:
-    _, low, high, start, split, _ = problem
+    _, low, high, start, split, *_ = problem
     groups = [slice(split), slice(split, None)] if split else [slice(None)]
     with one_blas_thread(), np.errstate(all="ignore"):
         table, height = _table(X, rows, split, (high - low).sum(), pool)
