@@ -3,13 +3,12 @@
 `pytest tests/test_array_backend.py -k gpu` runs the second kind alone.
 """
 
-import contextlib
 import json
 import pickle
 import sys
 import tracemalloc
-import types
 
+import gpu_stand_in
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -18,8 +17,9 @@ from sklearn.base import clone, is_classifier
 import dualsvm
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
 from dualsvm.backends import cuda
-from dualsvm.backends.cuda import tile
+from dualsvm.backends.cuda import fused, tile
 from dualsvm.backends.cuda.array import ArrayGram
+from dualsvm.backends.cuda.ptx import GpuCode
 from dualsvm.cli.main import run
 from dualsvm.runtime.pool import Pool
 
@@ -39,65 +39,12 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
-class OnDevice(np.ndarray):
-    """Like a CuPy array, it refuses to mix with an array of the host."""
-
-    def __array_ufunc__(self, ufunc, method, *inputs, out=(), **options):
-        assert not any(type(each) is np.ndarray and each.ndim for each in (*inputs, *out)), "host and device mixed"
-        if out:
-            options["out"] = tuple(map(np.asarray, out))
-        inputs = [np.asarray(each) if isinstance(each, OnDevice) else each for each in inputs]
-        return np.asarray(getattr(ufunc, method)(*inputs, **options)).view(OnDevice)
-
-
-class SparseOnDevice:
-    def __init__(self, X):
-        self.X = X
-
-    data = property(lambda self: self.X.data.view(OnDevice), lambda self, new: setattr(self.X, "data", np.asarray(new)))
-    shape = property(lambda self: self.X.shape)
-    T = property(lambda self: SparseOnDevice(self.X.T))
-
-    def __getitem__(self, key):
-        return SparseOnDevice(self.X[key])
-
-    def __matmul__(self, dense):
-        assert isinstance(dense, OnDevice), "host and device mixed"
-        return (self.X @ np.asarray(dense)).view(OnDevice)
-
-    def astype(self, dtype):
-        return SparseOnDevice(self.X.astype(dtype))
-
-    def power(self, n):
-        return SparseOnDevice(self.X.power(n))
-
-    def copy(self):
-        return SparseOnDevice(self.X.copy())
-
-    def toarray(self):
-        return self.X.toarray().view(OnDevice)
-
-
 @pytest.fixture
 def stand_in(monkeypatch):
-    """A `cupy` module that has only the names that the back end may use, and 16 MB free."""
-    cupy, cupyx = types.ModuleType("cupy"), types.ModuleType("cupyx")
-    for name in ("asarray", "ascontiguousarray", "concatenate", "empty", "zeros", "ones", "flatnonzero", "from_dlpack"):
-        setattr(cupy, name, lambda *arguments, name=name: getattr(np, name)(*arguments).view(OnDevice))
-    vars(cupy).update({name: getattr(np, name) for name in ("exp", "sqrt", "tanh", "maximum", "square", "subtract")})
-    cupy.asnumpy, cupy.ndarray = np.array, OnDevice
-    cupy.cuda = types.SimpleNamespace(
-        runtime=types.SimpleNamespace(memGetInfo=lambda: (16 << 20, 16 << 20), getDevice=int),
-        Device=contextlib.nullcontext,
-        Stream=types.SimpleNamespace(ptds=contextlib.nullcontext(types.SimpleNamespace(synchronize=int))),
-    )
-    monkeypatch.setattr(cuda, "FusedGram", ArrayGram)  # Only a GPU can run the fused tile.
-    cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_bytes=int, get_limit=int)
-    cupyx.scipy = types.SimpleNamespace(sparse=types.SimpleNamespace(csr_matrix=SparseOnDevice))
-    modules = {"cupy": cupy, "cupyx": cupyx, "cupyx.scipy": cupyx.scipy, "cupyx.scipy.sparse": cupyx.scipy.sparse}
-    for name, module in modules.items():
+    for name, module in gpu_stand_in.modules().items():
         monkeypatch.setitem(sys.modules, name, module)
-    return cupy
+    monkeypatch.setattr(cuda, "FusedGram", ArrayGram)  # The fused tile would take too long here.
+    return sys.modules["cupy"]
 
 
 @pytest.fixture(params=["numpy", "gpu"])
@@ -220,13 +167,27 @@ def test_the_fused_tile_compiles_to_code_that_needs_no_library(stand_in, kernel)
         assert ".entry tile" in ptx and "bar.sync" in ptx and ".extern" not in ptx
 
 
-def test_the_products_hold_across_the_edges_of_tiles(device):
-    for n, d in [(1, 1), (63, 17), (129, 16), (700, 33)]:
-        X, coef = data(n, d + 1)
-        gram, rows = cuda.FusedGram(kernels.RBF(0.1), X[:, :d], np.float64, device, Pool()), np.arange(n)
-        K = np.exp(-0.1 * ((X[:, None, :d] - X[:, :d]) ** 2).sum(axis=2))
-        np.testing.assert_allclose(gram.values(rows, rows[::-1], Pool()), K[:, ::-1], atol=1e-13)
-        np.testing.assert_allclose(gram.matvec(rows, coef, rows[::2], Pool()), K[::2] @ coef, atol=1e-11)
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "n", "d"),
+    [
+        (kernels.RBF(0.1), np.float32, 129, 17),
+        (kernels.RBF(0.1), np.float64, 1, 1),
+        (kernels.ANOVA(2, 0.3), np.float64, 65, 3),
+        (kernels.Polynomial(2, 0.1, 1), np.float32, 63, 16),
+    ],
+)
+def test_the_fused_tile_holds_across_its_edges(device, kernel, dtype, n, d, monkeypatch):
+    if device.xp.ndarray is gpu_stand_in.OnDevice:
+        monkeypatch.setattr(GpuCode, "finish", lambda code: code.builder.ret_void() and str(code.module))
+        for name in ("fill", "accumulate"):  # What is written here may not stay in their caches.
+            monkeypatch.setattr(tile, name, getattr(tile, name).__wrapped__)
+    monkeypatch.setattr(fused, "LONGEST", 1)  # Several launches,
+    monkeypatch.setattr(fused, "BLOCKS", 2)  # and several tiles for a block.
+    (X, coef), rows = data(n, d + 1), np.arange(n)
+    K = kernel.formula(kernel.term(X[:, None, :d], X[:, :d], np).sum(axis=2), np)
+    gram, atol = fused.FusedGram(kernel, X[:, :d], dtype, device, Pool()), 500 * np.finfo(dtype).eps * K.max()
+    np.testing.assert_allclose(gram.values(rows, rows[::-1], Pool()), K[:, ::-1], rtol=0, atol=atol)
+    np.testing.assert_allclose(gram.matvec(rows, coef, rows[::-1], Pool()), K[::-1] @ coef, rtol=0, atol=atol)
 
 
 def test_tiles_stay_within_free_memory(stand_in):
