@@ -10,15 +10,13 @@ import numpy as np
 from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, float_rows, row_count, spans
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.kernels.given import CallableGram, PrecomputedGram
-from dualsvm.kernels.gram import Gram
+from dualsvm.kernels.gram import SMALL, Gram
 from dualsvm.kernels.layout import FEW
 from dualsvm.kernels.linear import LinearGram
 from dualsvm.kernels.tiled import TiledGram
 from dualsvm.models.model import Model
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
-
-SMALL = 256  # Up to this many rows, every kernel and storage takes the same steps in float64.
 
 Job = Callable[..., Any]  # job(gram, rows, pool, report) trains one machine. It can be pickled.
 Run = Callable[[Job, Index, Any], Any]  # run(job, rows, report) calls it where the rows are.

@@ -7,11 +7,13 @@ import numpy as np
 from dualsvm.data import CHUNK, Index, Rows, Vector, float_rows, spans
 from dualsvm.runtime.leaf import leaf
 
+WORTHWHILE = 2000  # Among fewer rows, merging costs more than it saves.
+
 
 def find_copies(X: Rows) -> Index | None:
     """For each row, the first row that equals it. None if a sample shows that few rows have a copy."""
     n = X.shape[0]
-    if n < 2000:
+    if n < WORTHWHILE:
         return None
     sample = np.unique(np.random.default_rng(0).integers(n, size=10 * math.isqrt(n)))
     if len(sample) - len(number_pairs(_fingerprints(X[sample]), np.zeros(len(sample)))[1]) < 4:

@@ -7,6 +7,9 @@ import numpy as np
 from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.turns import give_turn, take_turn
+
+SMALL = 256  # Up to this many rows, every kernel and storage takes the same steps in float64.
 
 
 class Coefficients(NamedTuple):
@@ -80,17 +83,20 @@ class Gram:
 @leaf
 def gather(K: Matrix, rows: Index, columns: Index) -> Matrix:
     """K[rows][:, columns]"""
+    give_turn()
     out = np.empty((len(rows), len(columns)), K.dtype)
     for i in range(len(rows)):
         row = K[rows[i]]
         for j in range(len(columns)):
             out[i, j] = row[np.uintp(columns[j])]
+    take_turn()
     return out
 
 
 @leaf
 def add_rows(K: Matrix, rows: Index, coef: Vector, out: Vector) -> None:
     """out += coef @ K[rows]"""
+    give_turn()
     for t in range(0, len(rows) - 1, 2):
         first, second, c, d = K[rows[t]], K[rows[t + 1]], coef[t], coef[t + 1]
         for j in range(len(out)):
@@ -99,13 +105,16 @@ def add_rows(K: Matrix, rows: Index, coef: Vector, out: Vector) -> None:
         last, c = K[rows[-1]], coef[-1]
         for j in range(len(out)):
             out[j] += c * last[j]
+    take_turn()
 
 
 @leaf
 def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
     """out += coef.T @ K"""
+    give_turn()
     for t in range(len(K)):
         for entry in range(coef.starts[t], coef.starts[t + 1]):
             machine, value = np.uintp(coef.machines[entry]), out.dtype.type(coef.values[entry])
             for j in range(K.shape[1]):
                 out[machine, j] += value * K[t, j]
+    take_turn()

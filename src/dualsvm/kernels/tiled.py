@@ -15,7 +15,7 @@ from dualsvm.kernels.panels import Points
 from dualsvm.runtime.pool import Pool
 
 STREAM = 1 << 19  # The most entries that stream past a panel: they must stay in the CPU's cache.
-SHARED = 4e6  # The least work, in multiply-adds, that is worth a second thread.
+SHARED = 1e7  # The least work, in multiply-adds, that is worth a second thread.
 LONGEST = 1e9  # The most work between two looks at the stop flag.
 
 
@@ -74,7 +74,8 @@ class TiledGram(BuiltinGram):
         # Narrow rows lie scattered, so only a short stream stays in cache; but 600 pay for packing the panels again.
         streamed = int(max(96, min(600, STREAM / entries), 20_000 / entries))
         parts = spans(len(rows), streamed)
-        shares = 1 if work * count < SHARED else pool.threads * (1 if work * count < 8 * SHARED else 4)
+        threads = 1 if work * count < SHARED else pool.available()
+        shares = threads * (4 if threads > 1 and work * count > 4 * threads * SHARED else 1)
         size = min(count / shares, LONGEST / self.cost / max(1, min(len(rows), streamed)), 4 * STREAM / entries)
 
         def task(there: slice) -> None:
@@ -99,12 +100,14 @@ class TiledGram(BuiltinGram):
         )
         return out
 
-    def _is_slight(self, rows: Index, at: Index) -> bool:
-        """Small fits are mostly overhead, so slight work goes straight to the leaf."""
-        return self._points is not None and len(rows) * len(at) * self.cost < SHARED
+    def _is_slight(self, rows: Index, at: Index, pool: Pool) -> bool:
+        """Small fits are mostly overhead, so work that would not be cut up goes straight to the leaf."""
+        work = len(rows) * len(at) * self.cost
+        alone = work < SHARED or (work < 5 * SHARED and self.cost < 64 and pool.available() == 1)
+        return alone and self._points is not None
 
     def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
-        if not self._is_slight(rows, at):
+        if not self._is_slight(rows, at, pool):
             if 4 * len(rows) < len(at) and len(rows) < 64 < self.cost:  # Too few rows to pay for packing `at`.
                 return self._fill(at, len(rows), lambda there: self._get(rows[there], pool), pool).T.copy()
             return self._fill(rows, len(at), lambda there: self._get(at[there], pool), pool)
@@ -113,7 +116,7 @@ class TiledGram(BuiltinGram):
         return K
 
     def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
-        if not self._is_slight(rows, at):
+        if not self._is_slight(rows, at, pool):
             return self._product(rows, coef, len(at), lambda there: self._get(at[there], pool), pool)
         (_, accumulate, floats), out = self.layout.leaves, np.zeros(len(at))
         accumulate(floats, self._points, at, self._points, rows, coef, out)

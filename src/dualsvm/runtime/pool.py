@@ -53,6 +53,7 @@ class Pool:
         self.threads = thread_count(n_jobs)
         self.deadline = math.inf if max_time is None else time.monotonic() + max_time
         self.interrupted = self._failed = self._listening = False
+        self._working: set[int] = set()  # The threads that are inside `map`.
 
     def __enter__(self) -> Self:
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -81,22 +82,32 @@ class Pool:
         if self.interrupted or self._failed or time.monotonic() > self.deadline + GRACE:
             raise Stopped
 
+    def available(self) -> int:
+        """The threads that could work on a `map` now, the caller included."""
+        return max(1, self.threads - len(self._working) + (threading.get_ident() in self._working))
+
     def map(self, task: Callable[[Item], Result], items: Sequence[Item], *, join: bool = True) -> list[Result]:
         """Return `task(item)` for each item, started in order. Calls may nest.
 
         The caller joins in, so it never waits for a thread to wake. With `join=False` it only waits:
         use that for a few long tasks, whose nested calls can then use the threads that fall idle.
         """
-        threads = min(self.threads, len(items))
+        threads = min(self.available(), len(items))
         if threads <= 1:
             return [task(item) for item in items]
         results: list[Any] = [None] * len(items)
         queue = iter(range(len(items)))
 
         def drain() -> None:
-            for k in queue:
-                results[k] = task(items[k])
-            taken[0] = 0
+            nested = (thread := threading.get_ident()) in self._working
+            self._working.add(thread)
+            try:
+                for k in queue:
+                    results[k] = task(items[k])
+            finally:
+                if not nested:
+                    self._working.remove(thread)
+                taken[0] = 0
 
         join = join or threading.current_thread().name.startswith("dualsvm")  # A waiting worker could deadlock.
         helpers = [_executor(self.threads).submit(drain) for _ in range(threads - join)]

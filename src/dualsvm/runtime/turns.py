@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-SPINS = 400_000  # A few tenths of a millisecond.
+SPINS = 3_000_000  # About a millisecond.
 taken = np.zeros(1, np.int32)
 binding.add_symbol("dualsvm_turn", taken.ctypes.data)  # By name, since cached code cannot hold an address.
 _I32 = ir.IntType(32)

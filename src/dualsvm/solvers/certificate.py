@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
+from dualsvm.data import Index, Vector
 from dualsvm.runtime.leaf import leaf
 from dualsvm.solvers.view import View
 from dualsvm.solvers.working_set import State, extremes
@@ -31,22 +31,28 @@ class Certificate:
             known, moved = np.flatnonzero(self.true == self.true), np.flatnonzero(a != self.at)
             self.true[known] -= self.exact.matvec(moved, (a - self.at)[moved], known)
             g[known] = self.true[known]
-        self.at, suspects = a.copy(), _probes(*state, extremes(*state)[1], self.true, self.roughness)
-        while True:
-            true = self.p[suspects] - self.exact.matvec(support, a[support], suspects)
-            self.error = (np.abs(true - g[suspects]) / self.roughness[suspects]).max(initial=self.error)
-            g[suspects] = self.true[suspects] = true
-            violation, ends = extremes(*state)
-            suspects = _suspects(*state, ends, self.true, self.roughness, SAFETY * self.error, max(tol, violation))
-            if not len(suspects):
-                return violation
+        self.at, coef, suspects = a.copy(), a[support], _probes(*state, self.true, self.roughness)
+        while len(suspects):
+            products = self.exact.matvec(support, coef, suspects)
+            self.error = max(self.error, _correct(g, self.true, self.p, products, suspects, self.roughness))
+            suspects = _suspects(*state, self.true, self.roughness, SAFETY * self.error, tol)
+        return extremes(*state)[0]
 
 
 @leaf
-def _probes(
-    g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix, true: Vector, roughness: Vector
-) -> Index:
+def _correct(g: Vector, true: Vector, p: Vector, products: Vector, suspects: Index, roughness: Vector) -> float:
+    """Enter the suspects' true gradients. Return the worst error, for each unit of roughness."""
+    worst = 0.0
+    for k, t in enumerate(suspects):
+        true[t] = p[t] - products[k]
+        worst, g[t] = max(worst, abs(true[t] - g[t]) / roughness[t]), true[t]
+    return worst
+
+
+@leaf
+def _probes(g: Vector, a: Vector, low: Vector, high: Vector, split: int, true: Vector, roughness: Vector) -> Index:
     """From each set: the variable nearest the top, the one nearest the bottom, and the one likely to err the most."""
+    ends = extremes(g, a, low, high, split)[1]
     best, chosen = np.full((PROBES, 3), -np.inf), np.full((PROBES, 3), -1)
     for t in range(len(g)):
         group = np.intp(t >= split)
@@ -71,13 +77,16 @@ def _suspects(
     low: Vector,
     high: Vector,
     split: int,
-    ends: Matrix,
     true: Vector,
     roughness: Vector,
     error: float,
     tol: float,
 ) -> Index:
     """Nothing violates if no riser is more than tol / 2 above the middle, and no faller more than that below it."""
+    violation, ends = extremes(g, a, low, high, split)
+    if not violation < np.inf:
+        return np.empty(0, np.intp)
+    tol = max(tol, violation)
     found, count = np.empty(len(g), np.intp), 0
     for t in range(len(g)):
         group = np.intp(t >= split)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from dualsvm.data import CHUNK, Index, Matrix, Vector, spans
-from dualsvm.kernels.gram import Gram, add_rows
+from dualsvm.kernels.gram import SMALL, Gram, add_rows, gather
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.turns import give_turn, take_turn
 
 CACHE_FROM = 100  # The cost of a kernel value above which storing it beats computing it again.
 
@@ -18,7 +19,7 @@ class View:
     ) -> None:
         self.gram, self.rows, self.twins, self.cache_bytes, self.pool = gram, rows, twins, cache_bytes, pool
         self.distinct, self.positions = _distinct(rows) if twins else (rows, rows)
-        if cache is None and gram.cost > CACHE_FROM and len(rows) > 256:
+        if cache is None and gram.cost > CACHE_FROM and len(rows) > SMALL:
             count = len(self.distinct)
             capacity = min(count, int(cache_bytes / np.dtype(gram.dtype).itemsize / count))
             cache = RowCache(gram, self.distinct, capacity, pool) if 4 * capacity >= count else None
@@ -29,7 +30,12 @@ class View:
 
     def block(self, variables: Index) -> Matrix:
         rows = self.rows[variables]
-        return self.cache.block(rows) if self.cache else self.gram.values(rows, rows, self.pool)
+        if self.cache:
+            return self.cache.block(rows)
+        if len(rows) > 1.5 * len(self.distinct):  # Most rows are here twice.
+            positions = self.positions[variables]
+            return gather(self.gram.values(self.distinct, self.distinct, self.pool), positions, positions)
+        return self.gram.values(rows, rows, self.pool)
 
     def matvec(self, variables: Index, coef: Vector, at: Index | None = None) -> Vector:
         """K[at][:, variables] @ coef, in float64. By default, at every variable."""
@@ -120,6 +126,7 @@ class RowCache:
 @leaf
 def _mirror(out: Matrix, new: Index, values: Matrix, unknown: Index, store: Matrix, slots: Index) -> None:
     """Whole rows `new`, from their `values` in the columns that are `unknown` and from the stored rows' columns."""
+    give_turn()
     for start in range(0, len(slots), 16):  # In strips, so that both sides of the transpose stay in cache.
         for column in range(np.uintp(start), np.uintp(min(start + 16, len(slots)))):
             if slots[column] >= 0:
@@ -129,10 +136,12 @@ def _mirror(out: Matrix, new: Index, values: Matrix, unknown: Index, store: Matr
     for t in range(len(new)):
         for k in range(len(unknown)):
             out[t, np.uintp(unknown[k])] = values[t, k]
+    take_turn()
 
 
 @leaf
 def _block(store: Matrix, slots: Index, positions: Index, absent: Index, corner: Matrix) -> Matrix:
+    give_turn()
     K = np.empty((len(slots), len(slots)), store.dtype)
     for i in range(len(slots)):
         if slots[i] >= 0:
@@ -144,4 +153,5 @@ def _block(store: Matrix, slots: Index, positions: Index, absent: Index, corner:
             K[i, j] = K[j, i]
         for t in range(len(absent)):
             K[i, np.uintp(absent[t])] = corner[k, t]
+    take_turn()
     return K

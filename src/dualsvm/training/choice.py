@@ -5,11 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Index, Vector
 from dualsvm.kernels.builtin import BuiltinGram
 from dualsvm.kernels.formulas import Linear
-from dualsvm.kernels.gram import Gram
+from dualsvm.kernels.gram import SMALL, Gram
 from dualsvm.problems import DualProblem, feasible
 from dualsvm.runtime.pool import Pool
 from dualsvm.solvers.hard_margin import solve_unbounded

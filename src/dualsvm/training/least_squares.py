@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Index, Matrix, Rows, Vector, take
+from dualsvm.kernels.gram import SMALL
 from dualsvm.models.model import Model
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.pool import Pool, Stopped

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualsvm.data import Index, Vector
-from dualsvm.kernels.copies import number_pairs
+from dualsvm.kernels.copies import WORTHWHILE, number_pairs
 from dualsvm.kernels.gram import Gram
 from dualsvm.problems import Optimality, stretch
 from dualsvm.runtime.leaf import leaf
@@ -46,7 +46,7 @@ def train_machine(
 
     `guess` is a coefficient for each, or the same machine at a smaller C.
     """
-    copies, weights, firsts = gram.copies(pool), weight, slice(None)
+    copies, weights, firsts = gram.copies(pool) if len(rows) >= WORTHWHILE else None, weight, slice(None)
     start = guess.coef if isinstance(guess, Machine) else guess
     if copies is not None:  # A weight is a repeat count, so rows with equal features and targets become one.
         numbers, firsts = number_pairs(copies[rows], y)

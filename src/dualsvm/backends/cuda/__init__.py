@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.backends.cpu import SMALL, Backend, need_formula
+from dualsvm.backends.cpu import Backend, need_formula
 from dualsvm.backends.cuda.array import ArrayGram
 from dualsvm.backends.cuda.device import gpu
 from dualsvm.backends.cuda.fused import FusedGram
 from dualsvm.data import Rows
 from dualsvm.kernels.formulas import Kernel, Linear
-from dualsvm.kernels.gram import Gram
+from dualsvm.kernels.gram import SMALL, Gram
 from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool
 

@@ -5,11 +5,10 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.backends.cpu import SMALL
 from dualsvm.backends.dask.shards import Deal, Shards
 from dualsvm.data import Index, Matrix, Rows, Vector, spans
 from dualsvm.kernels.formulas import Kernel, Linear
-from dualsvm.kernels.gram import Gram
+from dualsvm.kernels.gram import SMALL, Gram
 from dualsvm.kernels.tiled import TiledGram
 from dualsvm.runtime.pool import Pool
 

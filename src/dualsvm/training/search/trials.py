@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualsvm.backends import backend
-from dualsvm.backends.cpu import SMALL
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.kernels.formulas import Kernel
+from dualsvm.kernels.gram import SMALL
 from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.runtime.progress import progress
