@@ -40,11 +40,9 @@ def test_a_forked_child_can_fit():
 
 def test_nested_maps_keep_their_order_and_pass_on_the_first_error():
     pool = Pool(3)
-    assert pool.map(lambda i: sum(pool.map(lambda j: i * j, range(9))), range(9), join=False) == [
-        36 * i for i in range(9)
-    ]
+    assert pool.map(lambda i: sum(pool.map(lambda j: i * j, range(9))), range(9)) == [36 * i for i in range(9)]
     with pytest.raises(ZeroDivisionError):
-        pool.map(lambda i: 1 / (i - 5), range(9), join=False)
+        pool.map(lambda i: 1 / (i - 5), range(9))
     assert pool.should_stop()
 
 

@@ -64,7 +64,7 @@ class Backend:
             return job(gram, rows, pool, report)
 
         if threaded:
-            return pool.map(lambda pair: fit(pair, run), range(count), join=False)
+            return pool.map(lambda pair: fit(pair, run), range(count))
         return [fit(pair, run) for pair in range(count)]
 
     def place(self, model: Model) -> Model:

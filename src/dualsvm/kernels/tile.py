@@ -174,10 +174,10 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
         for first in range(0, len(at), lanes):
             pack_sparse(A, at, first, lanes, *panel) if sparse else pack_dense(A, at, first, lanes, *panel)
             for lane in range(lanes):
-                sums[lane] = 0
+                sums[lane] = out[min(first + lane, len(at) - 1)]  # So that it does not matter how `rows` are cut up.
             _add_rows(key, floats, panel, B, stream, (padded, sums))
             for lane in range(min(lanes, len(at) - first)):
-                out[first + lane] += sums[lane]
+                out[first + lane] = sums[lane]
         take_turn()
 
     for function in (fill, accumulate):

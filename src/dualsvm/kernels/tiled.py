@@ -12,10 +12,11 @@ from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.gram import Coefficients, Gram, add_to_machines
 from dualsvm.kernels.layout import Layout, outline, settle
 from dualsvm.kernels.panels import Points
+from dualsvm.kernels.tile import RUN
 from dualsvm.runtime.pool import Pool
 
 STREAM = 1 << 19  # The most entries that stream past a panel: they must stay in the CPU's cache.
-SHARED = 1e7  # The least work, in multiply-adds, that is worth a second thread.
+SHARED = 4e6  # The least work, in multiply-adds, that is worth a second thread.
 LONGEST = 1e9  # The most work between two looks at the stop flag.
 
 
@@ -72,10 +73,10 @@ class TiledGram(BuiltinGram):
         """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each."""
         work, entries = len(rows) * self.cost, self.layout.entries + 1
         # Narrow rows lie scattered, so only a short stream stays in cache; but 600 pay for packing the panels again.
-        streamed = int(max(96, min(600, STREAM / entries), 20_000 / entries))
+        streamed = int(max(96, min(600, STREAM / entries), 20_000 / entries)) // RUN * RUN
         parts = spans(len(rows), streamed)
         threads = 1 if work * count < SHARED else pool.available()
-        shares = threads * (4 if threads > 1 and work * count > 4 * threads * SHARED else 1)
+        shares = threads * (4 if threads > 1 and work * count > 8 * threads * SHARED else 1)
         size = min(count / shares, LONGEST / self.cost / max(1, min(len(rows), streamed)), 4 * STREAM / entries)
 
         def task(there: slice) -> None:
@@ -103,7 +104,7 @@ class TiledGram(BuiltinGram):
     def _is_slight(self, rows: Index, at: Index, pool: Pool) -> bool:
         """Small fits are mostly overhead, so work that would not be cut up goes straight to the leaf."""
         work = len(rows) * len(at) * self.cost
-        alone = work < SHARED or (work < 5 * SHARED and self.cost < 64 and pool.available() == 1)
+        alone = work < SHARED or (work < 12 * SHARED and self.cost < 64 and pool.available() == 1)
         return alone and self._points is not None
 
     def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:

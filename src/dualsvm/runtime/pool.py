@@ -1,16 +1,18 @@
 """Our threads, and the flag that stops them."""
 
-import functools
 import math
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from dualsvm.runtime.turns import taken
+import numpy as np
+
+from dualsvm.runtime import workers
+from dualsvm.runtime.turns import linger
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,15 +22,6 @@ GRACE = 0.5  # Seconds past `max_time` in which a solver may bring its gradient 
 
 class Stopped(Exception):
     """Ctrl-C, the time limit or a failure on another thread has ended the work."""
-
-
-@functools.cache
-def _executor(threads: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, thread_name_prefix="dualsvm")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_executor.cache_clear)  # A child inherits no threads.
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -53,7 +46,7 @@ class Pool:
         self.threads = thread_count(n_jobs)
         self.deadline = math.inf if max_time is None else time.monotonic() + max_time
         self.interrupted = self._failed = self._listening = False
-        self._working: set[int] = set()  # The threads that are inside `map`.
+        self._spare, self._lock = self.threads - 1, threading.Lock()
 
     def __enter__(self) -> Self:
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -84,47 +77,68 @@ class Pool:
 
     def available(self) -> int:
         """The threads that could work on a `map` now, the caller included."""
-        return max(1, self.threads - len(self._working) + (threading.get_ident() in self._working))
+        return 1 + max(0, self._spare)
 
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item], *, join: bool = True) -> list[Result]:
-        """Return `task(item)` for each item, started in order. Calls may nest.
+    def _lend(self, count: int) -> None:
+        with self._lock:
+            self._spare += count
 
-        The caller joins in, so it never waits for a thread to wake. With `join=False` it only waits:
-        use that for a few long tasks, whose nested calls can then use the threads that fall idle.
-        """
-        threads = min(self.available(), len(items))
-        if threads <= 1:
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Return `task(item)` for each item, started in order. Calls may nest, and use the threads that are idle."""
+        helpers = min(self._spare, len(items) - 1)
+        if helpers <= 0:
             return [task(item) for item in items]
-        results: list[Any] = [None] * len(items)
-        queue = iter(range(len(items)))
+        batch = _Batch(self, task, items, helpers)
+        self._lend(-helpers)
+        for _ in range(helpers):
+            workers.start(batch.assist)
+        batch.drain()
+        batch.wait()
+        if batch.errors:
+            raise batch.errors[0]
+        return batch.results
 
-        def drain() -> None:
-            nested = (thread := threading.get_ident()) in self._working
-            self._working.add(thread)
-            try:
-                for k in queue:
-                    results[k] = task(items[k])
-            finally:
-                if not nested:
-                    self._working.remove(thread)
-                taken[0] = 0
 
-        join = join or threading.current_thread().name.startswith("dualsvm")  # A waiting worker could deadlock.
-        helpers = [_executor(self.threads).submit(drain) for _ in range(threads - join)]
+class _Batch:
+    """The tasks of one `map`."""
+
+    def __init__(self, pool: Pool, task: Callable[[Any], Any], items: Sequence[Any], helpers: int) -> None:
+        self.pool, self.task, self.items, self.queue = pool, task, items, iter(range(len(items)))
+        self.results: list[Any] = [None] * len(items)
+        self.errors: list[BaseException] = []
+        self.helpers, self.tickets = helpers, iter([True] * helpers)
+        self.ended, self.bell = np.zeros(1, np.int64), SimpleQueue[None]()
+
+    def drain(self) -> None:
         try:
-            if join:
-                drain()
-                helpers = [helper for helper in helpers if not helper.cancel()]
-            else:
-                # Wake now and then: a signal that another thread caught is handled only when this one runs.
-                while not all(helper.done() for helper in helpers):
-                    for helper in wait(helpers, 0.1, "FIRST_EXCEPTION").done:
-                        helper.result()
-            for helper in helpers:
-                helper.result()
-        except BaseException:
-            self._failed = True
-            list(queue)  # Nothing more starts, and nothing still runs when the error arrives.
-            wait([helper for helper in helpers if not helper.cancel()])
-            raise
-        return results
+            for k in self.queue:
+                self.results[k] = self.task(self.items[k])
+        except BaseException as error:
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        self.errors.append(error)
+        self.pool._failed = True
+        list(self.queue)  # Nothing more starts.
+
+    def assist(self) -> None:
+        in_time = next(self.tickets, False)
+        self.drain()
+        with self.pool._lock:
+            self.pool._spare += 1
+            self.ended[0] += in_time
+        self.bell.put(None)
+
+    def wait(self) -> None:
+        """Until no task runs, even after an error. On a busy machine, some helpers may not have woken yet."""
+        started = self.helpers - len(list(self.tickets))
+        linger(self.ended, started)
+        while self.ended[0] < started:
+            self.pool._lend(1)  # While the caller sleeps, its core can help with the last tasks.
+            try:
+                self.bell.get(timeout=0.1)  # A signal that another thread caught is handled only when this one runs.
+            except Empty:
+                pass
+            except KeyboardInterrupt as error:
+                self.fail(error)
+            self.pool._lend(-1)

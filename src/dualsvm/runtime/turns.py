@@ -13,9 +13,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from dualsvm.runtime.leaf import leaf
+
 SPINS = 3_000_000  # About a millisecond.
-taken = np.zeros(1, np.int32)
-binding.add_symbol("dualsvm_turn", taken.ctypes.data)  # By name, since cached code cannot hold an address.
+_taken = np.zeros(1, np.int32)
+binding.add_symbol("dualsvm_turn", _taken.ctypes.data)  # By name, since cached code cannot hold an address.
 _I32 = ir.IntType(32)
 
 
@@ -32,6 +34,16 @@ def give_turn(_: Any) -> Any:
 
 
 @intrinsic
+def _peek(_: Any, counter: Any) -> Any:
+    """counter[0], read afresh each time."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(context.make_array(counter)(context, builder, arguments[0]).data, "monotonic", 8)
+
+    return types.int64(counter), write
+
+
+@intrinsic
 def take_turn(_: Any) -> Any:
     def write(context: Any, builder: Any, *_: Any) -> None:
         flag, done = _flag(builder), builder.append_basic_block()
@@ -45,3 +57,13 @@ def take_turn(_: Any) -> Any:
         builder.position_at_end(done)
 
     return types.void(), write
+
+
+@leaf
+def linger(counter: Any, wanted: int) -> None:
+    """Stay awake until another thread has raised `counter` to `wanted`, or for one spin."""
+    give_turn()
+    for _ in range(SPINS):
+        if _peek(counter) >= wanted:
+            take_turn()
+            return

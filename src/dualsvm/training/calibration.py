@@ -54,7 +54,7 @@ def calibrate(
 
     # Folds share threads better than rounds do. Each would have a cache of its own, though.
     side_by_side = gram.threadsafe and len(near) > 500 and gram.cost <= CACHE_FROM
-    (pool if side_by_side else Pool(1)).map(hold_out, range(FOLDS), join=False)
+    (pool if side_by_side else Pool(1)).map(hold_out, range(FOLDS))
     return fit_sigmoid(values, y, weight)
 
 

@@ -121,7 +121,7 @@ class LinearTrainer:
 
         with one_blas_thread(), progress(self.settings.verbose, "Training", count) as report:
             small = self.X.size < THREAD_SIZE
-            results = [task(k) for k in range(count)] if small else self.pool.map(task, range(count), join=False)
+            results = [task(k) for k in range(count)] if small else self.pool.map(task, range(count))
         return self._finish(W, *zip(*results))
 
     def _finish(self, W: Matrix, outcomes: tuple[Outcome, ...], multipliers: tuple[Matrix, ...]) -> LinearFit:
