@@ -48,6 +48,15 @@ def test_float32_product(name, rows):
     assert product == pytest.approx(K @ coef, abs=1e-5 * np.abs(K).max())
 
 
+@pytest.mark.parametrize("count", [1, 67, 701])
+@pytest.mark.parametrize("rows", [X, MOSTLY_ZERO, np.tile(MOSTLY_ZERO, 3)], ids=["dense", "sparse", "wide sparse"])
+def test_a_block_that_is_mirrored_is_whole(rows, count):
+    chosen, expected = np.arange(count)[::-1].copy(), kernel_matrix("rbf", rows[:count], rows[:count], 0.03)[::-1, ::-1]
+    for dtype, error in [(np.float32, 1e-5), (np.float64, 1e-13)]:
+        block = TiledGram(named("rbf"), rows, dtype, Pool(3)).values(chosen, chosen, Pool(3))
+        np.testing.assert_allclose(block, expected, rtol=0, atol=error)
+
+
 @pytest.mark.parametrize("name", ["rbf", "laplace_l1", "anova", "poly"])
 def test_new_rows_may_use_columns_that_training_rows_leave_empty(name):
     training = MOSTLY_ZERO * (np.arange(60) % 3 > 0)

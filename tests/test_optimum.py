@@ -7,7 +7,8 @@ import sklearn.svm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import coefficients, data, kernel_matrix, scores, textbook_dual, violation
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.exceptions import ConvergenceWarning
 
 import dualsvm
 from dualsvm import SVC, SVR
@@ -112,6 +113,26 @@ def test_many_classes(storage):
     model = SVC(C=10).fit(storage(X), y)
     assert violation(model, X, y) < 1e-3
     assert np.array_equal(model.predict(X + 3), sklearn.svm.SVC(C=10).fit(X, y).predict(X + 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [("SVC", {"max_iter": 10**5}), ("SVC", {"C": np.inf, "gamma": 1}), ("NuSVC", {"nu": 0.02})]
+)
+def test_small_classes_among_large_ones_match_the_peer_from_any_start(name, parameters):
+    X, y = make_blobs([9, 12, 600, 7, 30, 11, 200, 15], 5, cluster_std=3, random_state=0)
+    parameters = parameters | {"tol": 1e-7, "decision_function_shape": "ovo"}
+    expected = getattr(sklearn.svm, name)(**parameters).fit(X, y).decision_function(X)
+    model = getattr(dualsvm, name)(warm_start=True, **parameters)
+    for rows in (X * [1, 2, 3, 4, 5], X, X):
+        model.fit(rows, y)
+    assert model.optimality_.converged and np.median(model.n_iter_) == 0
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=2e-3)
+
+
+def test_max_iter_holds_for_each_small_pair():
+    with pytest.warns(ConvergenceWarning, match="max_iter=3"):
+        model = SVC(max_iter=3).fit(*make_blobs(200, centers=10, cluster_std=4, random_state=0))
+    assert model.n_iter_.tolist() == [3] * 45
 
 
 @pytest.mark.parametrize("model", [SVC(C=10), SVC(kernel="linear", C=1e4), SVC(kernel="poly", gamma=3)], ids=str)

@@ -46,6 +46,15 @@ def test_nested_maps_keep_their_order_and_pass_on_the_first_error():
     assert pool.should_stop()
 
 
+def test_every_thread_is_there_for_the_next_map_and_none_is_added():
+    pool, barrier = Pool(3), threading.Barrier(3, timeout=30)
+    pool.map(lambda _: barrier.wait(), range(3))
+    before = threading.active_count()
+    for _ in range(200):
+        pool.map(abs, range(3))  # Over before the helpers wake.
+    assert sorted(pool.map(lambda _: barrier.wait(), range(3))) == [0, 1, 2] and threading.active_count() <= before
+
+
 def test_a_worker_process_keeps_to_its_share_of_the_cores(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert (thread_count(None), thread_count(-1), thread_count(3)) == (1, 1, 3)

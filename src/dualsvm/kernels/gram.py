@@ -36,7 +36,7 @@ class Gram:
     threadsafe: bool = True
 
     def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:
-        """K[rows][:, at], in C order and in `dtype`."""
+        """K[rows][:, at], in C order and in `dtype`. If `rows is at`, it may save the work of one half."""
         raise NotImplementedError
 
     def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:

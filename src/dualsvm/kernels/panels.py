@@ -98,6 +98,19 @@ def pack_dense(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slot
 
 
 @leaf
+def reflect(K: Matrix, top: int, bottom: int, left: int, width: int) -> None:
+    """Copy K[top:bottom, left : left + width] across the diagonal. `width` is a multiple of 4."""
+    n, rest = len(K), max(top, bottom - (bottom - top) % 4)
+    for t in range(top, rest, 4):
+        for column in range(left, left + width, 4):
+            start = t * n + column
+            _transpose(K, (start, start + n, start + 2 * n, start + 3 * n), K, column * n + t, n)
+    for t in range(rest, bottom):
+        for column in range(left, left + width):
+            K[column, t] = K[t, column]
+
+
+@leaf
 def pack_sparse(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
     if A.width <= NARROW:
         for k in range((A.width + 1) * lanes):

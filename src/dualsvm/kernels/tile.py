@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 
 from dualsvm.data import Index, Matrix, Vector
 from dualsvm.kernels.formulas import Kernel
-from dualsvm.kernels.panels import Points, dense_panel, pack_dense, pack_sparse, sparse_panel
+from dualsvm.kernels.panels import Points, dense_panel, pack_dense, pack_sparse, reflect, sparse_panel
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.turns import give_turn, take_turn
 from dualsvm.runtime.vector import REGISTER_BYTES, Code, Memory, Value, Variable
@@ -150,18 +150,26 @@ def compiled(recipe: Recipe) -> tuple[Any, Any]:
     _recipes[key] = recipe
     lanes, sparse = recipe.lanes, recipe.sparse
 
-    def fill(floats: Matrix, A: Points, at: Index, B: Points, rows: Index, K: Matrix, column: int) -> None:
-        """K[:, column : column + len(at)] = k(B[rows], A[at])"""
+    def fill(
+        floats: Matrix, A: Points, at: Index, B: Points, rows: Index, K: Matrix, row: int, column: int, mirror: bool
+    ) -> None:
+        """K[row:, column:] = k(B[rows], A[at]). To `mirror` is to copy what lies below the diagonal to above it."""
         give_turn()
-        panel, stream = sparse_panel(A, at, lanes) if sparse else dense_panel(A, at, lanes), _stream(B, rows)
+        panel = sparse_panel(A, at, lanes) if sparse else dense_panel(A, at, lanes)
+        padded, own, n = _stream(B, rows)
         for first in range(0, len(at), lanes):
+            left, width = column + first, min(lanes, len(at) - first)
+            if (skip := max(0, left - row) if mirror else 0) >= n:
+                break
             pack_sparse(A, at, first, lanes, *panel) if sparse else pack_dense(A, at, first, lanes, *panel)
-            whole = first + lanes <= len(at)
-            into = K if whole else np.empty((len(rows), lanes), K.dtype)
-            _store_rows(key, floats, panel, B, stream, (into, (column + first) * whole, into.shape[1]))
-            for t in range(0 if whole else len(rows)):
-                for lane in range(len(at) - first):
-                    K[t, column + first + lane] = into[t, lane]
+            whole, stream = width == lanes, (padded[skip:], own[skip:], n - skip)
+            into = K[row + skip :] if whole else np.empty((n - skip, lanes), K.dtype)
+            _store_rows(key, floats, panel, B, stream, (into, left * whole, into.shape[1]))
+            for t in range(0 if whole else n - skip):
+                for lane in range(width):
+                    K[row + skip + t, left + lane] = into[t, lane]
+            if mirror:
+                reflect(K, max(row, left + lanes), row + n, left, width)
         take_turn()
 
     def accumulate(floats: Matrix, A: Points, at: Index, B: Points, rows: Index, coef: Vector, out: Vector) -> None:

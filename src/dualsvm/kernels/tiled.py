@@ -19,6 +19,8 @@ STREAM = 1 << 19  # The most entries that stream past a panel: they must stay in
 SHARED = 4e6  # The least work, in multiply-adds, that is worth a second thread.
 LONGEST = 1e9  # The most work between two looks at the stop flag.
 
+Get = Callable[[slice], tuple[Points, Index]]  # Gives some panel rows: where they lie, and their numbers there.
+
 
 class TiledGram(BuiltinGram):
     """Asked for float32, it is float64 all the same if the rows would not survive that.
@@ -63,12 +65,7 @@ class TiledGram(BuiltinGram):
         return self.layout.points(X, pool)[0], np.arange(X.shape[0])
 
     def _sweep(
-        self,
-        rows: Index,
-        count: int,
-        get: Callable[[slice], tuple[Points, Index]],
-        use: Callable[..., None],
-        pool: Pool,
+        self, rows: Index, count: int, get: Get, use: Callable[..., None], pool: Pool, uneven: bool = False
     ) -> None:
         """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each."""
         work, entries = len(rows) * self.cost, self.layout.entries + 1
@@ -76,7 +73,7 @@ class TiledGram(BuiltinGram):
         streamed = int(max(96, min(600, STREAM / entries), 20_000 / entries)) // RUN * RUN
         parts = spans(len(rows), streamed)
         threads = 1 if work * count < SHARED else pool.available()
-        shares = threads * (4 if threads > 1 and work * count > 8 * threads * SHARED else 1)
+        shares = threads * (1 if threads == 1 else 4 if work * count > 8 * threads * SHARED else 1 + uneven)
         size = min(count / shares, LONGEST / self.cost / max(1, min(len(rows), streamed)), 4 * STREAM / entries)
 
         def task(there: slice) -> None:
@@ -87,14 +84,16 @@ class TiledGram(BuiltinGram):
 
         pool.map(task, spans(count, -int(-size // 64) * 64))
 
-    def _fill(self, rows: Index, count: int, get: Callable[[slice], tuple[Points, Index]], pool: Pool) -> Matrix:
+    def _fill(self, rows: Index, count: int, get: Get, pool: Pool, mirror: bool = False) -> Matrix:
         (fill, _, floats), K = self.layout.leaves, np.empty((len(rows), count), self.dtype)
-        self._sweep(rows, count, get, lambda A, B, part, there: fill(floats, *A, *B, K[part], there.start), pool)
+
+        def use(A: Any, B: Any, part: slice, there: slice) -> None:
+            fill(floats, *A, *B, K, part.start, there.start, mirror)
+
+        self._sweep(rows, count, get, use, pool, uneven=mirror)
         return K
 
-    def _product(
-        self, rows: Index, coef: Vector, count: int, get: Callable[[slice], tuple[Points, Index]], pool: Pool
-    ) -> Vector:
+    def _product(self, rows: Index, coef: Vector, count: int, get: Get, pool: Pool) -> Vector:
         (_, accumulate, floats), out = self.layout.leaves, np.zeros(count)
         self._sweep(
             rows, count, get, lambda A, B, part, there: accumulate(floats, *A, *B, coef[part], out[there]), pool
@@ -111,9 +110,9 @@ class TiledGram(BuiltinGram):
         if not self._is_slight(rows, at, pool):
             if 4 * len(rows) < len(at) and len(rows) < 64 < self.cost:  # Too few rows to pay for packing `at`.
                 return self._fill(at, len(rows), lambda there: self._get(rows[there], pool), pool).T.copy()
-            return self._fill(rows, len(at), lambda there: self._get(at[there], pool), pool)
+            return self._fill(rows, len(at), lambda there: self._get(at[there], pool), pool, rows is at)
         (fill, _, floats), K = self.layout.leaves, np.empty((len(rows), len(at)), self.dtype)
-        fill(floats, self._points, at, self._points, rows, K, 0)
+        fill(floats, self._points, at, self._points, rows, K, 0, 0, rows is at)
         return K
 
     def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
@@ -139,7 +138,7 @@ class TiledGram(BuiltinGram):
             for part in parts:
                 pool.check()
                 K = np.empty((part.stop - part.start, len(A[1])), self.dtype)
-                fill(floats, *A, *self._get(rows[part], pool), K, 0)
+                fill(floats, *A, *self._get(rows[part], pool), K, 0, 0, False)
                 add_to_machines(K, coef.part(part), sums)
             out[there] = sums.T
 

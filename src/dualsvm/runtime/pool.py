@@ -45,8 +45,8 @@ class Pool:
     def __init__(self, n_jobs: int | None = None, max_time: float | None = None) -> None:
         self.threads = thread_count(n_jobs)
         self.deadline = math.inf if max_time is None else time.monotonic() + max_time
-        self.interrupted = self._failed = self._listening = False
-        self._spare, self._lock = self.threads - 1, threading.Lock()
+        self.interrupted = self.failed = self._listening = False
+        self._spare, self.lock = self.threads - 1, threading.Lock()
 
     def __enter__(self) -> Self:
         on_main_thread = threading.current_thread() is threading.main_thread()
@@ -68,19 +68,20 @@ class Pool:
 
     def should_stop(self) -> bool:
         """Solvers ask between steps, and return what they have."""
-        return self.interrupted or self._failed or time.monotonic() > self.deadline
+        return self.interrupted or self.failed or time.monotonic() > self.deadline
 
     def check(self) -> None:
         """Long steps call this between their parts: raise `Stopped` if they may not even finish."""
-        if self.interrupted or self._failed or time.monotonic() > self.deadline + GRACE:
+        if self.interrupted or self.failed or time.monotonic() > self.deadline + GRACE:
             raise Stopped
 
     def available(self) -> int:
         """The threads that could work on a `map` now, the caller included."""
         return 1 + max(0, self._spare)
 
-    def _lend(self, count: int) -> None:
-        with self._lock:
+    def lend(self, count: int) -> None:
+        """Change the number of threads that are idle."""
+        with self.lock:
             self._spare += count
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -88,57 +89,66 @@ class Pool:
         helpers = min(self._spare, len(items) - 1)
         if helpers <= 0:
             return [task(item) for item in items]
-        batch = _Batch(self, task, items, helpers)
-        self._lend(-helpers)
-        for _ in range(helpers):
-            workers.start(batch.assist)
-        batch.drain()
-        batch.wait()
-        if batch.errors:
-            raise batch.errors[0]
-        return batch.results
+        return _Batch(self, task, items).run(helpers)
 
 
 class _Batch:
     """The tasks of one `map`."""
 
-    def __init__(self, pool: Pool, task: Callable[[Any], Any], items: Sequence[Any], helpers: int) -> None:
+    def __init__(self, pool: Pool, task: Callable[[Any], Any], items: Sequence[Any]) -> None:
         self.pool, self.task, self.items, self.queue = pool, task, items, iter(range(len(items)))
         self.results: list[Any] = [None] * len(items)
         self.errors: list[BaseException] = []
-        self.helpers, self.tickets = helpers, iter([True] * helpers)
         self.ended, self.bell = np.zeros(1, np.int64), SimpleQueue[None]()
 
-    def drain(self) -> None:
+    def run(self, count: int) -> list[Any]:
+        helpers = [workers.hire() for _ in range(count)]
+        self.expected = dict.fromkeys(helpers, True)
+        self.pool.lend(-count)
+        for helper in helpers:
+            helper.post(self._assist)
+        self._drain()
+        for helper in helpers:
+            if self.expected.pop(helper, False):  # On a busy machine, it may not have woken yet.
+                self._dismiss(helper)
+        self._wait(count)
+        if self.errors:
+            raise self.errors[0]
+        return self.results
+
+    def _drain(self) -> None:
         try:
             for k in self.queue:
                 self.results[k] = self.task(self.items[k])
         except BaseException as error:
-            self.fail(error)
+            self._fail(error)
 
-    def fail(self, error: BaseException) -> None:
+    def _fail(self, error: BaseException) -> None:
         self.errors.append(error)
-        self.pool._failed = True
+        self.pool.failed = True
         list(self.queue)  # Nothing more starts.
 
-    def assist(self) -> None:
-        in_time = next(self.tickets, False)
-        self.drain()
-        with self.pool._lock:
-            self.pool._spare += 1
-            self.ended[0] += in_time
+    def _assist(self, helper: workers.Worker) -> None:
+        if self.expected.pop(helper, False):
+            self._drain()
+            self._dismiss(helper)
+
+    def _dismiss(self, helper: workers.Worker) -> None:
+        workers.idle.append(helper)
+        self.pool.lend(1)
+        with self.pool.lock:
+            self.ended[0] += 1
         self.bell.put(None)
 
-    def wait(self) -> None:
-        """Until no task runs, even after an error. On a busy machine, some helpers may not have woken yet."""
-        started = self.helpers - len(list(self.tickets))
-        linger(self.ended, started)
-        while self.ended[0] < started:
-            self.pool._lend(1)  # While the caller sleeps, its core can help with the last tasks.
+    def _wait(self, count: int) -> None:
+        """Until no task runs, even after an error."""
+        linger(self.ended, count)
+        while self.ended[0] < count:
+            self.pool.lend(1)  # While the caller sleeps, its core can help with the last tasks.
             try:
                 self.bell.get(timeout=0.1)  # A signal that another thread caught is handled only when this one runs.
             except Empty:
                 pass
             except KeyboardInterrupt as error:
-                self.fail(error)
-            self.pool._lend(-1)
+                self._fail(error)
+            self.pool.lend(-1)

@@ -114,7 +114,8 @@ class RowCache:
         slots = self.slots[positions]
         absent = (slots < 0).nonzero()[0]
         self.offered += len(absent)
-        corner = self.gram.values(rows[absent], rows[absent], self.pool) if len(absent) else self.store[:0]
+        new = rows[absent]
+        corner = self.gram.values(new, new, self.pool) if len(new) else self.store[:0]
         return _block(self.store, slots, positions, absent, corner)
 
     def matvec(self, rows: Index, coef: Vector, at: Index) -> Vector:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Vector
+from dualsvm.kernels.builtin import BuiltinGram
 from dualsvm.kernels.gram import Gram
 from dualsvm.models.pairs import pair_number
 from dualsvm.problems import mend, nu_start
@@ -27,7 +28,7 @@ from dualsvm.training.formulations import Formulation, centre_and_margin
 from dualsvm.training.lineup import Lineup
 from dualsvm.training.settings import Settings
 
-LARGEST = 256  # If the typical class has no more rows, small means twice as many at most. Otherwise, half as many.
+TYPICAL = 256  # The most rows of a typical small class. Among large classes, only half as many count as small.
 
 
 class _Classes(NamedTuple):
@@ -64,7 +65,9 @@ def solve_small_pairs(
     if k < 3 or settings.backend == "dask":
         return everything
     sizes = starts[1:] - starts[:-1]
-    is_small = sizes <= (2 * LARGEST if len(order) <= k * LARGEST else LARGEST // 2)
+    # With more features than rows, nearly every row is a support vector, so no kernel value is wasted.
+    typical = 3 * TYPICAL if isinstance(gram, BuiltinGram) and gram.layout.width > len(order) else TYPICAL
+    is_small = sizes <= (typical + TYPICAL if len(order) <= k * typical else TYPICAL // 2)
     if len(small := is_small.nonzero()[0].tolist()) < 3:
         return everything
     exact, largest, limit = gram.exact(pool), sizes[is_small].max(), settings.most_steps
@@ -73,10 +76,11 @@ def solve_small_pairs(
     if seed is not None:  # Shuffled within each class, and dealt round.
         codes = np.repeat(np.arange(k), sizes)
         fold = np.lexsort([np.random.default_rng(seed).random(len(order)), codes]) % FOLDS
-    threads = pool if exact.threadsafe and len(order) > LARGEST else Pool(1)
+    threads = pool if exact.threadsafe and len(order) > TYPICAL else Pool(1)
 
     def fill_class(members: slice) -> None:
-        classes.within[members, : members.stop - members.start] = exact.values(order[members], order[members], pool)
+        rows = order[members]
+        classes.within[members, : len(rows)] = exact.values(rows, rows, pool)
 
     def solve_strip(strip: tuple[int, int, int]) -> None:
         i, first, last = strip
