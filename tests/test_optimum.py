@@ -116,7 +116,8 @@ def test_many_classes(storage):
 
 
 @pytest.mark.parametrize(
-    ("name", "parameters"), [("SVC", {"max_iter": 10**5}), ("SVC", {"C": np.inf, "gamma": 1}), ("NuSVC", {"nu": 0.02})]
+    ("name", "parameters"),
+    [("SVC", {"max_iter": 10**5}), ("SVC", {"C": np.inf, "gamma": 1}), ("NuSVC", {"nu": 0.02, "gamma": 1})],
 )
 def test_small_classes_among_large_ones_match_the_peer_from_any_start(name, parameters):
     X, y = make_blobs([9, 12, 600, 7, 30, 11, 200, 15], 5, cluster_std=3, random_state=0)
