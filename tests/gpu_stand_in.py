@@ -15,7 +15,6 @@ class OnDevice(np.ndarray):
     """Like a CuPy array, it refuses to mix with an array of the host."""
 
     data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
-    device = SimpleNamespace(id=0)
 
     def __array_ufunc__(self, ufunc, method, *inputs, out=(), **options):
         assert not any(type(each) is np.ndarray and each.ndim for each in (*inputs, *out)), "host and device mixed"
@@ -51,6 +50,22 @@ class SparseOnDevice:
 
     def toarray(self):
         return self.X.toarray().view(OnDevice)
+
+
+class Memory:
+    def __init__(self, size):
+        self.bytes = np.empty(size, np.uint8)
+        self.ptr, self.device_id = self.bytes.ctypes.data, 0
+
+    def copy_from_host_async(self, address, size, stream):
+        ctypes.memmove(self.ptr, address, size)
+
+
+class Stream(contextlib.AbstractContextManager):
+    ptr, synchronize = 0, int
+
+    def __exit__(self, *_):
+        pass
 
 
 class Module:
@@ -106,9 +121,14 @@ def modules():
     vars(cupy).update({name: getattr(np, name) for name in ("exp", "sqrt", "tanh", "maximum", "square", "subtract")})
     cupy.asnumpy, cupy.ndarray, cupyx.empty_pinned = np.array, OnDevice, np.empty
     cupy.cuda = SimpleNamespace(
-        runtime=SimpleNamespace(memGetInfo=lambda: (16 << 20, 16 << 20), getDevice=int),
+        runtime=SimpleNamespace(
+            memGetInfo=lambda: (16 << 20, 16 << 20),
+            getDevice=int,
+            memsetAsync=lambda *arguments: ctypes.memset(*arguments[:3]),
+        ),
+        alloc=Memory,
         Device=contextlib.nullcontext,
-        Stream=SimpleNamespace(ptds=contextlib.nullcontext(SimpleNamespace(synchronize=int))),
+        Stream=SimpleNamespace(ptds=Stream()),
         Module=Module,
     )
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=int, get_limit=int)

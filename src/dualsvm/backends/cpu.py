@@ -1,5 +1,6 @@
 """The back end that runs on this machine's cores. The others override what they do differently."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -23,6 +24,8 @@ Run = Callable[[Job, Index, Any], Any]  # run(job, rows, report) calls it where 
 
 
 class Backend:
+    side_by_side = sys.maxsize  # The most machines that are worth training at once.
+
     def running(self) -> AbstractContextManager[None]:
         """Surrounds a fit or a prediction, and words the failures that are this back end's own."""
         return nullcontext()
@@ -64,7 +67,7 @@ class Backend:
             return job(gram, rows, pool, report)
 
         if threaded:
-            return pool.map(lambda pair: fit(pair, run), range(count))
+            return pool.map(lambda pair: fit(pair, run), range(count), self.side_by_side)
         return [fit(pair, run) for pair in range(count)]
 
     def place(self, model: Model) -> Model:

@@ -78,7 +78,7 @@ class KernelEstimator(BaseEstimator):
         check_parameters(self)
         where = backend(self.backend)
         with Pool(self.n_jobs, self.max_time) as pool, all_or_nothing(self), where.running():
-            X = where.accept(X, functools.partial(self._check_rows, kernel=self.kernel, reset=True))
+            X = where.accept(X, functools.partial(self._check_rows, kernel=self.kernel, reset=True, pool=pool))
             if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
                 raise ValueError(
                     f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
@@ -121,12 +121,12 @@ class KernelEstimator(BaseEstimator):
             " Scale the features and the target, lower C, or raise tol."
         )
 
-    def _check_rows(self, X: Any, kernel: Any, *, reset: bool) -> Rows:
+    def _check_rows(self, X: Any, kernel: Any, *, reset: bool, pool: Pool | None = None) -> Rows:
         X = backend(self.backend).to_host(X)
         if kernel == "precomputed" and sp.issparse(X):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if isinstance(kernel, str | Kernel):
-            return check_rows(self, X, reset=reset)
+            return check_rows(self, X, reset=reset, pool=pool)
         for name in ("n_features_in_", "feature_names_in_") * reset:  # Left by a fit with another kind of kernel.
             self.__dict__.pop(name, None)
         X = X.tocsr() if sp.issparse(X) else X if hasattr(X, "shape") else list(X)  # A function may take any objects.

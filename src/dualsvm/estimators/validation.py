@@ -17,19 +17,22 @@ from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from dualsvm.data import Index, Matrix, Rows, Vector, canonical
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, canonical, spans
+from dualsvm.runtime.pool import Pool
 
 REAL_TYPES = [np.dtype(code) for code in "dfe?bBhHiIlLqQ"]  # Any other type is converted to the first.
 _SIMPLE = frozenset({type(None), bool, int, float, str, np.float64, np.int64})
 _valid: set[tuple[type, str, type, Any]] = set()  # Parameter values that have passed before.
 
 
-def _plain(values: Any, ndim: int) -> bool:
+def _plain(values: Any, ndim: int, pool: Pool | None = None) -> bool:
     """Whether `values` is a non-empty array of finite numbers. A sum that overflows only costs the long way."""
     if type(values) is not np.ndarray or values.ndim != ndim or not values.size or values.dtype not in REAL_TYPES:
         return False
     if values.dtype.kind != "f":
         return True
+    if pool and values.size > 2 * CHUNK and values.flags.c_contiguous:
+        return all(pool.map(lambda part: _plain(values[part], ndim), spans(len(values), CHUNK // values[0].size)))
     with np.errstate(all="ignore"):
         return math.isfinite(values.sum())
 
@@ -44,7 +47,7 @@ def check_indices(X: Any) -> None:
         sp.coo_array((X.data, X.coords), shape=X.shape)  # The constructor checks.
 
 
-def check_rows(estimator: Any, X: Any, *, reset: bool, tidy: bool = True) -> Rows:
+def check_rows(estimator: Any, X: Any, *, reset: bool, tidy: bool = True, pool: Pool | None = None) -> Rows:
     """Return `X` as a finite 2-D array of any real type, never copied if it is one, or as canonical CSR.
 
     With `reset`, record its width and its column names on the estimator. Otherwise check them.
@@ -53,7 +56,7 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, tidy: bool = True) -> Row
     sparse = sp.issparse(X)
     if sparse:
         check_indices(X)
-    plain = X.format == "csr" and X.ndim == 2 and _plain(X.data, 1) if sparse else _plain(X, 2)
+    plain = X.format == "csr" and X.ndim == 2 and _plain(X.data, 1) if sparse else _plain(X, 2, pool)
     known = vars(estimator)
     if plain and "feature_names_in_" not in known and (reset or X.shape[1] == known.get("n_features_in_")):
         known["n_features_in_"] = X.shape[1]

@@ -33,6 +33,7 @@ class Gram:
     size: int
     dtype: Any = np.float64
     cost: float = 0.0  # Of computing one value, in multiply-adds. It decides whether a cache pays.
+    batch: int = 144  # The fewest new variables that are worth the fixed cost of a round.
     threadsafe: bool = True
 
     def values(self, rows: Index, at: Index, pool: Pool) -> Matrix:

@@ -176,7 +176,8 @@ def _as_estimator(found: Solution) -> SVC:
     """The textbook solver's answer, as if `SVC` had found it."""
     svc = SVC(C=found.C, kernel=found.kernel, tol=found.tol)
     rows, starts = by_class((found.y > 0).astype(np.intp), np.ones(len(found.y)))
-    svc.model_ = assemble(found.kernel, found.X, rows, starts, (found.alpha * found.y)[None, rows], np.array([found.b]))
+    coef = (found.alpha * found.y)[None, rows]
+    svc.model_ = assemble(found.kernel, found.X, rows, starts, coef, np.array([found.b]), None, Pool(1))
     svc.classes_, svc.class_weight_ = np.array([-1, 1]), np.ones(2)
     svc.shape_fit_, svc.n_features_in_ = found.X.shape, found.X[0].size
     svc.optimality_ = Optimality(found.violation, np.nan, found.violation < found.tol)

@@ -3,6 +3,7 @@
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -84,9 +85,9 @@ class Pool:
         with self.lock:
             self._spare += count
 
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Return `task(item)` for each item, started in order. Calls may nest, and use the threads that are idle."""
-        helpers = min(self._spare, len(items) - 1)
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item], most: int = sys.maxsize) -> list[Result]:
+        """Return `task(item)` for each item, started in order, `most` at a time. Calls may nest."""
+        helpers = min(self._spare, len(items) - 1, most - 1)
         if helpers <= 0:
             return [task(item) for item in items]
         return _Batch(self, task, items).run(helpers)

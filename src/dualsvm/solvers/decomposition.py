@@ -1,5 +1,6 @@
 """The one loop: select a working set, solve its block, update the gradient g = p - K a."""
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -18,6 +19,8 @@ from dualsvm.solvers.working_set import SATISFIED, State, extremes, offsets_and_
 
 WHOLE = 320  # So few variables are solved as one block.
 SAMPLED = 8000  # More variables than this start from a sample.
+SPREAD = 20_000  # More than this go on by samples, while nearly all of them violate.
+PART, FALL, CAP = 2000, 3, 600
 _NONE = np.empty(0, np.intp)
 
 
@@ -50,7 +53,7 @@ class Search:
         n, recent, began = len(state.a), _NONE, self.work
         roomy = min(INDICES - 4, math.isqrt(int(view.cache_bytes) // 16))  # The block that fits the cache,
         largest = max(1024, roomy)  # and the block that may be held.
-        while True:
+        for turn in itertools.count():
             violation, bins, violators, free = survey(*state)
             if not violation >= tol or self.is_over():
                 return
@@ -67,9 +70,13 @@ class Search:
             elif (n <= largest and self.work - began > 6 * n * n) or (n <= roomy and 0.6 * n < free < self.moves / 3):
                 # By now, or with so many free variables, one whole block is cheaper than many parts.
                 self._improve(view, state, np.arange(n), max(0.9 * tol, violation / 1e3))
+            elif self.shrinking and n > SPREAD and violators > 0.9 * n and free < 0.15 * n:
+                some = _spread(bins, state, max(2, n // max(free, PART)), turn)
+                self._within(some, self.descend, view, state, max(0.9 * tol, violation / FALL))
             else:
                 # Free variables that move again and again settle sooner together.
-                fresh = int(min(max(144, 2.5 * math.sqrt(n), min(0.4 * free, self.moves / 60)), largest / 2.5))
+                settling = min(0.4 * free, self.moves / 60, CAP)
+                fresh = int(min(max(view.gram.batch, 2.5 * math.sqrt(n), settling), largest / 2.5))
                 B, recent = select(bins, *state[1:], recent, fresh, fresh * 3 // 2)
                 # Variables outside B will move next, so solving B exactly would be wasted work.
                 self._improve(view, state, B, max(0.9 * tol, violation / 8))
@@ -129,6 +136,16 @@ class Search:
             add_rows(K, moved, -change, state.g)
         else:
             np.subtract(state.g, view.matvec(moved, change), out=state.g)
+
+
+def _spread(bins: Matrix, state: State, stride: int, turn: int) -> Index:
+    """The free variables, the worst violators, and every `stride`th of all.
+
+    While nearly all violate, a block of only the worst overshoots, and few of them move. A fair sample stays balanced.
+    """
+    chosen = (state.low < state.a) & (state.a < state.high)
+    chosen[turn % stride :: stride] = chosen[select(bins, *state[1:], _NONE, 200, 0)[0]] = True
+    return chosen.nonzero()[0]
 
 
 @leaf

@@ -103,7 +103,7 @@ def _fit(
     with progress(settings.verbose, "Fitting", len(left) or 1) as report:
         report(0, float(not left), "")
         backend(settings.backend).each_pair(fit_pair, len(left), gram, threads > 1, pool)
-    return lineup.finish(X, settings.tol)
+    return lineup.finish(X, settings.tol, pool)
 
 
 def _unit(weight: Vector) -> float:

@@ -67,7 +67,7 @@ def fit_least_squares(
             results = pool.map(fit_pair, range(count)) if threaded else list(map(fit_pair, range(count)))
         except FloatingPointError:
             raise ValueError(NOT_FINITE) from None
-    fit = lineup.finish(X, settings.tol)
+    fit = lineup.finish(X, settings.tol, pool)
     if fit.doubts == [doubts.CONSTANT]:  # There is no epsilon to blame.
         fit = fit._replace(doubts=[CONSTANT])
     return fit, _left_out(fit.model, X, len(codes), results, pool) if leave_one_out else None

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Rows, Vector, take
+from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, spans, take
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.gram import Gram
 from dualsvm.models.model import Model
 from dualsvm.problems import Optimality
+from dualsvm.runtime.pool import Pool
 from dualsvm.training import doubts
 from dualsvm.training.machine import Machine
 from dualsvm.training.settings import OUTCOME, Fit
@@ -66,10 +67,10 @@ class Lineup:
         solved = machine.steps, machine.scale, machine.objective, machine.tube
         self.outcomes[pair] = *machine.optimality, machine.intercept, *sigmoid, *solved, memorises, constant, winner
 
-    def finish(self, X: Rows, tol: float) -> Fit:
+    def finish(self, X: Rows, tol: float, pool: Pool) -> Fit:
         each = dict(zip(OUTCOME.names or (), zip(*self.outcomes.tolist())))
         calibration = None if math.isnan(each["A"][0]) else np.column_stack([each["A"], each["B"]])
-        model = assemble(self.kernel, X, self.order, self.starts, self.coef, np.array(each["b"]), calibration)
+        model = assemble(self.kernel, X, self.order, self.starts, self.coef, np.array(each["b"]), calibration, pool)
         wins = Counter(winner for winner in each["winner"] if winner >= 0)
         found = {
             doubts.NO_MARGIN: min(each["scale"]) < min(2 * tol, 1),
@@ -89,12 +90,21 @@ def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:
 
 
 def assemble(
-    kernel: Any, X: Rows, rows: Index, starts: Index, coef: Matrix, intercept: Vector, calibration: Matrix | None = None
+    kernel: Any,
+    X: Rows,
+    rows: Index,
+    starts: Index,
+    coef: Matrix,
+    intercept: Vector,
+    calibration: Matrix | None,
+    pool: Pool,
 ) -> Model:
     """Keep those of `rows`, grouped as `by_class` gives them, that have a multiplier in some machine."""
     used = np.nonzero(coef.any(axis=0))[0]
     support, ends = rows[used], used.searchsorted(starts)
-    vectors = take(X, support) if callable(kernel) else np.empty((0, 0))
-    if isinstance(kernel, Kernel):
-        vectors = np.asarray(vectors, np.float64) if isinstance(vectors, np.ndarray) else vectors
+    if isinstance(kernel, Kernel) and isinstance(X, np.ndarray):
+        vectors = np.empty((len(support), X.shape[1]))
+        pool.map(lambda part: np.copyto(vectors[part], X[support[part]]), spans(len(support), CHUNK // 8 // X.shape[1]))
+    else:
+        vectors = take(X, support) if callable(kernel) else np.empty((0, 0))
     return Model(kernel, support, vectors, ends[1:] - ends[:-1], coef.take(used, axis=1), intercept, calibration)

@@ -33,6 +33,8 @@ class ArrayGram(BuiltinGram):
     Asked for float32, it is float64 all the same if the rows would not survive that.
     """
 
+    batch = 384  # A call to the device takes as long as a hundred steps.
+
     def __init__(self, kernel: Kernel, X: Rows, dtype: Any, device: Device, pool: Pool) -> None:
         super().__init__(kernel, X)
         self.device, self.xp = device, device.xp

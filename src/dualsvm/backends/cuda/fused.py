@@ -1,6 +1,7 @@
 """The array Gram, with one launch of the fused tile in place of several array operations. It needs dense rows."""
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from dualsvm.backends.cuda.rows import Placed
 from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, spans
 from dualsvm.kernels.gram import Coefficients
 from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.turns import linger
 
 LONGEST = 2e11  # The most multiply-adds between two looks at the stop flag.
 BLOCKS = 512  # Enough to fill a large card.
@@ -25,7 +27,7 @@ def _function(ptx: str, device: int) -> Any:
     return module.get_function("tile")
 
 
-def _pinned(shape: tuple[int, int], dtype: Any) -> Matrix:
+def _pinned(shape: tuple[int, ...], dtype: Any) -> Matrix:
     """An array of the host that the device can write to."""
     import cupyx
 
@@ -58,28 +60,43 @@ class FusedGram(ArrayGram):
         shares = min(-(-len(rows) // tile.TALL), -(-BLOCKS * tile.WIDE // len(at)))
         out = _pinned((shares, len(at)), np.float64)
         self._launch(A, at, rows, coef, out, shares, pool)
-        return out.sum(axis=0)
+        return out.sum(axis=0) if shares > 1 else out[0]
 
     def _launch(
         self, A: Placed, at: Index, rows: Index, coef: Vector | None, out: Matrix, shares: int, pool: Pool
     ) -> None:
         """Run the tile between A[at] and the training `rows`, which `shares` blocks divide among themselves."""
-        layout, B = self.layout, self.placed
-        write = tile.fill if coef is None else tile.accumulate
-        floats = np.zeros(len(layout.floats), np.int64)
-        floats.view(self.dtype)[: len(floats)] = layout.floats
-        inputs = [at, rows, floats] if coef is None else [at, rows, floats, np.ascontiguousarray(coef).view(np.int64)]
-        size = int(LONGEST / len(rows) / (layout.width + 20)) // tile.WIDE * tile.WIDE + tile.WIDE
+        layout, B, cuda = self.layout, self.placed, self.xp.cuda
+        ptx = (tile.fill if coef is None else tile.accumulate)(layout.recipe)
+        size = (int(LONGEST / len(rows) / (layout.width + 20)) // tile.WIDE + 1) * tile.WIDE
         for there in spans(len(at), size):
             pool.check()
+            count = there.stop - there.start
             with self.device.working():
-                if not there.start:
-                    sent = self.xp.asarray(np.concatenate(inputs))  # One copy costs less than four.
-                    function, to_at = _function(write(layout.recipe), sent.device.id), sent.data.ptr
-                    to_rows = to_at + 8 * len(at)
-                    to_floats = to_rows + 8 * len(rows)
-                    more = () if coef is None else (to_floats + 8 * len(floats),)
-                count, to_out = there.stop - there.start, out.ctypes.data + out.itemsize * there.start
-                sides = A.X.data.ptr, A.own.data.ptr, to_at + 8 * there.start, count, B.X.data.ptr, B.own.data.ptr
-                arguments = to_floats, layout.width, *sides, to_rows, len(rows), *more, to_out, len(at)
-                function((-(-count // tile.WIDE), min(shares, 65535)), (tile.THREADS,), arguments)
+                parcel = _Parcel([at[there], rows, layout.floats, *([] if coef is None else [coef])], cuda)
+                to_at, to_rows, floats, *more = parcel.addresses
+                sides = A.X.data.ptr, A.own.data.ptr, to_at, count, B.X.data.ptr, B.own.data.ptr, to_rows, len(rows)
+                target = out.ctypes.data + out.itemsize * there.start, len(at)
+                grid = -(-count // tile.WIDE), min(shares, 65535)
+                launch = _function(ptx, parcel.memory.device_id)
+                launch(grid, (tile.THREADS,), (floats, layout.width, *sides, *more, *target))
+                parcel.wait()
+
+
+class _Parcel:
+    """Arrays sent to the device in one copy."""
+
+    def __init__(self, arrays: list[Matrix], cuda: Any) -> None:
+        self.cuda, self.stream = cuda, cuda.Stream.ptds
+        *starts, size = itertools.accumulate((8 * len(array) for array in arrays), initial=8)
+        self.packed, self.memory = _pinned((size // 8,), np.int64), cuda.alloc(size)
+        self.packed[0], self.here = 0, self.packed.ctypes.data
+        for start, array in zip(starts, arrays):
+            self.packed[start // 8 :].view(array.dtype)[: len(array)] = array
+        self.memory.copy_from_host_async(self.here, size, self.stream)
+        self.addresses = [self.memory.ptr + start for start in starts]
+
+    def wait(self) -> None:
+        """Until the device has caught up, another thread may have the turn at Python."""
+        self.cuda.runtime.memsetAsync(self.here, 1, 1, self.stream.ptr)
+        linger(self.packed, 1)

@@ -67,7 +67,14 @@ class Trainer:
             if len(labels) == 1:
                 none, calibration = np.empty(0, np.intp), np.empty((0, 2)) if self.options.probability else None
                 model = assemble(
-                    self.kernel, self.X, none, np.zeros(2, np.intp), np.empty((1, 0)), np.empty(0), calibration
+                    self.kernel,
+                    self.X,
+                    none,
+                    np.zeros(2, np.intp),
+                    np.empty((1, 0)),
+                    np.empty(0),
+                    calibration,
+                    self.pool,
                 )
                 return LibsvmModel(name, model, labels), None
             fit = fit_classifier(self.kernel, self.X, codes, weight, *how, seed=0 if self.options.probability else None)

@@ -48,4 +48,4 @@ class Path:
             lineup.record(pair, machine, y)
 
         backend(settings.backend).each_pair(fit_pair, len(left), self.gram, lineup.suits_threads(self.gram), pool)
-        return lineup.finish(self.X, settings.tol)
+        return lineup.finish(self.X, settings.tol, pool)

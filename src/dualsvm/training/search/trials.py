@@ -121,7 +121,7 @@ class Search:
         return lines[count:]
 
     def _each(self, task: Callable[[Any], Any], paths: list[Any]) -> list[Any]:
-        return self.pool.map(task, paths) if self.threaded else [task(path) for path in paths]
+        return self.pool.map(task, paths, backend(self.settings.backend).side_by_side if self.threaded else 1)
 
     def _kernel(self, line: Line, fold: Fold) -> Any:
         (kernel, degree, coef0), gamma = self.kernel, parameters(self.axes, line[0]).get("gamma", 1.0)
