@@ -58,6 +58,7 @@ def main(folder=None):
         race(f"{n:,} x 20", X, target > 0, gamma=0.05)
     if folder:
         race("fashion, 30,000", *load(folder, "fashion_mnist", form="raw"), C=10)
+        race("letter", *load(folder, "letter"), C=10)
         race("sparse, w8a", *load(folder, "w8a", form="sparse"), C=10)
         race("sparse, news20", *load(folder, "news20", form="tfidf"), C=10)
     shares_of_peak(device)

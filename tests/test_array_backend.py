@@ -190,6 +190,30 @@ def test_the_fused_tile_holds_across_its_edges(device, kernel, dtype, n, d, monk
     np.testing.assert_allclose(gram.matvec(rows, coef, rows[::-1], Pool()), K[::-1] @ coef, rtol=0, atol=atol)
 
 
+def test_a_sparse_gram_can_take_its_distances_from_differences(device):
+    X, rows = data(90, 400, 0.02)[0] * 30, np.arange(90)
+    finer = cuda.FusedGram(kernels.RBF(0.1), sp.csr_array(X), np.float64, device, Pool()).finer(0, Pool())
+    assert finer.layout.sparse and not finer.layout.expand
+    expected = np.exp(-0.1 * ((X[:, None] - X) ** 2).sum(axis=2))
+    np.testing.assert_allclose(finer.values(rows, rows, Pool()), expected, rtol=0, atol=1e-12)
+
+
+def test_a_card_that_is_full_says_so_and_a_fit_gives_its_memory_back(device):
+    if device.xp.ndarray is gpu_stand_in.OnDevice:
+        pytest.skip("The stand-in has no pool of memory.")
+    (X, t), memory = data(20_000, 50), device.xp.get_default_memory_pool()
+    before = memory.used_bytes()
+    SVC(backend="cuda").fit(X, t > 0)
+    assert memory.used_bytes() <= before
+    memory.free_all_blocks()
+    memory.set_limit(memory.total_bytes() + (1 << 20))
+    try:
+        with pytest.raises(MemoryError, match="GPU is out of memory"):
+            SVC(backend="cuda").fit(np.tile(X, 50), t > 0)
+    finally:
+        memory.set_limit(0)
+
+
 def test_tiles_stay_within_free_memory(stand_in):
     X, t = data(3000)
     gram, rows = ArrayGram(kernels.Laplace(), X, np.float64, cuda.gpu(), Pool()), np.arange(3000)

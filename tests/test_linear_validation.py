@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, InvalidParameterError
 
 from dualsvm.estimators import validation as v
+from dualsvm.estimators.parameters import check_parameters
 
 X = np.arange(12.0).reshape(4, 3)
 
@@ -85,10 +86,10 @@ def test_weights():
 
 
 def test_a_remembered_value_does_not_excuse_its_equal():
-    v.check_parameters(Model())
+    check_parameters(Model())
     for bad in (Model(flag=1), Model(C=-1.0), Model(C=[1])):
         with pytest.raises(InvalidParameterError):
-            v.check_parameters(bad)
+            check_parameters(bad)
 
 
 def test_a_failure_restores_the_attributes():

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
@@ -17,25 +16,24 @@ from sklearn.utils.validation import check_is_fitted
 from dualsvm.backends import HOMES, backend
 from dualsvm.data import Matrix, Rows, Vector, row_count
 from dualsvm.estimators.lazy import blockwise, is_lazy, lazy_on_dask
-from dualsvm.estimators.validation import all_or_nothing, check_parameters, check_rows, check_weights
+from dualsvm.estimators.parameters import POSITIVE, Estimator, check_parameters
+from dualsvm.estimators.validation import all_or_nothing, check_rows, check_weights
 from dualsvm.kernels.formulas import NAMED, Kernel, Linear
 from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool
 from dualsvm.training.grams import make_kernel
 from dualsvm.training.settings import Fit, Settings
 
-POSITIVE = [Interval(Real, 0, None, closed="neither")]
 
-
-class KernelEstimator(BaseEstimator):
+class KernelEstimator(Estimator):
     """A subclass stores its parameters and gives `_train`. All that was learned is in `model_`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {  # Each estimator has some of these.
+        **Estimator._parameter_constraints,
         "kernel": [StrOptions({*NAMED, "precomputed"}), callable],
         "degree": [Interval(Integral, 0, None, closed="left")],
         "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
         "coef0": [Interval(Real, None, None, closed="neither")],
-        "tol": POSITIVE,
         "C": [Interval(Real, 0, None, closed="right")],
         "nu": [Interval(Real, 0, 1, closed="right")],
         "epsilon": [Interval(Real, 0, None, closed="left")],
@@ -43,14 +41,9 @@ class KernelEstimator(BaseEstimator):
         "probability": ["boolean", StrOptions({"deprecated"})],
         "cache_size": POSITIVE,
         "class_weight": [StrOptions({"balanced"}), dict, None],
-        "verbose": ["verbose"],
         "max_iter": [Interval(Integral, -1, None, closed="left")],
         "decision_function_shape": [StrOptions({"ovr", "ovo"})],
         "break_ties": ["boolean"],
-        "random_state": ["random_state"],
-        "n_jobs": [Interval(Integral, 1, None, closed="left"), Interval(Integral, None, -1, closed="right"), None],
-        "warm_start": ["boolean"],
-        "max_time": [Interval(Real, 0, None, closed="right"), None],
         "backend": [StrOptions(set(HOMES))],
     }
     model_: Model
@@ -59,10 +52,6 @@ class KernelEstimator(BaseEstimator):
         super().__init_subclass__(**options)
         if "predict" in vars(cls):  # It may look up labels after `_apply`, which would compute a lazy array.
             cls.predict = lazy_on_dask(cls.predict)
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep the arguments of `__init__`, given as its `locals()`."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name not in ("self", "__class__"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

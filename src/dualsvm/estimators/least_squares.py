@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dualsvm.data import Index, Matrix, Rows, Vector
-from dualsvm.estimators.base import POSITIVE, KernelEstimator
+from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.classifiers import PairwiseClassifier
+from dualsvm.estimators.parameters import POSITIVE
 from dualsvm.estimators.regressors import KernelRegressor
 from dualsvm.estimators.validation import check_targets
 from dualsvm.models.pairs import tally

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
-from dualsvm.estimators.base import POSITIVE
 from dualsvm.estimators.linear_base import LinearSVM, true_of_all, weighted_rows
+from dualsvm.estimators.parameters import POSITIVE, check_parameters
 from dualsvm.runtime.pool import Pool
 
 
@@ -102,7 +102,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit dense or sparse rows `X` to the labels `y`. A weight acts as a repeat count."""
-        validation.check_parameters(self)
+        check_parameters(self)
         if self.multi_class == "ovr":
             self._check_combination(self.penalty)
         with validation.all_or_nothing(self), Pool(self.n_jobs, self.max_time) as pool:
@@ -211,7 +211,7 @@ class LinearSVR(RegressorMixin, LinearSVM):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit dense or sparse rows `X` to the targets `y`. A weight acts as a repeat count."""
-        validation.check_parameters(self)
+        check_parameters(self)
         self._check_combination("l2")
         with validation.all_or_nothing(self), Pool(self.n_jobs, self.max_time) as pool:
             X = validation.check_rows(self, X, reset=True)

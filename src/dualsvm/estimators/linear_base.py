@@ -7,34 +7,29 @@ from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
-from dualsvm.estimators.base import POSITIVE, KernelEstimator
+from dualsvm.estimators.parameters import POSITIVE, Estimator
 from dualsvm.models.linear import linear_scores
 from dualsvm.problems import Optimality
 from dualsvm.runtime.pool import Pool
 from dualsvm.training.linear import LinearFit, LinearSettings, LinearTrainer
 
-SHARED = "tol", "verbose", "random_state", "n_jobs", "warm_start", "max_time"  # As in the kernel estimators.
 
-
-class LinearSVM(BaseEstimator):
+class LinearSVM(Estimator):
     """A model that scores rows by `X @ coef_.T + intercept_`."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{name: KernelEstimator._parameter_constraints[name] for name in SHARED},
+    _parameter_constraints: ClassVar[dict[str, Any]] = Estimator._parameter_constraints | {
         "C": POSITIVE,
         "dual": ["boolean", StrOptions({"auto"})],
         "fit_intercept": ["boolean"],
         "intercept_scaling": POSITIVE,
         "max_iter": [Interval(Integral, 0, None, closed="left")],
     }
-    _store = KernelEstimator._store
     coef_: Any
     intercept_: Any
     optimality_: Optimality

@@ -8,7 +8,7 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.utils._param_validation import Interval, validate_parameter_constraints
 from sklearn.utils.metaestimators import available_if
@@ -19,8 +19,9 @@ from dualsvm.data import Matrix, Rows, Vector, row_count
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.classifiers import SVC, _wants_probabilities
 from dualsvm.estimators.folds import Scoring, make_folds, split_rows
+from dualsvm.estimators.parameters import Estimator, check_parameters
 from dualsvm.estimators.regressors import SVR
-from dualsvm.estimators.validation import check_labels, check_parameters, check_targets, check_weights
+from dualsvm.estimators.validation import check_labels, check_targets, check_weights
 from dualsvm.runtime.pool import Pool
 from dualsvm.training.search.axes import Axis, centres, has_gamma, make_axis
 from dualsvm.training.search.plan import Point, ranks, usable
@@ -31,7 +32,7 @@ SEARCHING = 0.8  # The share of `max_time` that the search gets. The final fit h
 REFIT = 1.0  # and at least this many seconds.
 
 
-class KernelSearch(BaseEstimator):
+class KernelSearch(Estimator):
     """A subclass stores its parameters. A fitted attribute that it lacks is that of `best_estimator_`."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = KernelEstimator._parameter_constraints | {
@@ -42,7 +43,6 @@ class KernelSearch(BaseEstimator):
         "scoring": [str, callable, None],
     }
     _plain: ClassVar[type[KernelEstimator]]
-    _store = KernelEstimator._store
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -21,8 +20,6 @@ from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, canonical, spans
 from dualsvm.runtime.pool import Pool
 
 REAL_TYPES = [np.dtype(code) for code in "dfe?bBhHiIlLqQ"]  # Any other type is converted to the first.
-_SIMPLE = frozenset({type(None), bool, int, float, str, np.float64, np.int64})
-_valid: set[tuple[type, str, type, Any]] = set()  # Parameter values that have passed before.
 
 
 def _plain(values: Any, ndim: int, pool: Pool | None = None) -> bool:
@@ -138,23 +135,6 @@ def class_weights(class_weight: dict[Any, float] | str | None, classes: Matrix, 
     if not (np.isfinite(factors) & (factors >= 0)).all():
         raise ValueError(f"class_weight must hold finite numbers that are not negative. Got {class_weight!r}.")
     return factors
-
-
-def check_parameters(estimator: Any) -> None:
-    """Raise scikit-learn's `InvalidParameterError` for a value that `_parameter_constraints` does not allow."""
-    kind = type(estimator)
-    constraints = kind._parameter_constraints
-    for name, value in vars(estimator).items():
-        if name not in constraints:
-            continue
-        simple = type(value) in _SIMPLE
-        if simple and (kind, name, type(value), value) in _valid:
-            continue
-        validate_parameter_constraints(constraints, {name: value}, kind.__name__)
-        if len(_valid) > 10_000:  # A random search never repeats a value.
-            _valid.clear()
-        if simple:
-            _valid.add((kind, name, type(value), value))
 
 
 @contextlib.contextmanager

@@ -67,7 +67,10 @@ class TiledGram(BuiltinGram):
     def _sweep(
         self, rows: Index, count: int, get: Get, use: Callable[..., None], pool: Pool, uneven: bool = False
     ) -> None:
-        """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each."""
+        """Cut `rows` by `count` panel rows into pieces that suit the cache and the threads, and `use` each.
+
+        If they are `uneven`, there are more of them. No cut changes a bit of the result.
+        """
         work, entries = len(rows) * self.cost, self.layout.entries + 1
         # Narrow rows lie scattered, so only a short stream stays in cache; but 600 pay for packing the panels again.
         streamed = int(max(96, min(600, STREAM / entries), 20_000 / entries)) // RUN * RUN

@@ -19,8 +19,7 @@ from dualsvm.solvers.working_set import SATISFIED, State, extremes, offsets_and_
 
 WHOLE = 320  # So few variables are solved as one block.
 SAMPLED = 8000  # More variables than this start from a sample.
-SPREAD = 20_000  # More than this go on by samples, while nearly all of them violate.
-PART, FALL, CAP = 2000, 3, 600
+PART = 8000  # The size of a fair sample, where there are many more variables.
 _NONE = np.empty(0, np.intp)
 
 
@@ -50,7 +49,7 @@ class Search:
 
     def descend(self, view: View, state: State, tol: float) -> None:
         """Improve `state` in place until its violation is under `tol`, or the search is over."""
-        n, recent, began = len(state.a), _NONE, self.work
+        n, recent, began, timid = len(state.a), _NONE, self.work, False
         roomy = min(INDICES - 4, math.isqrt(int(view.cache_bytes) // 16))  # The block that fits the cache,
         largest = max(1024, roomy)  # and the block that may be held.
         for turn in itertools.count():
@@ -63,23 +62,24 @@ class Search:
                 return
             if self.watch:
                 self.watch(self, violation)
-            if n <= WHOLE:
+            if n <= max(WHOLE, 2 * view.gram.batch):
                 self._improve(view, state, np.arange(n), max(sharper(tol, n), violation / 1e5))
             elif self.shrinking and violators < 0.65 * n:
                 self._within((bins != SATISFIED).nonzero()[0], self.descend, view, state, tol)
             elif (n <= largest and self.work - began > 6 * n * n) or (n <= roomy and 0.6 * n < free < self.moves / 3):
                 # By now, or with so many free variables, one whole block is cheaper than many parts.
                 self._improve(view, state, np.arange(n), max(0.9 * tol, violation / 1e3))
-            elif self.shrinking and n > SPREAD and violators > 0.9 * n and free < 0.15 * n:
-                some = _spread(bins, state, max(2, n // max(free, PART)), turn)
-                self._within(some, self.descend, view, state, max(0.9 * tol, violation / FALL))
+            elif self.shrinking and timid and violators > 0.9 * n and free < 0.15 * n:
+                some = _spread(bins, state, n // max(free, min(PART, n // 5)), turn)
+                self._within(some, self.descend, view, state, max(0.9 * tol, violation / 4))
             else:
                 # Free variables that move again and again settle sooner together.
-                settling = min(0.4 * free, self.moves / 60, CAP)
+                settling = min(0.4 * free, self.moves / 60, 400)
                 fresh = int(min(max(view.gram.batch, 2.5 * math.sqrt(n), settling), largest / 2.5))
-                B, recent = select(bins, *state[1:], recent, fresh, fresh * 3 // 2)
+                (B, recent), before = select(bins, *state[1:], recent, fresh, fresh * 3 // 2), self.moves
                 # Variables outside B will move next, so solving B exactly would be wasted work.
                 self._improve(view, state, B, max(0.9 * tol, violation / 8))
+                timid = self.moves - before < 0.015 * n
 
     def grow(self, view: View, state: State, tol: float) -> None:
         """Solve roughly, from a = 0. A sample shows where the margin lies, and so which variables matter."""

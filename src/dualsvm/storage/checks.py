@@ -59,7 +59,7 @@ def _common(estimator: Any) -> tuple[int, int]:
     """Return the number of features, and the number of classes or else 1."""
     from sklearn.base import is_classifier
 
-    from dualsvm.estimators.validation import check_parameters
+    from dualsvm.estimators.parameters import check_parameters
 
     check_parameters(estimator)
     width, names = estimator.n_features_in_, vars(estimator).get("feature_names_in_")

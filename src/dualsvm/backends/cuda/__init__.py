@@ -41,7 +41,7 @@ class CudaBackend(Backend):
             ) from None  # The traceback's arrays would keep the memory.
 
     def to_host(self, values: Any) -> Any:
-        """Rows are validated and centred on the host, which costs one copy for the whole fit."""
+        """Rows are validated on the host, which costs one copy for the whole fit."""
         if type(values).__module__.startswith("cupyx"):
             return values.get()
         if not hasattr(values, "__dlpack__"):

@@ -24,7 +24,7 @@ COPIES = 8  # Arrays of a tile's size that may be alive at once, with a margin.
 LARGEST = 1 << 27  # Entries in a tile. More would gain nothing, and would delay Ctrl-C.
 RUN = 1024  # Rows summed in the tile's own precision before the total goes to float64.
 
-_turn = threading.Lock()
+_whole_device = threading.Lock()
 
 
 class ArrayGram(BuiltinGram):
@@ -33,37 +33,36 @@ class ArrayGram(BuiltinGram):
     Asked for float32, it is float64 all the same if the rows would not survive that.
     """
 
-    batch = 384  # A call to the device takes as long as a hundred steps.
-
     def __init__(self, kernel: Kernel, X: Rows, dtype: Any, device: Device, pool: Pool) -> None:
         super().__init__(kernel, X)
         self.device, self.xp = device, device.xp
         first = outline(kernel, X, device)
+        self.batch = min(256 + first.width, 900)  # A call takes as long as a hundred steps, and more on wide rows.
         rows = upload(first, X, device, pool)
         with self._working():
             self.norms = device.to_host(squares(rows.X, first.centre, self.xp))
-        reach, self._exact = float(self.norms.max()), self
+        reach, self.sparse = float(self.norms.max()), first.sparse
+        self._exact: ArrayGram | None = None
         if dtype == np.float32 and (single := settle(dataclasses.replace(first, dtype=dtype), reach)):
             self._exact = copy.copy(self)
-            self._take(single, rows, first.sparse)
-        self._exact._take(settle(first, reach), rows, first.sparse)
+            self._take(single, rows)  # First, since float64 is laid out in place.
+        (self._exact or self)._take(settle(first, reach), rows)
 
-    def _take(self, layout: Any, rows: Placed, sparse: bool) -> None:
+    def _take(self, layout: Any, rows: Placed) -> None:
         # Unlike the CPU's tile, this one takes differences of sparse rows too.
-        self.layout, self.dtype = dataclasses.replace(layout, sparse=sparse), layout.dtype
+        self.layout, self.dtype = dataclasses.replace(layout, sparse=self.sparse), layout.dtype
         self.placed = lay_out(self.layout, rows, self.device)
 
     def hold(self, layout: Layout, pool: Pool) -> None:
-        layout.sparse = not isinstance(self.placed.X, self.xp.ndarray)
-        self._take(layout, upload(layout, self.X, self.device, pool), layout.sparse)
+        self._take(layout, upload(dataclasses.replace(layout, sparse=self.sparse), self.X, self.device, pool))
 
     def exact(self, pool: Pool) -> Gram:
-        return self if self.dtype == np.float64 else self._exact
+        return self._exact or self
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
-        """Tiles are sized to all the free memory, so threads take turns. Overflow is for the solver to report."""
-        with _turn, self.device.working(), np.errstate(all="ignore"):
+        """Tiles are sized to all the free memory, so threads queue. Overflow is for the solver to report."""
+        with _whole_device, self.device.working(), np.errstate(all="ignore"):
             yield
 
     def _room(self) -> int:

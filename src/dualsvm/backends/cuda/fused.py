@@ -84,7 +84,7 @@ class FusedGram(ArrayGram):
 
 
 class _Parcel:
-    """Arrays sent to the device in one copy."""
+    """Arrays sent to the device in one copy. The first word is for the device to say that it is done."""
 
     def __init__(self, arrays: list[Matrix], cuda: Any) -> None:
         self.cuda, self.stream = cuda, cuda.Stream.ptds

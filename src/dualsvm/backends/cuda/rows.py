@@ -11,7 +11,7 @@ from dualsvm.kernels.formulas import EuclideanKernel, Kernel
 from dualsvm.kernels.layout import Layout, sample_of, typical
 from dualsvm.runtime.pool import Pool
 
-DENSE_FROM = 1 / 200  # The share of non-zero entries from which sparse rows are stored dense, if they fit.
+DENSE_FROM = 1 / 32  # The share of non-zero entries from which sparse rows are stored dense, if they fit.
 SQUARED = 1 << 24  # Entries squared at a time.
 
 
