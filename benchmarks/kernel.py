@@ -25,6 +25,7 @@ def measure(module, name, parameters, X, y, seconds, pipe):
     new = X[np.arange(5000) % X.shape[0]]
     if module == "dualsvm":
         model.fit(X, y).predict(new)  # Compiled code is loaded once in a process.
+        model.predict(new[:1])
     pipe.send("warm")
     fit, _ = best_time(lambda: model.fit(X, y), seconds)
     pipe.send("fitted")
