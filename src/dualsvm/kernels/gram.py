@@ -116,6 +116,9 @@ def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
     for t in range(len(K)):
         for entry in range(coef.starts[t], coef.starts[t + 1]):
             machine, value = np.uintp(coef.machines[entry]), out.dtype.type(coef.values[entry])
+            if K.shape[1] == 1:  # For one row, entering the loop costs more than its work.
+                out[machine, 0] += value * K[t, 0]
+                continue
             for j in range(K.shape[1]):
                 out[machine, j] += value * K[t, j]
     take_turn()

@@ -67,7 +67,8 @@ def solve_small_pairs(
     sizes = starts[1:] - starts[:-1]
     # With more features than rows, nearly every row is a support vector, so no kernel value is wasted.
     typical = 3 * TYPICAL if isinstance(gram, BuiltinGram) and gram.layout.width > len(order) else TYPICAL
-    is_small = sizes <= (typical + TYPICAL if len(order) <= k * typical else TYPICAL // 2)
+    fitting = max(settings.cache_size * 2**20 / 8 / len(order), k)  # `within` takes the cache, or as much as `coef`.
+    is_small = sizes <= max(TYPICAL // 2, min(fitting, typical + TYPICAL) if len(order) <= k * typical else 0)
     if len(small := is_small.nonzero()[0].tolist()) < 3:
         return everything
     exact, largest, limit = gram.exact(pool), sizes[is_small].max(), settings.most_steps
