@@ -114,7 +114,7 @@ def test_check_psd():
 def test_copies_are_the_equal_rows(storage):
     rows = np.random.default_rng(0).integers(3, size=(3000, 7)).astype(float)
     _, firsts, numbers = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    assert np.array_equal(find_copies(storage(rows)), firsts[numbers])
+    assert np.array_equal(find_copies(storage(rows)), firsts[numbers.ravel()])  # NumPy 2.0.0 gives a column.
     assert find_copies(storage(data(3000)[0])) is None
 
 
