@@ -46,7 +46,7 @@ def dense_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
 
 @leaf
 def sparse_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
-    """Only the columns that a panel's rows use get a line in it. `slots` says which; slot 0 stays zero."""
+    """`slots` gives each column's line. In a wide panel only the columns in use get one, and slot 0 stays zero."""
     if A.width <= NARROW:
         return _aligned(A.width + 1, lanes, A.values), np.arange(A.width).astype(np.int32)
     most = entries = 0

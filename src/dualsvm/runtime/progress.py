@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 Report = Callable[[int, float, str], None]
+TaskReport = Callable[[float, str], None]  # A `Report` whose task is already given.
 
 
 def silent(task: int, done: float, remark: str) -> None:

@@ -13,9 +13,9 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from dualsvm.data import Index, Matrix, Vector, spans
 from dualsvm.kernels.gram import Gram
 from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.progress import TaskReport
 
 BLOCK = 192
-Report = Callable[[float, str], None]
 
 
 def _check_finite(values: Matrix) -> None:
@@ -38,7 +38,7 @@ def _shares(start: int, stop: int, pool: Pool) -> list[slice]:
 class Cholesky:
     """One square array holds K on and above the diagonal blocks, and L below them. `strip(J)` gives K[J, J.start:]."""
 
-    def __init__(self, strip: Callable[[slice], Matrix], ridge: Vector, pool: Pool, report: Report | None) -> None:
+    def __init__(self, strip: Callable[[slice], Matrix], ridge: Vector, pool: Pool, report: TaskReport | None) -> None:
         n = len(ridge)
         self.pool, self.blocks = pool, spans(n, BLOCK)
         self.A, self.signs = np.empty((n, n)), np.ones(n)
@@ -107,7 +107,9 @@ class LowRank:
     Each block of pivots is drawn where the diagonal that F leaves unexplained is large beside the ridge.
     """
 
-    def __init__(self, gram: Gram, rows: Index, ridge: Vector, rank: int, pool: Pool, report: Report | None) -> None:
+    def __init__(
+        self, gram: Gram, rows: Index, ridge: Vector, rank: int, pool: Pool, report: TaskReport | None
+    ) -> None:
         self.ridge, self.pool = ridge, pool
         n, rng = len(rows), np.random.default_rng(0)
         self.store, self.signs = np.empty((rank, n)), np.empty(0)

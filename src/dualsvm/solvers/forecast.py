@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 
+from dualsvm.runtime.progress import TaskReport
 from dualsvm.solvers.decomposition import SAMPLED, Search
 
 
-def watcher(report: Callable[[float, str], None], n: int, tol: float) -> Callable[[Search, float], None]:
+def watcher(report: TaskReport, n: int, tol: float) -> Callable[[Search, float], None]:
     """A `watch` for a search over `n` variables. A violation of NaN means no news of it.
 
     A small fit is a falling violation. A large one is mostly kernel values, nearly 2 n for each support vector,

@@ -1,7 +1,6 @@
 """The hard margin (C = inf), which does not exist if the classes overlap."""
 
 import dataclasses
-from collections.abc import Callable
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from dualsvm.data import Index
 from dualsvm.kernels.gram import Gram
 from dualsvm.problems import DualProblem
 from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.runtime.progress import TaskReport
 from dualsvm.solvers.solve import Limits, Solution, solve
 
 NEIGHBOURS = 400
@@ -20,7 +20,7 @@ def solve_unbounded(
     rows: Index,
     limits: Limits,
     pool: Pool,
-    report: Callable[[float, str], None] | None,
+    report: TaskReport | None,
 ) -> Solution:
     """As `solve`, but it looks for an overlap first: the search itself would take long to run out of digits.
 

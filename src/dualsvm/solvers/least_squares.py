@@ -18,7 +18,8 @@ from dualsvm.kernels.gram import Gram
 from dualsvm.kernels.linear import LinearGram
 from dualsvm.problems import Optimality
 from dualsvm.runtime.pool import Pool, Stopped
-from dualsvm.solvers.factors import BLOCK, Cholesky, LowRank, Report
+from dualsvm.runtime.progress import TaskReport
+from dualsvm.solvers.factors import BLOCK, Cholesky, LowRank
 from dualsvm.solvers.solve import Limits
 
 PATIENCE = 200  # Steps without a better point, after which the search has stalled.
@@ -49,7 +50,7 @@ def solve_least_squares(
     pool: Pool,
     guess: Vector | None = None,
     leave_one_out: bool = False,
-    report: Report | None = None,
+    report: TaskReport | None = None,
 ) -> Solution:
     """`gram` is float64. The answer is linear in `y`, so the violation is measured with `y` scaled to [-1, 1]."""
     n = len(y)
@@ -80,7 +81,7 @@ def solve_least_squares(
 class _Search:
     """The best point `a` so far and its gradient `g`, which outlive a `Stopped`."""
 
-    def __init__(self, y: Vector, limits: Limits, pool: Pool, report: Report | None) -> None:
+    def __init__(self, y: Vector, limits: Limits, pool: Pool, report: TaskReport | None) -> None:
         self.y, self.limits, self.pool, self.report = y, limits, pool, report
         self.a, self.g, self.steps = np.zeros(len(y)), y, 0
 
@@ -118,7 +119,7 @@ class _Search:
 
 
 def _operators(
-    gram: Gram, rows: Index, ridge: Vector, limits: Limits, whole: bool, pool: Pool, report: Report | None
+    gram: Gram, rows: Index, ridge: Vector, limits: Limits, whole: bool, pool: Pool, report: TaskReport | None
 ) -> tuple[Cholesky | LowRank, Product]:
     """A factor that inverts the system, or nearly, and the product with K."""
     n = len(rows)

@@ -1,7 +1,6 @@
 """From a dual problem to checked multipliers: search in float32 where that can serve, and finish in float64."""
 
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from dualsvm.data import Index, Vector
 from dualsvm.kernels.gram import Gram
 from dualsvm.problems import DualProblem, Optimality
 from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.runtime.progress import TaskReport
 from dualsvm.solvers.certificate import Certificate
 from dualsvm.solvers.decomposition import SAMPLED, Search
 from dualsvm.solvers.forecast import watcher
@@ -50,7 +50,7 @@ def solve(
     rows: Index,
     limits: Limits,
     pool: Pool,
-    report: Callable[[float, str], None] | None = None,
+    report: TaskReport | None = None,
 ) -> Solution:
     """Solve a problem posed on these `rows` of the Gram. If it is stopped early, the point is still feasible."""
     twins, tol = problem.rows is not None, limits.tol
@@ -72,8 +72,7 @@ def solve(
             error = 0.0 if doubt is None else certificate.error
         if doubt is None:
             doubt = _in_float64(search, view(exact), problem, state, tol)
-        # Large multipliers magnify even float64's error in an expanded distance.
-        if not search.is_over() and (finer := exact.finer(tol / 10 / (np.abs(state.a).max() or 1), pool)):
+        if not search.is_over() and (finer := finer_gram(exact, state.a, tol, pool)):
             doubt = None
             doubt = _in_float64(search, view(finer), problem, state, tol)
     except Stopped:
@@ -87,6 +86,11 @@ def solve(
         report(1.0, f"KKT violation {violation:.1g}")
     ceiling = ends[1, 0] + min(doubt or 0, max(0, tol - violation) / 2)
     return Solution(state.a, state.g, offsets, optimality, search.steps, ceiling, error, objective)
+
+
+def finer_gram(exact: Gram, a: Vector, tol: float, pool: Pool) -> Gram | None:
+    """A better Gram, if `a` needs one: large multipliers magnify even float64's error in an expanded distance."""
+    return exact.finer(tol / 10 / (np.abs(a).max() or 1), pool)
 
 
 def _sampled_offsets(view: View, state: State) -> Vector:

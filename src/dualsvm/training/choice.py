@@ -1,7 +1,6 @@
 """Which solver takes a dual problem, and from what start."""
 
 import dataclasses
-from collections.abc import Callable
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from dualsvm.kernels.formulas import Linear
 from dualsvm.kernels.gram import SMALL, Gram
 from dualsvm.problems import DualProblem, feasible
 from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.progress import TaskReport
 from dualsvm.solvers.hard_margin import solve_unbounded
 from dualsvm.solvers.solve import Limits, Solution, solve
 
@@ -25,7 +25,7 @@ def solve_best(
     rows: Index,
     limits: Limits,
     pool: Pool,
-    report: Callable[[float, str], None] | None,
+    report: TaskReport | None,
 ) -> Solution:
     """Solve from the best start there is."""
     started = problem if guess is None else problem._replace(start=feasible(problem, guess))
@@ -51,7 +51,7 @@ def _solve_linear(
     rows: Index,
     limits: Limits,
     pool: Pool,
-    report: Callable[[float, str], None] | None,
+    report: TaskReport | None,
     warm: bool,
 ) -> Solution:
     """Start from the linear solver's answer, unless decomposition alone soon finishes the job."""
@@ -61,8 +61,7 @@ def _solve_linear(
         limits = uncached
 
     def attempt(start: Vector, steps: int, tol: float) -> Solution:
-        steps = steps if limits.max_iter < 0 else min(steps, limits.max_iter)
-        brief = dataclasses.replace(limits, max_iter=steps, tol=tol)
+        brief = dataclasses.replace(limits, max_iter=min(steps, limits.most_steps), tol=tol)
         return solve(problem._replace(start=start), gram, rows, brief, pool, report)
 
     if warm:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from dualsvm.data import Index, Rows, Vector
 from dualsvm.kernels.gram import Gram
 from dualsvm.models.model import Model
 from dualsvm.runtime.pool import Pool
-from dualsvm.runtime.progress import progress
+from dualsvm.runtime.progress import TaskReport, progress
 from dualsvm.training.calibration import calibrate
 from dualsvm.training.formulations import Formulation, NuSVC, OneClass
 from dualsvm.training.grams import make_gram
@@ -34,7 +33,7 @@ class Job:
     guess: Vector | Machine | None
     seed: list[int] | None
 
-    def __call__(self, gram: Gram, rows: Index, pool: Pool, report: Callable[[float, str], None] | None) -> Machine:
+    def __call__(self, gram: Gram, rows: Index, pool: Pool, report: TaskReport | None) -> Machine:
         y, weight, formulation, limits, guess, seed = vars(self).values()
         machine = train_machine(gram, rows, y, weight, formulation, limits, pool, guess, report)
         if seed is None:

@@ -1,7 +1,6 @@
 """One machine: one dual problem on some of the training rows."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from dualsvm.kernels.gram import Gram
 from dualsvm.problems import Optimality, stretch
 from dualsvm.runtime.leaf import leaf
 from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.progress import TaskReport
 from dualsvm.solvers.solve import Limits
 from dualsvm.training.choice import solve_best
 from dualsvm.training.formulations import Formulation
@@ -40,7 +40,7 @@ def train_machine(
     limits: Limits,
     pool: Pool,
     guess: Vector | Machine | None = None,
-    report: Callable[[float, str], None] | None = None,
+    report: TaskReport | None = None,
 ) -> Machine:
     """`y` and `weight` have one entry for each of `rows`. A row of weight 0 only has its value computed.
 

@@ -21,6 +21,7 @@ from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.runtime.turns import give_turn, take_turn
 from dualsvm.solvers.decomposition import sharper
 from dualsvm.solvers.smo import smo
+from dualsvm.solvers.solve import finer_gram
 from dualsvm.solvers.working_set import extremes, offsets_and_gap
 from dualsvm.training.calibration import FOLDS, fit_sigmoid
 from dualsvm.training.doubts import symptoms
@@ -94,7 +95,7 @@ def solve_small_pairs(
     with contextlib.suppress(Stopped):
         threads.map(fill_class, [lineup.members[i] for i in small])
         threads.map(solve_strip, list(_strips(small, 1024 // largest)))
-    if exact.finer(settings.tol / 10 / (np.abs(lineup.coef).max() or 1), pool):
+    if finer_gram(exact, lineup.coef, settings.tol, pool):
         return everything
     return (~lineup.outcomes["converged"] & (lineup.outcomes["steps"] < limit)).nonzero()[0].tolist()
 
