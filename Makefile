@@ -32,7 +32,7 @@ bench: .venv/developer
 gpu: .venv/developer
 	$(if $(filter 12 13,$(CUDA)),,$(error This needs an NVIDIA GPU for which nvidia-smi shows CUDA 12 or 13))
 	$(BIN)/pip install -q -c constraints.txt -e ".[cuda$(CUDA)]"
-	$(BIN)/pytest -q tests/test_array_backend.py -k gpu
+	$(BIN)/pytest -q tests/gram/test_cuda.py -k gpu
 	$(BIN)/python benchmarks/gpu.py $(DATA)
 
 clean:

@@ -16,10 +16,10 @@ from common import best_time, generated, print_header, print_row
 from distributed import Client, LocalCluster
 
 from dualsvm import SVC
-from dualsvm.backends.dask.shards import Shards
+from dualsvm.gram.cpu import TiledGram
+from dualsvm.gram.dask.shards import Shards
 from dualsvm.kernels import RBF
-from dualsvm.kernels.tiled import TiledGram
-from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.threads import Pool
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
 

@@ -17,8 +17,8 @@ from common import best_time, generated, load, print_header, print_row
 from scipy.spatial.distance import cdist
 
 from dualsvm import SVC, kernels
-from dualsvm.kernels.tiled import TiledGram
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram.cpu import TiledGram
+from dualsvm.runtime.threads import Pool
 
 
 def labelled(arguments, name, rows):

@@ -9,11 +9,11 @@ import numpy as np
 from common import best_time, generated, load, print_header, print_row
 
 from dualsvm import SVC
-from dualsvm.backends.cuda.array import ArrayGram
-from dualsvm.backends.cuda.device import gpu
-from dualsvm.backends.cuda.fused import FusedGram
+from dualsvm.gram.cuda.array import ArrayGram
+from dualsvm.gram.cuda.device import gpu
+from dualsvm.gram.cuda.fused import FusedGram
 from dualsvm.kernels import RBF
-from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.threads import Pool
 
 
 def race(name, X, y, **parameters):

@@ -1,4 +1,19 @@
 import signal
+import sys
+
+import gpu_stand_in
+import pytest
+
+from dualsvm.gram import cuda
+from dualsvm.gram.cuda.array import ArrayGram
 
 # A shell ignores Ctrl-C for its background jobs, and Python then keeps that. Several tests send one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    for name, module in gpu_stand_in.modules().items():
+        monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(cuda, "FusedGram", ArrayGram)  # The fused tile would take too long here.
+    return sys.modules["cupy"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import dualsvm
-from dualsvm.runtime.leaf import _Files
+from dualsvm.runtime.jit import _Files
 
 
 def python(script, **options):
@@ -34,7 +34,7 @@ def test_a_leaf_is_compiled_again_only_after_an_edit_to_what_it_imports(tmp_path
     package = shutil.copytree(Path(dualsvm.__file__).parent, tmp_path / "dualsvm", ignore=lambda *_: ["__pycache__"])
     (package / "middle.py").write_text("\nfrom dualsvm.bottom import STEP\n")
     (package / "top.py").write_text(
-        "\nfrom dualsvm.middle import STEP\nfrom dualsvm.runtime.leaf import leaf\n@leaf\ndef up(x): return x + STEP\n"
+        "\nfrom dualsvm.middle import STEP\nfrom dualsvm.runtime.jit import leaf\n@leaf\ndef up(x): return x + STEP\n"
     )
 
     def value_and_hits(**edits):

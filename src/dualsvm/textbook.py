@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Matrix, Vector
 from dualsvm.kernels.formulas import NAMED
+from dualsvm.rows import Matrix, Vector
 
 
 def dual_objective(alpha: Vector, y: Vector, K: Matrix) -> float:

@@ -13,7 +13,7 @@ def connected(backend: str | None, scheduler: str | None) -> Iterator[str]:
     if (backend == "dask") != (scheduler is not None):
         raise typer.BadParameter("--backend dask and --scheduler ADDRESS go together.")
     if backend == "cuda":
-        from dualsvm.backends.cuda import gpu
+        from dualsvm.gram.cuda import gpu
 
         try:
             gpu()
@@ -22,7 +22,7 @@ def connected(backend: str | None, scheduler: str | None) -> Iterator[str]:
     if scheduler is None:
         yield backend
         return
-    from dualsvm.backends.dask import need_dask
+    from dualsvm.gram.dask import need_dask
 
     need_dask()
     from distributed import Client

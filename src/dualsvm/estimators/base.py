@@ -13,14 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.backends import HOMES, backend
-from dualsvm.data import Matrix, Rows, Vector, row_count
 from dualsvm.estimators.lazy import blockwise, is_lazy, lazy_on_dask
 from dualsvm.estimators.parameters import POSITIVE, Estimator, check_parameters
 from dualsvm.estimators.validation import all_or_nothing, check_rows, check_weights
+from dualsvm.gram import HOMES, backend
 from dualsvm.kernels.formulas import NAMED, Kernel, Linear
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import Matrix, Rows, Vector, row_count
+from dualsvm.runtime.threads import Pool
 from dualsvm.training.grams import make_kernel
 from dualsvm.training.settings import Fit, Settings
 

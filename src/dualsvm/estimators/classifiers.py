@@ -8,11 +8,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from dualsvm.data import Index, Matrix, Rows, Vector
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.validation import check_labels, class_weights
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import Index, Matrix, Rows, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations
 from dualsvm.training.fit import fit_classifier
 from dualsvm.training.settings import Fit

@@ -15,9 +15,9 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.utils import check_random_state
 
-from dualsvm.data import Index, Matrix, Rows, Vector, take
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import Index, Matrix, Rows, Vector, take
+from dualsvm.runtime.threads import Pool
 from dualsvm.training.search.trials import Fold, Parameters
 from dualsvm.training.settings import Fit
 

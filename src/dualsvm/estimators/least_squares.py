@@ -4,14 +4,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Rows, Vector
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.classifiers import PairwiseClassifier
 from dualsvm.estimators.parameters import POSITIVE
 from dualsvm.estimators.regressors import KernelRegressor
 from dualsvm.estimators.validation import check_targets
-from dualsvm.models.pairs import tally
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.pairs import tally
+from dualsvm.rows import Index, Matrix, Rows, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.training.least_squares import fit_least_squares
 from dualsvm.training.settings import Fit
 

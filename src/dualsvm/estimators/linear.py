@@ -11,11 +11,11 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
 from dualsvm.estimators.linear_base import LinearSVM, true_of_all, weighted_rows
 from dualsvm.estimators.parameters import POSITIVE, check_parameters
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Matrix, Rows, Vector
+from dualsvm.runtime.threads import Pool
 
 
 class LinearSVC(ClassifierMixin, LinearSVM):

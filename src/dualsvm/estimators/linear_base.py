@@ -11,12 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.estimators import validation
 from dualsvm.estimators.parameters import POSITIVE, Estimator
-from dualsvm.models.linear import linear_scores
-from dualsvm.problems import Optimality
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.linear import linear_scores
+from dualsvm.rows import Matrix, Rows, Vector
+from dualsvm.runtime.threads import Pool
+from dualsvm.solvers.problems import Optimality
 from dualsvm.training.linear import LinearFit, LinearSettings, LinearTrainer
 
 

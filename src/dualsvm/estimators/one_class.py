@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from dualsvm.data import Index, Rows, Vector
 from dualsvm.estimators.base import KernelEstimator
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import Index, Rows, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations
 from dualsvm.training.fit import fit_single
 from dualsvm.training.settings import Fit

@@ -4,11 +4,11 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
-from dualsvm.data import Rows, Vector
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.validation import check_targets
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import Rows, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations
 from dualsvm.training.fit import fit_single
 from dualsvm.training.settings import Fit

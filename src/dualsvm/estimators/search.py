@@ -14,15 +14,15 @@ from sklearn.utils._param_validation import Interval, validate_parameter_constra
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.backends import backend
-from dualsvm.data import Matrix, Rows, Vector, row_count
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.classifiers import SVC, _wants_probabilities
 from dualsvm.estimators.folds import Scoring, make_folds, split_rows
 from dualsvm.estimators.parameters import Estimator, check_parameters
 from dualsvm.estimators.regressors import SVR
 from dualsvm.estimators.validation import check_labels, check_targets, check_weights
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram import backend
+from dualsvm.rows import Matrix, Rows, Vector, row_count
+from dualsvm.runtime.threads import Pool
 from dualsvm.training.search.axes import Axis, centres, has_gamma, make_axis
 from dualsvm.training.search.plan import Point, ranks, usable
 from dualsvm.training.search.trials import Search, Trial, parameters

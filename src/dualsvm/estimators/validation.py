@@ -16,8 +16,8 @@ import scipy.sparse as sp
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, canonical, spans
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, canonical, spans
+from dualsvm.runtime.threads import Pool
 
 REAL_TYPES = [np.dtype(code) for code in "dfe?bBhHiIlLqQ"]  # Any other type is converted to the first.
 

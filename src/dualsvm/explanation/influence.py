@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import CHUNK, Index, Matrix, Vector, row_count, spans, take
 from dualsvm.kernels.formulas import Linear
-from dualsvm.models.model import Model
+from dualsvm.model.model import Model
 from dualsvm.plot.fitted import Fitted, dense
 from dualsvm.plot.shorten import sample
+from dualsvm.rows import CHUNK, Index, Matrix, Vector, row_count, spans, take
 
 WORK = 1e10  # Multiply-adds to spend. It decides how many reference rows are used.
 FEWEST, MOST = 4, 100

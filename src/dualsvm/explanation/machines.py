@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector, take
 from dualsvm.kernels.formulas import Linear
 from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.shorten import sample
+from dualsvm.rows import Index, Matrix, Vector, take
 
 ROUNDING = 1e-9  # Relative. NuSVC's bound is known only through a sum.
 NO_SUPPORT, LEFT_OUT = "not a support vector", "left out (weight 0)"

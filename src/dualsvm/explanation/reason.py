@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import Index, row_count
 from dualsvm.explanation.blocks import Block, Document, Heading, Table, Verdict, number
 from dualsvm.explanation.influence import Influence, influence
 from dualsvm.explanation.wording import largest, quoted
 from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.shorten import plain
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Index, row_count
+from dualsvm.runtime.threads import Pool
 
 if TYPE_CHECKING:
     import polars as pl
@@ -49,7 +49,7 @@ class Reason(Document):
             self.pair = min((f if pair[0] == winner else -f, pair) for f, pair in values if winner in pair)[1]
         self.machine = machine = fitted.machine(self.pair)
         everyone = np.arange(len(machine.support))
-        self.similarity = machine._gram.against(everyone, row, pool)[:, 0] if len(everyone) else np.empty(0)
+        self.similarity = machine._gram.cross(everyone, row, pool)[:, 0] if len(everyone) else np.empty(0)
         self.coef = machine.dual_coef[0] * fitted.scale
         self.contributions = self.coef * self.similarity + 0.0
         self.b = float(machine.intercept[0] * fitted.scale + fitted.mean)

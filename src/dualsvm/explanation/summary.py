@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualsvm.data import row_count
 from dualsvm.estimators.validation import check_weights
 from dualsvm.explanation import wording
 from dualsvm.explanation.blocks import Block, Document, Heading, Verdict
 from dualsvm.explanation.machines import Machine, machine_type
 from dualsvm.explanation.reason import Reason
 from dualsvm.plot.fitted import Fitted
+from dualsvm.rows import row_count
 
 if TYPE_CHECKING:
     import polars as pl

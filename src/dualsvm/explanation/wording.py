@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index, Vector, float_rows
 from dualsvm.explanation.blocks import Block, Code, Heading, Table, number
 from dualsvm.explanation.machines import NO_SUPPORT, Frontier, LeastSquares, Machine, Margin, Tube
 from dualsvm.kernels.formulas import Kernel, Sigmoid
 from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.shorten import plain
+from dualsvm.rows import Index, Vector, float_rows
 
 ALL_ROWS, EACH_ROLE, TERMS, PAIRS = 20, 4, 6, 10  # The most that is shown.
 KERNELS = {

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import CHUNK, Vector, canonical, spans
 from dualsvm.formats.libsvm_lines import Lines, Path, read_lines, writing
 from dualsvm.formats.libsvm_render import render
+from dualsvm.rows import CHUNK, Vector, canonical, spans
 
 
 def read(path: Path, *, n_features: int | None = None, first_index: int | None = None) -> tuple[sp.csr_array, Vector]:

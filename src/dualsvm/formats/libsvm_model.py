@@ -9,13 +9,13 @@ from typing import Any, Self, TextIO
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Rows, Vector
 from dualsvm.formats.libsvm_data import to_lines, to_rows
 from dualsvm.formats.libsvm_lines import MAX_LINE, LineError, Lines, Path, number, parse, reading, writing
 from dualsvm.formats.libsvm_render import render
 from dualsvm.kernels.formulas import RBF, Gaussian, Linear, Polynomial, Sigmoid
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import Index, Matrix, Rows, Vector
+from dualsvm.runtime.threads import Pool
 
 TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
 KERNELS: dict[str, Any] = {"linear": Linear, "polynomial": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}

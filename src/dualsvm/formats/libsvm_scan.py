@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.jit import leaf
 
-Array = np.ndarray  # Not from dualsvm.data, which would make dsvm-scale import SciPy.
+Array = np.ndarray  # Not from dualsvm.rows, which would make dsvm-scale import SciPy.
 
 NEWLINE, SPACE, TAB, HASH, COLON, PLUS, MINUS, POINT, ZERO, E, Q, I, D = b"\n \t#:+-.0eqid"  # noqa: E741
 REACH = 280  # Powers of ten beyond this could leave the range of normal numbers.

@@ -12,8 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 from zlib_ng.zlib_ng import crc32  # The same sum as zlib's, in a quarter of the time.
 
-from dualsvm.data import Matrix, canonical
 from dualsvm.formats.atomic import atomic
+from dualsvm.rows import Matrix, canonical
 
 VERSION = 1
 MAGIC = b"\x89DUALSVM"

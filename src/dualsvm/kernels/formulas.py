@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dualsvm.data import Matrix
+from dualsvm.rows import Matrix
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Kernel:
             object.__setattr__(self, name, int(value) if field.type is int else float(value))  # type: ignore[call-overload]
 
     def __call__(self, X: Any, Z: Any = None) -> Matrix:
-        from dualsvm.kernels.tiled import kernel_matrix  # It imports this module, and Numba.
+        from dualsvm.gram.cpu import kernel_matrix  # It imports this module, and Numba.
 
         return kernel_matrix(self, X, X if Z is None else Z)
 
@@ -202,7 +202,7 @@ NAMED: dict[str, type[Kernel]] = {
 }
 
 
-def fall(kernel: Kernel, distance: Any) -> Any:
+def relative_drop(kernel: Kernel, distance: Any) -> Any:
     """By what fraction a stationary kernel has fallen from its peak, at this distance along one feature."""
     with np.errstate(all="ignore"):
         peak, there = (kernel.formula(kernel.term(np.float64(x), 0.0, np), np) for x in (0, distance))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
 from dualsvm.plot.shorten import plain, sample
+from dualsvm.rows import Index, Matrix, Vector
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Each class has its own shape as well.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#7F7F7F")

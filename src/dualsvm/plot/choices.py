@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from dualsvm.data import Index
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.plot.canvas import INK, Display, axes, caption, key, legend, literal, literal_legend
 from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.regions import draw_boundary
 from dualsvm.plot.shorten import plain
+from dualsvm.rows import Index
 
 
 def kernels(

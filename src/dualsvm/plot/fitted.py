@@ -9,13 +9,13 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.data import Index, Matrix, Rows, Vector, float_rows, row_count, take
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.validation import check_labels, check_targets
-from dualsvm.models.model import Model
+from dualsvm.model.model import Model
 from dualsvm.plot.shorten import sample
-from dualsvm.problems import Optimality
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows, row_count, take
+from dualsvm.runtime.threads import Pool
+from dualsvm.solvers.problems import Optimality
 from dualsvm.textbook import Solution
 from dualsvm.training.lineup import assemble, by_class
 

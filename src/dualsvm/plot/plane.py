@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import Matrix, Rows, Vector, narrow
 from dualsvm.plot.fitted import Fitted, dense
 from dualsvm.plot.shorten import plain
+from dualsvm.rows import Matrix, Rows, Vector, narrow
 
 
 class Plane(NamedTuple):

@@ -6,13 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
-from dualsvm.data import Index, Matrix, Rows, Vector, float_rows, take
 from dualsvm.estimators.validation import check_labels, check_targets
 from dualsvm.plot import canvas
 from dualsvm.plot.canvas import INK, Display, axes, caption, colour, key, legend, rings, scatter, thinned
 from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.plane import Plane, column_names, components, grid, plane, spread
 from dualsvm.plot.shorten import plain
+from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows, take
 
 COMPONENTS = "first principal component", "second principal component"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index
+from dualsvm.rows import Index
 
 
 def sample(n: int, most: int) -> Index:

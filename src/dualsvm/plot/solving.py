@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import clone
 
 from dualsvm import textbook
-from dualsvm.data import Index, Vector
 from dualsvm.plot.canvas import INK, Display, axes, caption, colour, key, legend, rings, scatter
 from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.plane import grid
 from dualsvm.plot.regions import contours
+from dualsvm.rows import Index, Vector
 
 
 def convergence(model: Any, X: Any = None, y: Any = None, *, sample_weight: Any = None, ax: Any = None) -> Display:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import take
 from dualsvm.plot.canvas import (
     ALPHA,
     INK,
@@ -23,6 +22,7 @@ from dualsvm.plot.canvas import (
 from dualsvm.plot.fitted import Fitted
 from dualsvm.plot.regions import levels
 from dualsvm.plot.shorten import plain, sample
+from dualsvm.rows import take
 
 MEASURES = {"margin": "margin y f(x)", "error": "error y \N{MINUS SIGN} f(x)", "f": "f(x)"}
 MOST_VALUES = 5000

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from dualsvm.runtime.leaf import leaf
+from dualsvm.runtime.jit import leaf
 
 SPINS = 3_000_000  # About a millisecond.
 _taken = np.zeros(1, np.int32)

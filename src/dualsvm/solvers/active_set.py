@@ -8,10 +8,10 @@ moving one variable, its *anchor*, against the others.
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.kernels.gram import add_rows
-from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram.base import add_rows
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.working_set import State, extremes
 
 SLICE = 2e8  # Multiply-adds between two looks at the stop flag.

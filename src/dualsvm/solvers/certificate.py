@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Index, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.solvers.view import View
 from dualsvm.solvers.working_set import State, extremes
 
@@ -14,15 +14,15 @@ PROBES = 16  # The error is measured on three rows from each of this many interl
 class Certificate:
     """Replaces the gradient by its float64 value wherever float32's error could decide the outcome."""
 
-    def __init__(self, exact: View, p: Vector, roughness: Vector) -> None:
-        self.exact, self.p, self.roughness = exact, p, roughness
-        self.error = 0.0  # The worst seen, for each unit of roughness.
+    def __init__(self, exact: View, p: Vector, error_scale: Vector) -> None:
+        self.exact, self.p, self.error_scale = exact, p, error_scale
+        self.error = 0.0  # The worst seen, for each unit of error_scale.
         self.true = np.full(len(p), np.nan)  # The gradients that were recomputed,
         self.at: Vector | None = None  # and the multipliers that they were recomputed for.
 
     def doubt(self) -> float:
         """How far a gradient that was not recomputed may be from the true one."""
-        return SAFETY * self.error * self.roughness.max()
+        return SAFETY * self.error * self.error_scale.max()
 
     def check(self, state: State, tol: float) -> float:
         """Return the violation. If it is under `tol`, then so is the true one."""
@@ -31,26 +31,26 @@ class Certificate:
             known, moved = np.flatnonzero(self.true == self.true), np.flatnonzero(a != self.at)
             self.true[known] -= self.exact.matvec(moved, (a - self.at)[moved], known)
             g[known] = self.true[known]
-        self.at, coef, suspects = a.copy(), a[support], _probes(*state, self.true, self.roughness)
+        self.at, coef, suspects = a.copy(), a[support], _probes(*state, self.true, self.error_scale)
         while len(suspects):
             products = self.exact.matvec(support, coef, suspects)
-            self.error = max(self.error, _correct(g, self.true, self.p, products, suspects, self.roughness))
-            suspects = _suspects(*state, self.true, self.roughness, SAFETY * self.error, tol)
+            self.error = max(self.error, _correct(g, self.true, self.p, products, suspects, self.error_scale))
+            suspects = _suspects(*state, self.true, self.error_scale, SAFETY * self.error, tol)
         return extremes(*state)[0]
 
 
 @leaf
-def _correct(g: Vector, true: Vector, p: Vector, products: Vector, suspects: Index, roughness: Vector) -> float:
-    """Enter the suspects' true gradients. Return the worst error, for each unit of roughness."""
+def _correct(g: Vector, true: Vector, p: Vector, products: Vector, suspects: Index, error_scale: Vector) -> float:
+    """Enter the suspects' true gradients. Return the worst error, for each unit of error_scale."""
     worst = 0.0
     for k, t in enumerate(suspects):
         true[t] = p[t] - products[k]
-        worst, g[t] = max(worst, abs(true[t] - g[t]) / roughness[t]), true[t]
+        worst, g[t] = max(worst, abs(true[t] - g[t]) / error_scale[t]), true[t]
     return worst
 
 
 @leaf
-def _probes(g: Vector, a: Vector, low: Vector, high: Vector, split: int, true: Vector, roughness: Vector) -> Index:
+def _probes(g: Vector, a: Vector, low: Vector, high: Vector, split: int, true: Vector, error_scale: Vector) -> Index:
     """From each set: the variable nearest the top, the one nearest the bottom, and the one likely to err the most."""
     ends = extremes(g, a, low, high, split)[1]
     best, chosen = np.full((PROBES, 3), -np.inf), np.full((PROBES, 3), -1)
@@ -58,7 +58,7 @@ def _probes(g: Vector, a: Vector, low: Vector, high: Vector, split: int, true: V
         group = np.intp(t >= split)
         rising = g[t] - ends[group, 0] if a[t] < high[t] else -np.inf
         falling = ends[group, 1] - g[t] if a[t] > low[t] else -np.inf
-        for kind, score in enumerate((rising, falling, roughness[t] * abs(a[t]))):
+        for kind, score in enumerate((rising, falling, error_scale[t] * abs(a[t]))):
             if score > best[t % PROBES, kind] and np.isnan(true[t]):
                 best[t % PROBES, kind], chosen[t % PROBES, kind] = score, t
     found, count = np.empty(3 * PROBES, np.intp), 0
@@ -78,7 +78,7 @@ def _suspects(
     high: Vector,
     split: int,
     true: Vector,
-    roughness: Vector,
+    error_scale: Vector,
     error: float,
     tol: float,
 ) -> Index:
@@ -90,7 +90,7 @@ def _suspects(
     found, count = np.empty(len(g), np.intp), 0
     for t in range(len(g)):
         group = np.intp(t >= split)
-        above, room = g[t] - (ends[group, 0] + ends[group, 1]) / 2, tol / 2 - error * roughness[t]
+        above, room = g[t] - (ends[group, 0] + ends[group, 1]) / 2, tol / 2 - error * error_scale[t]
         if (((a[t] < high[t]) & (above > room)) | ((a[t] > low[t]) & (-above > room))) and np.isnan(true[t]):
             found[count], count = t, count + 1
     return found[:count]

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 from numba.extending import register_jitable
 
-from dualsvm.data import Index, Matrix, Vector, spans
-from dualsvm.kernels.gram import add_rows
-from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram.base import add_rows
+from dualsvm.rows import Index, Matrix, Vector, spans
+from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.reductions import INDICES
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.active_set import active_set
 from dualsvm.solvers.smo import smo
 from dualsvm.solvers.view import View

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.linalg.blas import dsymv
 from scipy.linalg.lapack import dpotrf, dtrtri
 
-from dualsvm.data import Index, Matrix, Vector, spans
-from dualsvm.kernels.gram import Gram
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram.base import Gram
+from dualsvm.rows import Index, Matrix, Vector, spans
 from dualsvm.runtime.progress import TaskReport
+from dualsvm.runtime.threads import Pool
 
 BLOCK = 192
 
@@ -114,7 +114,7 @@ class LowRank:
         n, rng = len(rows), np.random.default_rng(0)
         self.store, self.signs = np.empty((rank, n)), np.empty(0)
         blocks = np.array_split(rows, n // 64 + 1)
-        self.unexplained = np.concatenate([gram.values(some, some, pool).diagonal() for some in blocks])
+        self.unexplained = np.concatenate([gram.block(some, some, pool).diagonal() for some in blocks])
         _check_finite(self.unexplained)
         floor = 1e-11 * np.abs(self.unexplained).max()
         for block in spans(rank, BLOCK):
@@ -122,7 +122,7 @@ class LowRank:
             if not 1 < need.sum() < np.inf:  # What is left can at most double an eigenvalue.
                 break
             pivots = np.unique(rng.choice(n, block.stop - block.start, p=need / need.sum()))
-            self._extend(gram.values(rows[pivots], rows, pool), pivots, floor)
+            self._extend(gram.block(rows[pivots], rows, pool), pivots, floor)
             if report:
                 report(0.3 * (block.stop / rank) ** 2, "preconditioning")
         self.F = self.store[: len(self.signs)]

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from dualsvm.data import Index
-from dualsvm.kernels.gram import Gram
-from dualsvm.problems import DualProblem
-from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.gram.base import Gram
+from dualsvm.rows import Index
 from dualsvm.runtime.progress import TaskReport
+from dualsvm.runtime.threads import Pool, Stopped
+from dualsvm.solvers.problems import DualProblem
 from dualsvm.solvers.solve import Limits, Solution, solve
 
 NEIGHBOURS = 400
@@ -33,7 +33,7 @@ def solve_unbounded(
         return early
     own = rows if problem.rows is None else rows[problem.rows]
     try:
-        likeness = gram.values(own[[np.abs(early.a).argmax()]], own, pool)[0]
+        likeness = gram.block(own[[np.abs(early.a).argmax()]], own, pool)[0]
     except Stopped:
         return early
     near, zero = np.zeros(len(own), bool), np.zeros(len(own))

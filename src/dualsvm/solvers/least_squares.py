@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
-from dualsvm.kernels.gram import Gram
-from dualsvm.kernels.linear import LinearGram
-from dualsvm.problems import Optimality
-from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.gram.base import Gram
+from dualsvm.gram.linear import LinearGram
+from dualsvm.rows import Index, Vector
 from dualsvm.runtime.progress import TaskReport
+from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.factors import BLOCK, Cholesky, LowRank
+from dualsvm.solvers.problems import Optimality
 from dualsvm.solvers.solve import Limits
 
 PATIENCE = 200  # Steps without a better point, after which the search has stalled.
@@ -125,7 +125,7 @@ def _operators(
     n = len(rows)
     thin = isinstance(gram, LinearGram) and 4 * (gram.X.shape[1] + BLOCK) < n  # Its low-rank factor is exact.
     if whole or (megabytes(n) <= limits.cache_size and not thin):
-        factor = Cholesky(lambda J: gram.values(rows[J], rows[J.start :], pool), ridge, pool, report)
+        factor = Cholesky(lambda J: gram.block(rows[J], rows[J.start :], pool), ridge, pool, report)
         return factor, factor.times_kernel
     affordable = 2 * math.sqrt(n * min(gram.cost + 16, 4096))  # Building it then costs about as much as the steps do.
     rank = int(min(affordable, n / 2, 0.6 * limits.cache_size * 2**20 / (8 * n)))

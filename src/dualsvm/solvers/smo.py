@@ -5,8 +5,8 @@ Pairs are chosen by their second-order gain (Fan, Chen and Lin, JMLR 6, 2005).
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.reductions import INDICES, best_key, lowest_key
 from dualsvm.runtime.turns import give_turn, take_turn
 

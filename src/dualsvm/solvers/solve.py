@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
-from dualsvm.kernels.gram import Gram
-from dualsvm.problems import DualProblem, Optimality
-from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.gram.base import Gram
+from dualsvm.rows import Index, Vector
 from dualsvm.runtime.progress import TaskReport
+from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.certificate import Certificate
 from dualsvm.solvers.decomposition import SAMPLED, Search
 from dualsvm.solvers.forecast import watcher
+from dualsvm.solvers.problems import DualProblem, Optimality
 from dualsvm.solvers.view import View
 from dualsvm.solvers.working_set import State, extremes, offsets_and_gap
 
@@ -67,7 +67,7 @@ def solve(
     try:
         exact = gram.exact(pool)
         if gram.dtype == np.float32:
-            certificate = Certificate(view(exact, 0), problem.p, gram.roughness(rows))
+            certificate = Certificate(view(exact, 0), problem.p, gram.error_scale(rows))
             doubt = _in_float32(search, view(gram), problem, state, tol, certificate)
             error = 0.0 if doubt is None else certificate.error
         if doubt is None:
@@ -90,7 +90,7 @@ def solve(
 
 def finer_gram(exact: Gram, a: Vector, tol: float, pool: Pool) -> Gram | None:
     """A better Gram, if `a` needs one: large multipliers magnify even float64's error in an expanded distance."""
-    return exact.finer(tol / 10 / (np.abs(a).max() or 1), pool)
+    return exact.refine(tol / 10 / (np.abs(a).max() or 1), pool)
 
 
 def _sampled_offsets(view: View, state: State) -> Vector:

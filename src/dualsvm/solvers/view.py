@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dualsvm.data import CHUNK, Index, Matrix, Vector, spans
-from dualsvm.kernels.gram import SMALL, Gram, add_rows, gather
-from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram.base import SMALL, Gram, add_rows, gather
+from dualsvm.rows import CHUNK, Index, Matrix, Vector, spans
+from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.threads import Pool
 from dualsvm.runtime.turns import give_turn, take_turn
 
 CACHE_FROM = 100  # The cost of a kernel value above which storing it beats computing it again.
@@ -34,8 +34,8 @@ class View:
             return self.cache.block(rows)
         if len(rows) > 1.5 * len(self.distinct):  # Most rows are here twice.
             positions = self.positions[variables]
-            return gather(self.gram.values(self.distinct, self.distinct, self.pool), positions, positions)
-        return self.gram.values(rows, rows, self.pool)
+            return gather(self.gram.block(self.distinct, self.distinct, self.pool), positions, positions)
+        return self.gram.block(rows, rows, self.pool)
 
     def matvec(self, variables: Index, coef: Vector, at: Index | None = None) -> Vector:
         """K[at][:, variables] @ coef, in float64. By default, at every variable."""
@@ -87,7 +87,7 @@ class RowCache:
         elif len(missing):
             for part in spans(len(missing), CHUNK // count + 64):
                 new = missing[part]
-                self.store[self.used : self.used + len(new)] = self.gram.values(
+                self.store[self.used : self.used + len(new)] = self.gram.block(
                     self.columns[new], self.columns, self.pool
                 )
                 self._enter(new)
@@ -103,7 +103,7 @@ class RowCache:
             self._complete(missing[part], missing[part.start :])
 
     def _complete(self, new: Index, unknown: Index) -> None:
-        values, out = self.gram.values(self.columns[new], self.columns[unknown], self.pool), self.store[self.used :]
+        values, out = self.gram.block(self.columns[new], self.columns[unknown], self.pool), self.store[self.used :]
         shares = spans(len(new), max(len(new) // self.pool.threads, 100_000 // len(self.columns)))
         self.pool.map(lambda some: _mirror(out[some], new[some], values[some], unknown, self.store, self.slots), shares)
         self._enter(new)
@@ -115,7 +115,7 @@ class RowCache:
         absent = (slots < 0).nonzero()[0]
         self.offered += len(absent)
         new = rows[absent]
-        corner = self.gram.values(new, new, self.pool) if len(new) else self.store[:0]
+        corner = self.gram.block(new, new, self.pool) if len(new) else self.store[:0]
         return _block(self.store, slots, positions, absent, corner)
 
     def matvec(self, rows: Index, coef: Vector, at: Index) -> Vector:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.reductions import larger
 
 BINS = 256  # For each end of each group. A histogram stands in for sorting.

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from dualsvm.formats.libsvm_model import ImportedModel
 from dualsvm.formats.model_file import need
 from dualsvm.kernels.formulas import Kernel
-from dualsvm.models.model import Model
-from dualsvm.problems import Optimality
+from dualsvm.model.model import Model
+from dualsvm.solvers.problems import Optimality
 
 
 def kernel_estimator(estimator: Any) -> None:

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 from dualsvm.formats import libsvm_model
 from dualsvm.formats.libsvm_model import LibsvmModel
 from dualsvm.kernels.formulas import NAMED, Linear
-from dualsvm.models.model import Model
-from dualsvm.problems import Optimality
+from dualsvm.model.model import Model
+from dualsvm.solvers.problems import Optimality
 from dualsvm.storage.native import estimator_class, is_estimator
 
 CLASSES = dict(zip(libsvm_model.TYPES, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")))

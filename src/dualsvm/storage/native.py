@@ -13,8 +13,8 @@ from dualsvm import kernels
 from dualsvm.formats import model_file
 from dualsvm.formats.libsvm_model import ImportedModel
 from dualsvm.formats.model_file import Record, need
-from dualsvm.models.model import Model
-from dualsvm.problems import Optimality
+from dualsvm.model.model import Model
+from dualsvm.solvers.problems import Optimality
 from dualsvm.storage import checks
 
 # Loading builds nothing but these. Each has its module, and the check of its fitted attributes.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Matrix
+from dualsvm.rows import Matrix
 from dualsvm.tables import limits
 from dualsvm.tables.notes import Note
 from dualsvm.tables.sparse import Scaling

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Index, Matrix
+from dualsvm.rows import Index, Matrix
 from dualsvm.tables import limits
 from dualsvm.tables.layout import ROW
 from dualsvm.tables.meaning import IDENTIFIER, guess_columns, meaning_of_numbers, useless_text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Vector
+from dualsvm.rows import Vector
 from dualsvm.tables.values import positions_among
 
 UNIX_DAY = 25569  # 1 January 1970.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
+from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.tables.target import Task
 from dualsvm.tables.words import count, quote
 

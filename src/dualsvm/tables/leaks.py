@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import Matrix, Rows, spans
+from dualsvm.rows import Matrix, Rows, spans
 from dualsvm.tables.values import Values
 from dualsvm.tables.words import count, listing
 

@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Vector
+from dualsvm.rows import Vector
 from dualsvm.tables.dates import CLOCK, are_times, is_date
 from dualsvm.tables.numbers import CURRENCY, read_numbers, unit_of
 from dualsvm.tables.values import Column, as_text

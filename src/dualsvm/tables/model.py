@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Matrix, Rows, spans
+from dualsvm.rows import Matrix, Rows, spans
 from dualsvm.tables import state
 from dualsvm.tables.cleaning import Cleaning
 from dualsvm.tables.evaluation import Evaluation, evaluate_classes, evaluate_numbers, evaluate_outliers

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Index
+from dualsvm.rows import Index
 from dualsvm.tables.cleaning import Cleaning
 from dualsvm.tables.layout import ROW
 from dualsvm.tables.notes import Note

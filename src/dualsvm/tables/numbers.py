@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Vector
+from dualsvm.rows import Vector
 
 _AROUND = "^[^0-9.,]*({})([eE][-+]?[0-9]+)?[^0-9.,]*$"
 _EITHER = "^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"  # 1,234 is a little over one, or over a thousand.

@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Vector
+from dualsvm.rows import Vector
 from dualsvm.tables.dates import CLOCK, days, read_dates, read_times
 from dualsvm.tables.numbers import decimal_of, finite, plain_numbers, read_numbers, telling
 from dualsvm.tables.reading import Table

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from dualsvm.data import Index, Vector, narrow, select_columns
 from dualsvm.formats.compression import unpacked
+from dualsvm.rows import Index, Vector, narrow, select_columns
 from dualsvm.tables.notes import Note
 from dualsvm.tables.reading import Data, first_bytes, is_path, name_of
 from dualsvm.tables.words import count

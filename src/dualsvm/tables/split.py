@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix
+from dualsvm.rows import Index, Matrix
 from dualsvm.tables.target import Task
 from dualsvm.tables.words import count
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Matrix
+from dualsvm.rows import Matrix
 from dualsvm.tables import limits
 from dualsvm.tables.values import Cells, Column
 from dualsvm.tables.words import count, key, quote

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Rows
+from dualsvm.rows import Index, Matrix, Rows
 from dualsvm.tables.advice import reworded
 from dualsvm.tables.cleaning import fit_cleaning
 from dualsvm.tables.dataset import Dataset, read_dataset

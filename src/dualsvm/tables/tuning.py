@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Rows
+from dualsvm.rows import Index, Matrix, Rows
 from dualsvm.tables.cleaning import fit_cleaning
 from dualsvm.tables.options import Options
 from dualsvm.tables.split import bands

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from dualsvm.data import Index, Matrix
+from dualsvm.rows import Index, Matrix
 from dualsvm.tables.words import MISSING, key
 
 Kind = Literal["number", "date", "category"]

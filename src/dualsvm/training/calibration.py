@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
-from dualsvm.kernels.given import PrecomputedGram
-from dualsvm.kernels.gram import Gram
-from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.gram.base import Gram
+from dualsvm.gram.given import PrecomputedGram
+from dualsvm.rows import Index, Vector
+from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.solve import Limits
 from dualsvm.solvers.view import CACHE_FROM
 from dualsvm.training.formulations import CSVC
@@ -41,7 +41,7 @@ def calibrate(
     rows, fold = rows[near], np.arange(len(near)) % FOLDS
     if len(near) <= 500:  # The folds share one block.
         try:
-            gram, rows = PrecomputedGram(gram.exact(pool).values(rows, rows, pool)), np.arange(len(near))
+            gram, rows = PrecomputedGram(gram.exact(pool).block(rows, rows, pool)), np.arange(len(near))
         except Stopped:
             return fit_sigmoid(values, y, weight)
     limits = dataclasses.replace(limits, tol=limits.tol / min(1.0, machine.scale))

@@ -4,14 +4,14 @@ import dataclasses
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
-from dualsvm.kernels.builtin import BuiltinGram
+from dualsvm.gram.base import SMALL, Gram
+from dualsvm.gram.builtin import BuiltinGram
 from dualsvm.kernels.formulas import Linear
-from dualsvm.kernels.gram import SMALL, Gram
-from dualsvm.problems import DualProblem, feasible
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Index, Vector
 from dualsvm.runtime.progress import TaskReport
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.hard_margin import solve_unbounded
+from dualsvm.solvers.problems import DualProblem, feasible
 from dualsvm.solvers.solve import Limits, Solution, solve
 
 FEW_STEPS = 100

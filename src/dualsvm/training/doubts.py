@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dualsvm.data import Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.training.machine import Machine
 
 ONE_LABEL = (

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.backends import backend
-from dualsvm.backends.cpu import Run
-from dualsvm.data import Index, Rows, Vector
-from dualsvm.kernels.gram import Gram
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram import backend
+from dualsvm.gram.backends import Run
+from dualsvm.gram.base import Gram
+from dualsvm.model.model import Model
+from dualsvm.rows import Index, Rows, Vector
 from dualsvm.runtime.progress import TaskReport, progress
+from dualsvm.runtime.threads import Pool
 from dualsvm.training.calibration import calibrate
 from dualsvm.training.formulations import Formulation, NuSVC, OneClass
 from dualsvm.training.grams import make_gram

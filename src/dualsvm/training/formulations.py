@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numba.extending import register_jitable
 
-from dualsvm import problems
-from dualsvm.data import Vector
-from dualsvm.problems import DualProblem
+from dualsvm.rows import Vector
+from dualsvm.solvers import problems
+from dualsvm.solvers.problems import DualProblem
 from dualsvm.solvers.solve import Solution
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.backends import backend
-from dualsvm.data import Rows, Vector
+from dualsvm.gram import backend
+from dualsvm.gram.base import Gram
 from dualsvm.kernels.formulas import NAMED
-from dualsvm.kernels.gram import Gram
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Rows, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.training.settings import Settings
 
 NOT_FINITE = (

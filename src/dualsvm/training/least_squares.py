@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Rows, Vector, take
-from dualsvm.kernels.gram import SMALL
-from dualsvm.models.model import Model
+from dualsvm.gram.base import SMALL
+from dualsvm.model.model import Model
+from dualsvm.rows import Index, Matrix, Rows, Vector, take
 from dualsvm.runtime.blas import one_blas_thread
-from dualsvm.runtime.pool import Pool, Stopped
 from dualsvm.runtime.progress import progress
+from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.least_squares import megabytes, solve_least_squares
 from dualsvm.training import doubts
 from dualsvm.training.grams import NOT_FINITE, make_gram

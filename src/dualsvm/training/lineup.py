@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, spans, take
+from dualsvm.gram.base import Gram
 from dualsvm.kernels.formulas import Kernel
-from dualsvm.kernels.gram import Gram
-from dualsvm.models.model import Model
-from dualsvm.problems import Optimality
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans, take
+from dualsvm.runtime.threads import Pool
+from dualsvm.solvers.problems import Optimality
 from dualsvm.training import doubts
 from dualsvm.training.machine import Machine
 from dualsvm.training.settings import OUTCOME, Fit

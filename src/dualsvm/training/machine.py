@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Vector
-from dualsvm.kernels.copies import WORTHWHILE, number_pairs
-from dualsvm.kernels.gram import Gram
-from dualsvm.problems import Optimality, stretch
-from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram.base import Gram
+from dualsvm.gram.duplicates import WORTHWHILE, number_distinct
+from dualsvm.rows import Index, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.progress import TaskReport
+from dualsvm.runtime.threads import Pool
+from dualsvm.solvers.problems import Optimality, stretch
 from dualsvm.solvers.solve import Limits
 from dualsvm.training.choice import solve_best
 from dualsvm.training.formulations import Formulation
@@ -46,10 +46,10 @@ def train_machine(
 
     `guess` is a coefficient for each, or the same machine at a smaller C.
     """
-    copies, weights, firsts = gram.copies(pool) if len(rows) >= WORTHWHILE else None, weight, slice(None)
+    copies, weights, firsts = gram.duplicate_rows(pool) if len(rows) >= WORTHWHILE else None, weight, slice(None)
     start = guess.coef if isinstance(guess, Machine) else guess
     if copies is not None:  # A weight is a repeat count, so rows with equal features and targets become one.
-        numbers, firsts = number_pairs(copies[rows], y)
+        numbers, firsts = number_distinct(copies[rows], y)
         rows, y, weights = rows[firsts], y[firsts], np.bincount(numbers, weight)
         start = None if start is None else np.bincount(numbers, start)
     centre = min(max(0.0, y.min()), y.max())  # A target far from 0 would take the gradient's digits. It moves only b.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Matrix
-from dualsvm.models.model import Model
-from dualsvm.problems import Optimality
+from dualsvm.model.model import Model
+from dualsvm.rows import Matrix
+from dualsvm.solvers.problems import Optimality
 from dualsvm.solvers.solve import Limits
 
 OUTCOME = np.dtype(  # Of one machine. Compiled code can fill it in too.

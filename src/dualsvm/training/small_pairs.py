@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.kernels.builtin import BuiltinGram
-from dualsvm.kernels.gram import Gram
-from dualsvm.models.pairs import pair_number
-from dualsvm.problems import mend, nu_start
-from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.gram.base import Gram
+from dualsvm.gram.builtin import BuiltinGram
+from dualsvm.model.pairs import pair_number
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.runtime.turns import give_turn, take_turn
 from dualsvm.solvers.decomposition import sharper
+from dualsvm.solvers.problems import mend, nu_start
 from dualsvm.solvers.smo import smo
 from dualsvm.solvers.solve import finer_gram
 from dualsvm.solvers.working_set import extremes, offsets_and_gap
@@ -82,12 +82,12 @@ def solve_small_pairs(
 
     def fill_class(members: slice) -> None:
         rows = order[members]
-        classes.within[members, : len(rows)] = exact.values(rows, rows, pool)
+        classes.within[members, : len(rows)] = exact.block(rows, rows, pool)
 
     def solve_strip(strip: tuple[int, int, int]) -> None:
         i, first, last = strip
         if not pool.should_stop():
-            between = exact.values(order[starts[i] : starts[i + 1]], order[starts[first] : starts[last]], pool)
+            between = exact.block(order[starts[i] : starts[i + 1]], order[starts[first] : starts[last]], pool)
             outcomes = lineup.outcomes[pair_number(i, first, k) : pair_number(i, last, k)]
             _solve_strip(i, first, classes, between, outcomes, C, nu, settings.tol, limit, lineup.warm or None, fold)
 

@@ -27,7 +27,7 @@ def _predict(arguments: list[str]) -> None:
     from dualsvm.cli.libsvm.rows import read_model_and_rows
     from dualsvm.cli.libsvm.scores import LAPLACE, accuracy, regression_scores
     from dualsvm.formats.libsvm_lines import writing
-    from dualsvm.runtime.pool import Pool
+    from dualsvm.runtime.threads import Pool
 
     saved, X, y = read_model_and_rows(model_file, data)
     calibrated = saved.model.calibration is not None or saved.sigma is not None

@@ -4,11 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from dualsvm.data import Matrix, Rows, Vector
 from dualsvm.formats import libsvm_model
 from dualsvm.formats.libsvm_data import to_rows
 from dualsvm.formats.libsvm_lines import Lines, read_lines
-from dualsvm.kernels.layout import SPARSE_BELOW
+from dualsvm.gram.layout import SPARSE_BELOW
+from dualsvm.rows import Matrix, Rows, Vector
 
 
 def fastest(X: Rows) -> Rows:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dualsvm.data import Vector
+from dualsvm.rows import Vector
 
 LAPLACE = (
     "Prob. model for test data: target value = predicted value + z,\n"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dualsvm.data import Vector
+from dualsvm.rows import Vector
 from dualsvm.training.formulations import CSVC, EpsilonSVR, Formulation, NuSVC, NuSVR
 from dualsvm.training.settings import Fit
 

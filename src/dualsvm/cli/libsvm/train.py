@@ -67,7 +67,7 @@ def _train(arguments: list[str]) -> None:
     from dualsvm.cli.libsvm.scores import accuracy, regression_scores
     from dualsvm.cli.libsvm.trainer import Trainer
     from dualsvm.formats import libsvm_model
-    from dualsvm.runtime.pool import Pool
+    from dualsvm.runtime.threads import Pool
 
     with Pool() as pool:
         trainer = Trainer(data, options, pool)

@@ -10,11 +10,11 @@ from dualsvm.cli.libsvm.options import C_SVC, PRECOMPUTED, Options
 from dualsvm.cli.libsvm.rows import fastest, kernel_values
 from dualsvm.cli.libsvm.scores import LAPLACE
 from dualsvm.cli.libsvm.summary import summary
-from dualsvm.data import Index, Matrix, Vector
 from dualsvm.formats.libsvm_data import to_rows
 from dualsvm.formats.libsvm_lines import read_lines
 from dualsvm.formats.libsvm_model import KERNEL_TYPES, KERNELS, TYPES, LibsvmModel, serials
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations
 from dualsvm.training.fit import fit_classifier, fit_single
 from dualsvm.training.lineup import assemble

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from dualsvm.data import Matrix, Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Matrix, Vector
+from dualsvm.runtime.jit import leaf
 
 
 def cholesky(G: Matrix, ridge: float = 0.0) -> Matrix:

@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.kernels.panels import prefetch
-from dualsvm.runtime.leaf import leaf
+from dualsvm.gram.panels import prefetch
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, Loss, certify, clip, shrink, urge
 from dualsvm.solvers.linear.rows import Arrays, add, dot, look_ahead
 from dualsvm.solvers.linear.table import Table

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.solvers.linear.cholesky import solve_positive
 from dualsvm.solvers.linear.coordinate import NEGLIGIBLE, OVERSHOOT, PRESSED, descend, intercept_share, shuffle, typical
 from dualsvm.solvers.linear.hessian import LARGEST_FACTOR, conjugate_gradients, few_features

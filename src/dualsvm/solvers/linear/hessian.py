@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import Matrix, Vector
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Matrix, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.linear.cholesky import solve_positive
 from dualsvm.solvers.linear.table import Table
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dualsvm.data import Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.solvers.linear.hessian import Hessian
 from dualsvm.solvers.linear.lasso_step import excess, minimise_model
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, clip, relative

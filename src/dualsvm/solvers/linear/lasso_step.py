@@ -6,9 +6,9 @@ plain quadratic, so a linear solve finds the sizes.
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.runtime.leaf import leaf
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.linear.cholesky import cholesky, remove, substitute
 from dualsvm.solvers.linear.coordinate import shuffle
 from dualsvm.solvers.linear.hessian import Hessian, conjugate_gradients

@@ -11,8 +11,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dualsvm.data import Matrix, Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Matrix, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.solvers.linear.cholesky import factorise, substitute
 from dualsvm.solvers.linear.coordinate import typical
 from dualsvm.solvers.linear.hessian import Hessian

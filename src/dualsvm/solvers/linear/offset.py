@@ -6,16 +6,16 @@ vanishes at the optimum, and the group's sum of multipliers tends to the value t
 
 import numpy as np
 
-from dualsvm.data import Index, Rows, Vector
-from dualsvm.problems import DualProblem
+from dualsvm.rows import Index, Rows, Vector
 from dualsvm.runtime.blas import one_blas_thread
-from dualsvm.runtime.pool import Pool
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.linear.coordinate import typical
 from dualsvm.solvers.linear.hessian import few_features
 from dualsvm.solvers.linear.packing import pack
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem
 from dualsvm.solvers.linear.rounds import converge, l2_rounds
 from dualsvm.solvers.linear.table import Table
+from dualsvm.solvers.problems import DualProblem
 
 MAX_ROUNDS = 1000
 HARD_MARGIN = 1e6  # Stands in for an infinite bound. If no multiplier reaches it, it made no difference.

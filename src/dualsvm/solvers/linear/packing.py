@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, narrow, spans
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, narrow, spans
 
 DENSE_SHARE = 0.2  # With more non-zeros than this, vector arithmetic beats skipping the zeros.
 FAR = 1e3  # A column's distance from 0, in units of its spread, that starts to cost the Hessian its digits.

@@ -14,8 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualsvm.data import Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.reductions import larger
 from dualsvm.solvers.linear.table import Table
 

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from dualsvm.data import Matrix, Vector
-from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.rows import Matrix, Vector
+from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.linear.coordinate import coordinate_rounds, typical
 from dualsvm.solvers.linear.hessian import few_features
 from dualsvm.solvers.linear.newton import newton_rounds

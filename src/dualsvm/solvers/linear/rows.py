@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
-from dualsvm.kernels.panels import prefetch
-from dualsvm.runtime.leaf import leaf
+from dualsvm.gram.panels import prefetch
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
 
 # (values, columns, start, stop, centre, last, height). Row i is values[start[i]:stop[i]]: in the columns at the same
 # places if it is sparse, and less `centre` if it is dense and so has no columns. It ends with `height` in column

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dualsvm.data import Matrix, Vector
-from dualsvm.runtime.leaf import leaf
+from dualsvm.rows import Matrix, Vector
+from dualsvm.runtime.jit import leaf
 from dualsvm.solvers.linear.problem import clip
 from dualsvm.solvers.linear.rows import inlined
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, Vector, spans
-from dualsvm.runtime.pool import Pool
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.linear.rows import (
     add_outers,
     add_scaled_rows,

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm.data import CHUNK, Rows, Vector, float_rows, narrow, spans
 from dualsvm.kernels.formulas import NAMED
+from dualsvm.rows import CHUNK, Rows, Vector, float_rows, narrow, spans
 
 
 class Axis(NamedTuple):

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.backends import backend
-from dualsvm.backends.cpu import Run
-from dualsvm.data import Matrix, Rows, Vector
-from dualsvm.kernels.gram import Gram
-from dualsvm.runtime.pool import Pool
+from dualsvm.gram import backend
+from dualsvm.gram.backends import Run
+from dualsvm.gram.base import Gram
+from dualsvm.rows import Matrix, Rows, Vector
+from dualsvm.runtime.threads import Pool
 from dualsvm.training.fit import Job
 from dualsvm.training.formulations import CSVC, EpsilonSVR
 from dualsvm.training.lineup import Lineup

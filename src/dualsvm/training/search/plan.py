@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dualsvm.data import Index, Matrix, Vector
+from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.training.search.axes import Axis
 
 Point = tuple[int, ...]

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.data import CHUNK, Index, Matrix, Rows, spans
+from dualsvm.gram.base import Gram, gather
+from dualsvm.gram.given import PrecomputedGram
 from dualsvm.kernels.formulas import Kernel, Linear
-from dualsvm.kernels.given import PrecomputedGram
-from dualsvm.kernels.gram import Gram, gather
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool
+from dualsvm.model.model import Model
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, spans
+from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.view import CACHE_FROM
 from dualsvm.training.grams import make_gram
 from dualsvm.training.settings import Settings
@@ -24,7 +24,7 @@ class StoredGram(PrecomputedGram):
         exact, rows, K = gram.exact(pool), np.arange(gram.size), np.empty((gram.size, gram.size))
         for part in spans(gram.size, min(256, CHUNK // gram.size)):
             pool.check()
-            K[part, part.start :] = values = exact.values(rows[part], rows[part.start :], pool)
+            K[part, part.start :] = values = exact.block(rows[part], rows[part.start :], pool)
             K[part.start :, part] = values.T
         super().__init__(K)
 
@@ -37,7 +37,7 @@ class _Recalled(Gram):
     def __init__(self, K: Matrix, support: Index) -> None:
         self.K, self.support, self.size = K, support, len(support)
 
-    def against(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
+    def cross(self, rows: Index, X: Rows, pool: Pool) -> Matrix:
         return gather(self.K, self.support[rows], X)
 
 

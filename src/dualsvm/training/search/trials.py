@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm.backends import backend
-from dualsvm.data import Matrix, Rows, Vector
+from dualsvm.gram import backend
+from dualsvm.gram.base import SMALL
 from dualsvm.kernels.formulas import Kernel
-from dualsvm.kernels.gram import SMALL
-from dualsvm.models.model import Model
-from dualsvm.runtime.pool import Pool, Stopped
+from dualsvm.model.model import Model
+from dualsvm.rows import Matrix, Rows, Vector
 from dualsvm.runtime.progress import progress
+from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.training.grams import make_kernel
 from dualsvm.training.search.axes import Axis
 from dualsvm.training.search.path import Path

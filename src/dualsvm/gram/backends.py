@@ -1,0 +1,115 @@
+"""The back end that runs on this machine's cores. The others override what they do differently."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from dualsvm.gram.base import SMALL, Gram
+from dualsvm.gram.cpu import TiledGram
+from dualsvm.gram.given import CallableGram, PrecomputedGram
+from dualsvm.gram.layout import FEW
+from dualsvm.gram.linear import LinearGram
+from dualsvm.kernels.formulas import Kernel, Linear
+from dualsvm.model.model import Model
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, float_rows, row_count, spans
+from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.threads import Pool
+
+Job = Callable[..., Any]  # job(gram, rows, pool, report) trains one machine. It can be pickled.
+Run = Callable[[Job, Index, Any], Any]  # run(job, rows, report) calls it where the rows are.
+
+
+class Backend:
+    side_by_side = sys.maxsize  # The most machines that are worth training at once.
+
+    def running(self) -> AbstractContextManager[None]:
+        """Surrounds a fit or a prediction, and words the failures that are this back end's own."""
+        return nullcontext()
+
+    def to_host(self, values: Any) -> Any:
+        """A user's rows, targets or weights, in a form that NumPy can read."""
+        return values
+
+    def accept(self, X: Any, check: Callable[[Any], Rows]) -> Rows:
+        """The training rows, validated. `check` does that for rows that are in memory."""
+        return check(X)
+
+    def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
+        return variance(X, weight, pool)
+
+    def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
+        n = row_count(X)
+        if isinstance(kernel, Linear) and n > SMALL:
+            return LinearGram(X, pool)
+        if isinstance(kernel, Kernel):
+            return TiledGram(kernel, X, np.float32 if n > SMALL else np.float64, pool)
+        if callable(kernel):
+            gram = CallableGram(kernel, X)
+            if n > 4 * SMALL:
+                sample = np.arange(0, n, n // 64)
+                if _is_lopsided(gram.block(sample, sample, pool)):
+                    return CallableGram(lambda A, B: (gram.call(A, B) + gram.call(B, A).T) / 2, X)
+                return gram
+            X = gram.block(np.arange(n), np.arange(n), pool)
+        given = PrecomputedGram(X)
+        return PrecomputedGram(X / 2 + X.T / 2) if _is_lopsided(given.K) else given
+
+    def each_pair(
+        self, fit: Callable[[int, Run], Any], count: int, gram: Gram, threaded: bool, pool: Pool
+    ) -> list[Any]:
+        """`fit(pair, run)` for each pair of classes."""
+
+        def run(job: Job, rows: Index, report: Any) -> Any:
+            return job(gram, rows, pool, report)
+
+        if threaded:
+            return pool.map(lambda pair: fit(pair, run), range(count), self.side_by_side)
+        return [fit(pair, run) for pair in range(count)]
+
+    def place(self, model: Model) -> Model:
+        """`model`, or a twin of it that predicts on this back end."""
+        return model
+
+
+def _is_lopsided(K: Matrix) -> bool:
+    """Whether K is not symmetric, with a warning: SMO need not end on it. K v and K.T v show any row that differs."""
+    v = np.sin(np.arange(1.0, len(K) + 1) ** 2).astype(K.dtype)
+    right, left = K @ v, v @ K
+    lopsided = np.abs(right - left).max() > 1e-5 * max(np.abs(right).max(), np.abs(K[0]).max() * len(K) ** 0.5)
+    if lopsided:
+        warnings.warn("The kernel matrix is not symmetric. The fit uses (K + K.T) / 2.", stacklevel=2)
+    return bool(lopsided)
+
+
+def need_formula(kernel: Any, name: str) -> None:
+    if not isinstance(kernel, Kernel):
+        raise ValueError(
+            f"backend={name!r} needs a built-in kernel. A precomputed or callable kernel runs with backend='cpu'."
+        )
+
+
+def variance(X: Rows, weight: Vector, pool: Pool) -> float:
+    """The variance of all the entries, with each row counted as often as its weight says."""
+    (n, d), total = X.shape, float(weight.sum())
+    if isinstance(X, np.ndarray) or n * d <= FEW:
+        shift = float(X[int(weight.argmax()), 0])  # Sums about a typical value do not cancel.
+        parts = pool.map(lambda part: _moments(float_rows(X[part]), weight[part], shift), spans(n, CHUNK // 4 // d))
+        mean, square = (sum(moment) / (total * d) for moment in zip(*parts))
+        return square - mean * mean
+    counts = np.repeat(weight, np.diff(X.indptr))
+    mean = np.sum(counts * X.data) / (total * d)
+    return float(np.sum(counts * (X.data - mean) ** 2) + (total * d - counts.sum()) * mean**2) / (total * d)
+
+
+@leaf
+def _moments(X: Matrix, weight: Vector, shift: float) -> tuple[float, float]:
+    first = second = 0.0
+    for i in range(len(X)):
+        for f in range(X.shape[1]):
+            x = X[i, f] - shift
+            first, second = first + weight[i] * x, second + weight[i] * x * x
+    return first, second
