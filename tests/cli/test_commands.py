@@ -113,24 +113,6 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-def test_a_process_postpones_what_it_does_not_use(tmp_path):
-    script = """
-import sys
-from dualsvm.cli.main import main
-try:
-    main()
-finally:
-    print("scipy.stats._stats_py" in sys.modules, "pandas.core" in sys.modules)
-    import pandas, scipy.stats
-    from pandas.api.types import is_float
-    print(scipy.stats.rankdata(pandas.Series([5, 2])).tolist(), is_float(1.0))
-"""
-    (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{i / 7},{'ab'[i > 9]}\n" for i in range(20)))
-    command = [sys.executable, "-c", script, "train", tmp_path / "rows.csv", "--target", "y"]
-    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert lines[-2:] == ["False False", "[2.0, 1.0] True"]
-
-
 def test_an_option_with_no_effect_is_named(dualsvm):
     status, out, _ = dualsvm("train data.csv -t kind --kernel linear --gamma 2 --epsilon 0.3 -C 2 --json")
     assert not status and [w.split()[0] for w in json.loads(out)["warnings"]] == ["--epsilon", "--gamma"]

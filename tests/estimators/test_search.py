@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import dualsvm
 from dualsvm import SVC, SVCCV, SVRCV, tables
 from dualsvm.cli.main import run
-from dualsvm.tables import tuning
+from dualsvm.tables import training as tuning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model (predicts|only)")
 X, TWO, TARGET = data(400)
@@ -229,7 +229,7 @@ def test_tuning_a_table_cleans_inside_each_fold(monkeypatch):
     monkeypatch.setattr(tuning, "fit_cleaning", lambda values: seen.append(values.shape[0]) or fit_cleaning(values))
     frame = pl.DataFrame(X[:125], orient="row").with_columns(y=TARGET[:125])
     found = tables.train(frame, "y", tune=True, C=2.0).to_json()
-    assert seen == [80] * 5 and {point["C"] for point in found["tuning"]["points"]} == {2}
+    assert seen == [100, *[80] * 5] and {point["C"] for point in found["tuning"]["points"]} == {2}
     assert found["tuning"]["best_parameters"].items() <= found["parameters"].items()
 
 

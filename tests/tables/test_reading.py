@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dualsvm.tables import Options, Spelling, limits, text
+from dualsvm.tables import Options, Spelling, limits
 from dualsvm.tables.dataset import read_dataset
-from dualsvm.tables.reading import Table
+from dualsvm.tables.read import Table, text
 
 N = 40
 rng = np.random.default_rng(0)

@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from dualsvm.tables import Evaluation, Note, Run
-from dualsvm.tables.scorecard import SCORES, class_rows, commonest_errors, figure, score_rows
-from dualsvm.tables.words import count, listing, quote
+from dualsvm.tables.evaluation import SCORES, class_rows, commonest_errors, figure, score_rows
+from dualsvm.tables.messages import count, listing, quote
 
 MOST_NOTES = 12  # Of one action. --json has them all.
 _KINDS = {"number": "numeric", "category": "categorical", "date": "date"}

@@ -53,7 +53,7 @@ def explain(
 
     from dualsvm import tables
     from dualsvm.explanation import Explanation, saved
-    from dualsvm.tables.notes import recorded
+    from dualsvm.tables.messages import recorded
 
     table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet)
     source: Any = data if example is None else tables.example(example)[0]
@@ -76,7 +76,8 @@ def explain(
 
 
 def _label(name: str, labels: list[Any]) -> Any:
-    from dualsvm.tables.words import key, listing, quote
+    from dualsvm.tables.messages import listing, quote
+    from dualsvm.tables.spellings import key
 
     for label in labels:
         if key(str(label)) == key(name):

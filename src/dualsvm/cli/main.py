@@ -7,11 +7,10 @@ from typing import Annotated
 import typer
 
 from dualsvm import __version__
-from dualsvm.cli.evaluate import evaluate
 from dualsvm.cli.explain import explain
-from dualsvm.cli.predict import predict
-from dualsvm.cli.startup import hurry
+from dualsvm.cli.predict import evaluate, predict
 from dualsvm.cli.train import train
+from dualsvm.runtime import tune_process
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -53,7 +52,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     """The entry point."""
-    hurry()
+    tune_process()
     for stream in (sys.stdout, sys.stderr):  # A name that the terminal cannot show must not stop the command.
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))

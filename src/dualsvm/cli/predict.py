@@ -7,7 +7,18 @@ from typing import Annotated, Any
 
 import typer
 
-from dualsvm.cli.shared import Dates, Decimal, Encoding, ModelFile, Sheet, check_out, load_model, write_out
+from dualsvm.cli.shared import (
+    Dates,
+    Decimal,
+    Encoding,
+    Json,
+    ModelFile,
+    Sheet,
+    check_out,
+    load_model,
+    print_json,
+    write_out,
+)
 
 
 def predict(
@@ -33,8 +44,7 @@ def predict(
     from tqdm import tqdm
 
     from dualsvm.tables import Note, Spelling
-    from dualsvm.tables.notes import recorded
-    from dualsvm.tables.words import count
+    from dualsvm.tables.messages import count, recorded
 
     fitted, notes = load_model(model), list[Note]()
     quiet = not sys.stderr.isatty() or (out is None and sys.stdout.isatty())
@@ -50,3 +60,29 @@ def predict(
     written = [] if out is None else [f"Wrote {count(rows, 'prediction')} to {out}."]
     for sentence in (*notes, *cautions, *written):
         print(sentence, file=sys.stderr)
+
+
+def evaluate(
+    model: ModelFile,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="Rows that the model has not seen, with their target.")],
+    json: Json = False,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> None:
+    """Score a saved model on a table that has the true answers.
+
+    Example: dualsvm evaluate penguins.dsvm next-year.csv
+    """
+    from dualsvm.cli import display
+    from dualsvm.tables import Note, Spelling
+    from dualsvm.tables.messages import recorded
+
+    fitted, notes = load_model(model), list[Note]()
+    with recorded() as cautions, display.working("Evaluating", show=not json):
+        evaluation = fitted.evaluate(data, Spelling(decimal, dates, encoding, sheet), notes)
+    if json:
+        print_json(evaluation.to_json() | {"notes": [note._asdict() for note in notes], "warnings": cautions})
+    else:
+        display.show_evaluation(evaluation, notes, cautions)

@@ -1,13 +1,14 @@
 """`dualsvm train`."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
-from dualsvm.cli.backend import connected
 from dualsvm.cli.shared import Dates, Decimal, Encoding, Json, Sheet, check_output, print_json
 
 Kernel = Literal["rbf", "linear", "poly", "sigmoid", "laplace", "laplace_l1", "anova"]
@@ -150,3 +151,34 @@ def _gamma(text: str) -> float | str:
         return text if text in ("scale", "auto") else float(text)
     except ValueError:
         raise typer.BadParameter(f"{text!r} is not a number, scale or auto.", param_hint="--gamma") from None
+
+
+@contextlib.contextmanager
+def connected(backend: str | None, scheduler: str | None) -> Iterator[str]:
+    """Yield the name of the back end that the options ask for, ready to use."""
+    backend = backend or ("cpu" if scheduler is None else "dask")
+    if (backend == "dask") != (scheduler is not None):
+        raise typer.BadParameter("--backend dask and --scheduler ADDRESS go together.")
+    if backend == "cuda":
+        from dualsvm.gram.cuda import gpu
+
+        try:
+            gpu()
+        except RuntimeError as error:
+            raise typer.BadParameter(str(error), param_hint="--backend") from None
+    if scheduler is None:
+        yield backend
+        return
+    from dualsvm.gram.dask import need_dask
+
+    need_dask()
+    from distributed import Client
+
+    try:
+        client = Client(scheduler)
+    except (OSError, ValueError) as error:
+        raise typer.BadParameter(
+            f"no Dask scheduler answers at {scheduler}: {error}", param_hint="--scheduler"
+        ) from None
+    with client:
+        yield backend

@@ -102,7 +102,7 @@ def _like(x: Any, cells: Matrix) -> Any:
 
 def _shown(cells: Any) -> Any:
     """The value in a table's one row."""
-    from dualsvm.tables.dates import CLOCK, UNIX_DAY  # Only a table's model needs Polars.
+    from dualsvm.tables.columns.dates import CLOCK, UNIX_DAY  # Only a table's model needs Polars.
 
     x, column = cells.x[0], cells.column
     if cells.missing[0]:

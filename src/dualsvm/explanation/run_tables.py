@@ -10,8 +10,8 @@ from dualsvm.explanation.wording import quoted
 from dualsvm.plot.shorten import plain
 from dualsvm.tables import Evaluation, Run
 from dualsvm.tables.cleaning import Scaled
-from dualsvm.tables.scorecard import class_rows, commonest_errors, score_rows
-from dualsvm.tables.words import count, listing
+from dualsvm.tables.evaluation import class_rows, commonest_errors, score_rows
+from dualsvm.tables.messages import count, listing
 
 MOST_LINES, MOST_COLUMNS, WIDEST_CONFUSION = 30, 15, 15
 

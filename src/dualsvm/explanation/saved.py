@@ -11,7 +11,7 @@ from dualsvm.explanation.reason import Reason
 from dualsvm.plot.fitted import Fitted
 from dualsvm.tables import Part, Spelling, TableModel
 from dualsvm.tables.new_rows import read_rows
-from dualsvm.tables.reading import Data, name_of
+from dualsvm.tables.read import Data, name_of
 
 
 def explain_row(model: TableModel, data: Data, spelling: Spelling | None, number: int) -> Reason:

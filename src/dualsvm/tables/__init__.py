@@ -4,17 +4,16 @@
 >>> run.evaluation.beats_baseline
 True
 
-The way there: `reading` (with `text`, `sheets` and `layout`) finds the rows; `meaning` judges each column; `parsing`
-(with `numbers` and `dates`) reads the cells; `split` holds rows out; `cleaning` makes features; `training` fits.
+The stages: `read` finds the rows; `columns` judges each column and reads its cells; `dataset` joins the two;
+`split` holds rows out; `cleaning` makes features; `training` fits, and `evaluation` scores.
 """
 
 from dualsvm.tables.cleaning import fit_cleaning
+from dualsvm.tables.dataset import example
 from dualsvm.tables.evaluation import Evaluation
-from dualsvm.tables.examples import example
+from dualsvm.tables.messages import Note
 from dualsvm.tables.model import TableModel
-from dualsvm.tables.notes import Note
-from dualsvm.tables.options import Options
-from dualsvm.tables.reading import Spelling
+from dualsvm.tables.options import Options, Spelling
 from dualsvm.tables.training import Part, Run, train
 
 __all__ = ["Evaluation", "Note", "Options", "Part", "Run", "Spelling", "TableModel", "example", "fit_cleaning", "train"]

@@ -6,13 +6,67 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from dualsvm.rows import Matrix
+from dualsvm.rows import Index, Matrix, Vector, narrow, select_columns
 from dualsvm.tables import limits
-from dualsvm.tables.notes import Note
-from dualsvm.tables.sparse import Scaling
-from dualsvm.tables.values import Cells, Column, Values
-from dualsvm.tables.words import count, listing
+from dualsvm.tables.columns import Cells, Column, Values
+from dualsvm.tables.messages import Note, count, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Divide each feature by its largest size among the training rows. Unlike z-scores, this keeps the zeros.
+
+    >>> scaling = Scaling.fit(sp.csr_array([[0.0, 4.0], [0.0, -8.0]]))
+    >>> scaling.features, scaling.transform(sp.csr_array([[1.0, 2.0, 3.0]])).toarray().tolist()
+    (['1'], [[0.25]])
+    """
+
+    used: Index  # The columns that are not zero throughout the training rows, ascending.
+    scale: Vector
+
+    @classmethod
+    def fit(cls, values: sp.csr_array) -> "Scaling":
+        X, used = narrow(values)
+        scale = np.zeros(len(used))
+        np.maximum.at(scale, X.indices, np.abs(X.data))
+        if not scale.any():
+            raise ValueError("There is nothing to learn from: every feature is zero in the training rows.")
+        return cls(used[scale > 0].astype(np.intp), scale[scale > 0])
+
+    @property
+    def features(self) -> list[str]:
+        """Each feature's index in the file."""
+        return [str(j) for j in self.used]
+
+    sources = features
+
+    @property
+    def width(self) -> int:
+        """The number of features."""
+        return len(self.used)
+
+    def transform(self, values: sp.csr_array) -> sp.csr_array:
+        """The features of `values`, which may be wider or narrower than the training rows."""
+        X = self._select(values)[0]
+        X.data /= self.scale[X.indices]
+        return X
+
+    def describe(self, values: sp.csr_array) -> Iterator[Note]:
+        """What becomes of the file that this was fitted on."""
+        yield Note("read", None, "a LIBSVM file: each feature is divided by its largest size, and zeros stay zeros")
+        if unused := len(np.unique(self.unused(values))):
+            yield Note("ignored", None, f"{count(unused, 'feature')}: zero in all the training rows")
+
+    def unused(self, values: sp.csr_array) -> Index:
+        """The column of each value that `transform` drops."""
+        return values.indices[~self._select(values)[1] & (values.data != 0)]
+
+    def _select(self, values: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
+        shape = values.shape[0], max(values.shape[1], int(self.used[-1]) + 1)
+        return select_columns(sp.csr_array((values.data, values.indices, values.indptr), shape), self.used)
+
 
 MOST_LEVELS = 100  # The commonest categories of a column get a feature each.
 

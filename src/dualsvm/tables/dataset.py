@@ -1,5 +1,6 @@
 """A file read whole for training: its useful columns as values, and its target."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,17 +9,81 @@ import polars as pl
 
 from dualsvm.rows import Index, Matrix
 from dualsvm.tables import limits
-from dualsvm.tables.layout import ROW
-from dualsvm.tables.meaning import IDENTIFIER, guess_columns, meaning_of_numbers, useless_text
-from dualsvm.tables.notes import Note
-from dualsvm.tables.options import Options
-from dualsvm.tables.parsing import Parser
-from dualsvm.tables.reading import Data, Table, name_of
-from dualsvm.tables.sparse import is_libsvm, read_libsvm
-from dualsvm.tables.target import Target, Task, check_classes, task_of, typed_labels
-from dualsvm.tables.totals import Sums
-from dualsvm.tables.values import Cells, Column, Kind, Values, as_text, categories
-from dualsvm.tables.words import count, key, listing, name_key, quote
+from dualsvm.tables.columns import Cells, Column, Kind, Values, as_text, categories
+from dualsvm.tables.columns.meaning import IDENTIFIER, guess_columns, meaning_of_numbers, useless_text
+from dualsvm.tables.columns.parsing import Parser, Sums
+from dualsvm.tables.messages import Note, count, listing, quote
+from dualsvm.tables.options import Options, Task
+from dualsvm.tables.read import Data, Table, is_libsvm, name_of, read_libsvm
+from dualsvm.tables.read.layout import ROW
+from dualsvm.tables.spellings import key, name_key
+
+MOST_NUMBERED_CLASSES = 20  # More whole numbers than this are a quantity, unless the column's name says otherwise.
+
+
+@dataclass(frozen=True)
+class Target:
+    """The target's column, with its labels as the user spelled them, or the mean and scale of its numbers."""
+
+    column: Column
+    labels: tuple[Any, ...] = ()
+    mean: float = 0.0
+    scale: float = 1.0
+    majority: int = 0  # The position of the commonest label in training.
+
+    def values(self, cells: Cells, unseen: list[str]) -> Matrix:
+        """Numbers in the user's units, or positions among `labels` and then `unseen`, which grows to hold new ones."""
+        if not self.labels:
+            return cells.x
+        known = [*map(str, self.labels), *unseen]
+        keys = set(map(key, known))
+        new = [level for level in cells.levels if key(level) not in keys]
+        unseen += new
+        advice = "Is it the column that the model was trained on?"
+        limits.check(
+            len(unseen), limits.CLASSES, "The target has more than {} labels that the model never saw.", advice
+        )
+        return cells.positions_in(known + new, -1, -1)
+
+    def scaled(self, y: Matrix) -> Matrix:
+        """`values` as the estimator takes them: numbers become z-scores."""
+        return y if self.labels else (y - self.mean) / self.scale
+
+
+def task_of(cells: Cells) -> Task:
+    """Classes for text and for a few numbers that repeat; otherwise a quantity.
+
+    >>> [task_of(Cells(Column("y", "number"), y)) for y in (np.arange(9.0) % 3, np.arange(9.0))]
+    ['classification', 'regression']
+    """
+    if cells.column.kind == "category":
+        return "classification"
+    x = cells.x[~cells.missing]
+    distinct = np.unique(x)
+    most = limits.CLASSES if re.search(r"class|label|category", key(cells.column.name)) else MOST_NUMBERED_CLASSES
+    few = len(distinct) <= min(most, len(x) / 3) and not np.any(distinct % 1)
+    return "classification" if few or len(distinct) <= 2 else "regression"
+
+
+def check_classes(name: str, classes: int, rows: int) -> None:
+    """Refuse a target whose labels no classifier can learn."""
+    if classes > limits.CLASSES or classes > max(10, rows / 2):
+        raise ValueError(
+            f"The target {quote(name)} has {count(classes, 'different label')} in {count(rows, 'row')}; the limit is "
+            f"{limits.CLASSES}, with two rows or more to a label. If it is a quantity, give --task regression; "
+            "if it is an identifier, pick another target; otherwise group the rare labels."
+        )
+
+
+def typed_labels(levels: tuple[str, ...], dtype: pl.DataType) -> tuple[Any, ...]:
+    """Labels in the type that the user's frame has them in.
+
+    >>> typed_labels(("0", "1"), pl.Int8()), typed_labels(("false", "true"), pl.Boolean())
+    ((0, 1), (False, True))
+    """
+    if dtype == pl.Boolean:
+        return tuple(level == "true" for level in levels)
+    return tuple(map(int if dtype.is_integer() else float if dtype.is_float() else str, levels))
 
 
 @dataclass(frozen=True)
@@ -155,3 +220,22 @@ def _target(
         more = f", and {count(len(others) - 1, 'more spelling')} likewise" if len(others) > 1 else ""
         notes.append(Note("read", name, f"{quote(others[0])} as {quote(usual[key(others[0])])}{more}"))
     return "classification", Target(labels.column, typed_labels(labels.levels, cells.dtype)), labels.x
+
+
+TARGETS = {"breast-cancer": "diagnosis", "iris": "species", "wine": "cultivar", "digits": "digit"}
+
+
+def example(name: str) -> tuple[pl.DataFrame, str]:
+    """A bundled table and the name of its target.
+
+    >>> table, target = example("iris")
+    >>> table.shape, target
+    ((150, 5), 'species')
+    """
+    if name not in TARGETS:
+        raise ValueError(f"There is no example {quote(name)}. The examples are {listing(TARGETS)}.")
+    from sklearn import datasets
+
+    found = getattr(datasets, f"load_{name.replace('-', '_')}")()
+    table = pl.DataFrame(found.data, schema=list(map(str, found.feature_names)), orient="row")
+    return table.with_columns(pl.Series(TARGETS[name], found.target_names[found.target])), TARGETS[name]

@@ -3,23 +3,22 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
 
 from dualsvm.rows import Matrix, Rows, spans
 from dualsvm.tables import state
-from dualsvm.tables.cleaning import Cleaning
+from dualsvm.tables.cleaning import Cleaning, Scaling
+from dualsvm.tables.columns import Column, as_text
+from dualsvm.tables.dataset import Target
 from dualsvm.tables.evaluation import Evaluation, evaluate_classes, evaluate_numbers, evaluate_outliers
+from dualsvm.tables.messages import Note, count, listing
 from dualsvm.tables.new_rows import read_rows
-from dualsvm.tables.notes import Note
-from dualsvm.tables.reading import Data, Spelling
-from dualsvm.tables.sparse import Scaling
+from dualsvm.tables.options import Spelling, Task
+from dualsvm.tables.read import Data
 from dualsvm.tables.split import Holdout
-from dualsvm.tables.target import Target, Task
-from dualsvm.tables.values import Column
-from dualsvm.tables.words import count, listing
 
 ENTRIES = 1 << 21  # Features or scores held at a time.
 
@@ -141,3 +140,35 @@ class TableModel:
         chances = self.estimator.predict_proba(X)
         columns = {f"probability {label}": chance for label, chance in zip(labels, chances.T)}
         return pl.DataFrame({"prediction": pl.Series(labels).gather(chances.argmax(1)), **columns})
+
+
+# A spreadsheet runs a cell that starts like this, unless it is a number or only signs, as the labels "+" and "-" are.
+_FORMULA = r"^\s*[=@+\-\uff1d\uff20\uff0b\uff0d]|^[\t\r]"
+_HARMLESS = r"^([-+]+|[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?)$"
+
+
+def write_predictions(batches: Iterable[pl.DataFrame], file: BinaryIO, separator: str = ",", bom: bool = False) -> int:
+    """Write the batches as one table in UTF-8, and return the number of rows.
+
+    >>> import io
+    >>> write_predictions([pl.DataFrame({"prediction": ["=1+1", "-", "-1"]})], file := io.BytesIO())
+    3
+    >>> file.getvalue()
+    b"prediction\\n'=1+1\\n-\\n-1\\n"
+    """
+    rows = 0
+    for batch in batches:
+        if not rows:
+            names = _inert(pl.Series(batch.columns))
+            header = pl.DataFrame([names.to_list()], orient="row").write_csv(separator=separator, include_header=False)
+            file.write(header.encode("utf-8-sig" if bom else "utf-8"))
+        columns = [column.alias(str(j)) for j, column in enumerate(batch.get_columns())]
+        cells = pl.DataFrame([c if c.dtype.is_numeric() else _inert(as_text(c)).alias(c.name) for c in columns])
+        file.write(cells.write_csv(separator=separator, include_header=False).encode())
+        rows += len(batch)
+    return rows
+
+
+def _inert(cells: pl.Series) -> pl.Series:
+    risky = cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)
+    return ("'" + cells).zip_with(risky, cells) if risky.any() else cells

@@ -2,9 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
-from dualsvm.tables.reading import Spelling
-from dualsvm.tables.target import Task
+from dualsvm.tables.messages import quote
+
+Task = Literal["classification", "regression", "outliers"]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Answers for a file that is ambiguous. Whatever is left as None is worked out from the file.
+
+    >>> Spelling(decimal="comma", dates="day-first").decimal
+    'comma'
+    """
+
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, "point", "comma") or self.dates not in (None, "day-first", "month-first"):
+            raise ValueError("decimal must be 'point' or 'comma', and dates 'day-first' or 'month-first'.")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{quote(self.encoding)} is not an encoding. Try one such as cp1251 or gbk.") from None
+
 
 NUMBERS = ("C", "epsilon", "nu", "gamma", "degree", "coef0")  # The parameters of a model.
 _OF_TASK = {"classification": ["C"], "regression": ["C", "epsilon"], "outliers": ["nu"]}

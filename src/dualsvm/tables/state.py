@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.tables.cleaning import Cleaning, Encoded, Scaled
-from dualsvm.tables.sparse import Scaling
+from dualsvm.tables.cleaning import Cleaning, Encoded, Scaled, Scaling
+from dualsvm.tables.columns import Column
+from dualsvm.tables.dataset import Target
+from dualsvm.tables.options import Task
+from dualsvm.tables.spellings import key
 from dualsvm.tables.split import Holdout
-from dualsvm.tables.target import Target, Task
-from dualsvm.tables.values import Column
-from dualsvm.tables.words import key
 
 _ESTIMATOR_TYPES = {"classification": "classifier", "regression": "regressor", "outliers": "outlier_detector"}
 

@@ -8,21 +8,16 @@ from typing import Any
 import numpy as np
 
 from dualsvm.rows import Index, Matrix, Rows
-from dualsvm.tables.advice import reworded
 from dualsvm.tables.cleaning import fit_cleaning
-from dualsvm.tables.dataset import Dataset, read_dataset
+from dualsvm.tables.columns import Values
+from dualsvm.tables.dataset import Dataset, Target, read_dataset
 from dualsvm.tables.evaluation import Evaluation
-from dualsvm.tables.leaks import copies, giveaways
+from dualsvm.tables.messages import Note, count, listing, quote, recorded, reworded
 from dualsvm.tables.model import TableModel
 from dualsvm.tables.new_rows import read_rows
-from dualsvm.tables.notes import Note, recorded
-from dualsvm.tables.options import NUMBERS, Options
-from dualsvm.tables.reading import Data, Spelling, name_of
-from dualsvm.tables.split import Holdout
-from dualsvm.tables.target import Target, Task
-from dualsvm.tables.tuning import describe, tune
-from dualsvm.tables.values import Values
-from dualsvm.tables.words import count, listing, quote
+from dualsvm.tables.options import NUMBERS, Options, Spelling, Task
+from dualsvm.tables.read import Data, name_of
+from dualsvm.tables.split import Holdout, bands, copies, giveaways
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,3 +176,46 @@ def _fit_target(target: Target, y: Matrix) -> Target:
         labels = f"{count(len(rare), 'label')} of {name}: {listing(target.labels[i] for i in rare)}"
         warnings.warn(f"There are too few training rows to learn {labels}. Check the spelling.", stacklevel=2)
     return replace(target, majority=int(sizes.argmax()))
+
+
+FOLDS = 5
+
+
+def tune(plain: Any, values: Any, X: Rows, y: Matrix | None, options: Options) -> Any:
+    """A fitted `SVCCV` or `SVRCV` like the unfitted `plain`. A parameter that the options give is not searched."""
+    from dualsvm.estimators.search import SVCCV, SVRCV
+
+    if y is None:
+        raise ValueError("Tuning needs a target to score against, and outlier detection has none.")
+    given = plain.get_params()
+    search = SVRCV() if "epsilon" in given else SVCCV(scoring="balanced_accuracy" if options.balanced else None)
+    given |= {f"{name}s": [x] for name in ("C", "gamma", "epsilon") if (x := getattr(options, name)) is not None}
+    search.set_params(**{name: given[name] for name in search.get_params() if name in given})
+    folds = deal(bands(y) if "epsilon" in given else y, options.seed)
+    search.cv = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
+    search._fit(X, y, None, None, lambda train: fit_cleaning(values[train]).transform(values))
+    return search.set_params(cv=len(search.cv))  # A saved model need not list the rows.
+
+
+def deal(strata: Matrix, seed: int) -> Index:
+    """Each row's fold. The rows are shuffled, and each stratum is dealt out evenly.
+
+    >>> np.bincount(deal(np.array([0] * 10 + [1] * 5), seed=0)[10:]).tolist()
+    [1, 1, 1, 1, 1]
+    """
+    order = np.lexsort((np.random.default_rng(seed).random(len(strata)), strata))
+    return order.argsort() % FOLDS
+
+
+def describe(estimator: Any) -> dict[str, Any] | None:
+    """The search as JSON values, or None if there was none."""
+    if (results := getattr(estimator, "cv_results_", None)) is None:
+        return None
+    scores = [score if np.isfinite(score) else None for score in results["mean_test_score"].tolist()]
+    return {
+        "scoring": estimator.scoring or ("r2" if "epsilon" in estimator.best_params_ else "accuracy"),
+        "folds": estimator.n_splits_,
+        "best_parameters": estimator.best_params_,
+        "best_score": scores[estimator.best_index_],
+        "points": [point | {"score": score} for point, score in zip(results["params"], scores)],
+    }

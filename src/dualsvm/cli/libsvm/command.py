@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
-from dualsvm.cli.startup import hurry
+from dualsvm.runtime import tune_process
 
 
 class Usage(Exception):
@@ -16,7 +16,7 @@ class Usage(Exception):
 def run(job: Callable[[list[str]], None], usage: str, arguments: Sequence[str] | None) -> int:
     """Call `job` with `arguments`, or else with those of the process. Return the exit code."""
     if arguments is None:
-        hurry()
+        tune_process()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"WARNING: {message}")

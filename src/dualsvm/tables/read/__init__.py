@@ -1,24 +1,28 @@
-"""A file or a data frame as a header and batches of rows."""
+"""The first stage: a file or a data frame as a header and batches of rows, or a LIBSVM file as a sparse matrix."""
 
+import codecs
 import contextlib
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
+import scipy.sparse as sp
 
+from dualsvm.formats.compression import unpacked
+from dualsvm.rows import Index
 from dualsvm.tables import limits
-from dualsvm.tables.frames import as_polars
-from dualsvm.tables.layout import ROW, is_data, other_rows
-from dualsvm.tables.notes import Note
-from dualsvm.tables.text import encoding_of, text_cells, text_header
-from dualsvm.tables.words import count, listing, locate, quote
+from dualsvm.tables.messages import Note, count, listing, quote
+from dualsvm.tables.options import Spelling
+from dualsvm.tables.read.layout import ROW, is_data, other_rows
+from dualsvm.tables.read.text import encoding_of, text_cells, text_header
+from dualsvm.tables.spellings import locate
 
 Data: TypeAlias = Any  # A path, or a pandas or Polars data frame.
 BATCH = 2_000_000  # Cells of a frame or a Parquet file taken at a time.
@@ -27,28 +31,6 @@ SPARE = 2  # Cells read past the header's last, to notice a row that has too man
 OTHER_FORMATS = {".zip": "unpack it first"} | dict.fromkeys(
     (".json", ".jsonl", ".ndjson", ".arff", ".xml", ".html", ".htm", ".npz"), "save it as CSV, xlsx or Parquet"
 )
-
-
-@dataclass(frozen=True)
-class Spelling:
-    """Answers for a file that is ambiguous. Whatever is left as None is worked out from the file.
-
-    >>> Spelling(decimal="comma", dates="day-first").decimal
-    'comma'
-    """
-
-    decimal: Literal["point", "comma"] | None = None
-    dates: Literal["day-first", "month-first"] | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.decimal not in (None, "point", "comma") or self.dates not in (None, "day-first", "month-first"):
-            raise ValueError("decimal must be 'point' or 'comma', and dates 'day-first' or 'month-first'.")
-        try:
-            "".encode(self.encoding or "utf-8")
-        except LookupError:
-            raise ValueError(f"{quote(self.encoding)} is not an encoding. Try one such as cp1251 or gbk.") from None
 
 
 class Table:
@@ -113,7 +95,7 @@ class Table:
             return
         cells: Iterable[pl.DataFrame]
         if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            from dualsvm.tables.sheets import sheet_cells
+            from dualsvm.tables.read.workbook import sheet_cells
 
             sheet, header, name = sheet_cells(path, wanted, self.spelling.sheet)
             if name is not None:
@@ -225,3 +207,54 @@ def _empty_rows(batch: pl.DataFrame) -> list[int]:
 
 def _without(batch: pl.DataFrame, positions: list[int]) -> pl.DataFrame:
     return batch.filter(pl.repeat(True, len(batch), eager=True).scatter(positions, False)) if positions else batch
+
+
+def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
+    """A pandas or Polars frame in Polars. A column of mixed objects becomes text."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame
+    if not hasattr(frame, "iloc") or frame.ndim != 2:
+        raise TypeError(f"Expected a path, or a pandas or Polars data frame; got {type(frame).__name__}.")
+    columns = {}
+    for name, column in frame.items():  # Polars' own conversion needs PyArrow.
+        if str(name) in columns:
+            raise ValueError(f"The data frame has several columns named {quote(name)}. Rename all but one.")
+        if column.dtype.name in ("object", "category"):  # Flags and numbers among these keep their type as labels.
+            column = column.astype(object).convert_dtypes()
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            columns[str(name)] = pl.Series(column.to_numpy(), nan_to_null=True)
+        elif isinstance(column.dtype, np.dtype) and column.dtype.kind == "m":
+            columns[str(name)] = pl.Series(column.to_numpy("timedelta64[us]"))
+        elif column.dtype.kind == "M":
+            columns[str(name)] = pl.Series(column.dt.tz_localize(None).to_numpy("datetime64[us]"))
+        else:
+            kind = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}.get(column.dtype.kind, pl.String)
+            column = column.astype("string") if kind == pl.String else column
+            columns[str(name)] = pl.Series(column.to_numpy(object, na_value=None).tolist(), dtype=kind)
+    return pl.DataFrame(columns)
+
+
+_LINE = re.compile(rb"[-+]?[\d.][-+.\deE,]*(\s+qid:\S+)?\s+\d+:[-+]?[\w.+-]+(\s|$)")
+
+
+def is_libsvm(data: Data) -> bool:
+    """Whether `data` is a file of `label index:value ...` lines."""
+    if not is_path(data) or not first_bytes(Path(data)):
+        return False
+    with unpacked(data) as file:
+        head = file.read(1 << 16).removeprefix(codecs.BOM_UTF8)
+    lines = (line.partition(b"#")[0].strip() for line in head.splitlines())
+    # A row of zeros is a bare label, which tells nothing. A table would have begun with a header.
+    telling = (line for line in lines if not re.fullmatch(rb"[-+.\deE]*", line))
+    return bool(_LINE.match(next(telling, b"")))
+
+
+def read_libsvm(data: Data) -> tuple[sp.csr_array, pl.Series, Index]:
+    """The rows of a LIBSVM file, their labels, and their numbers."""
+    from dualsvm.formats.libsvm_data import read  # It needs Numba, which tables do not.
+
+    X, y = read(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
+    if len(bad := np.flatnonzero(~np.isfinite(y))):
+        raise ValueError(f"{name_of(data)}, row {bad[0] + 1}: the label is not a finite number.")
+    whole = np.all(y % 1 == 0) and np.all(np.abs(y) < 2**53)
+    return X, pl.Series(y.astype(np.int64) if whole else y), np.arange(1, len(y) + 1)

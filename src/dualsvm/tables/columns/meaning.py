@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from dualsvm.rows import Vector
-from dualsvm.tables.dates import CLOCK, are_times, is_date
-from dualsvm.tables.numbers import CURRENCY, read_numbers, unit_of
-from dualsvm.tables.values import Column, as_text
-from dualsvm.tables.words import MISSING, NO_NUMBER, key
+from dualsvm.tables.columns import Column, as_text
+from dualsvm.tables.columns.dates import CLOCK, are_times, is_date
+from dualsvm.tables.columns.numbers import CURRENCY, read_numbers, unit_of
+from dualsvm.tables.spellings import MISSING, NO_NUMBER, key
 
 SAMPLE = 1000  # Cells of a column by which its kind is judged.
 FEW = 20  # So few different values can be categories however short the table is.

@@ -1,11 +1,13 @@
-"""When two spellings are the same name or the same category, and how messages quote them."""
+"""When two spellings are the same name or the same category."""
 
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import lru_cache
+
+from dualsvm.tables.messages import listing, quote
 
 # What people and spreadsheets write for "no value", as `key` gives it.
 MISSING = re.compile(r"|\.|\?+|n/?a|n\.a|nan|nat|null|<na>|\\n|#(n/a|div/0!|value!|ref!|name\?|num!|null!|#+)")
@@ -61,35 +63,3 @@ def locate(wanted: Sequence[str], header: Sequence[str], where: str) -> list[int
             raise ValueError(f"{where} has {len(alike)} columns named {quote(name)}. Rename all but one.")
         found += exact
     return found
-
-
-def quote(text: object) -> str:
-    """A user's text as a message shows it: quoted, short, and free of control characters.
-
-    >>> print(quote("two\\nlines"))
-    'two\\nlines'
-    """
-    text = str(text)
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def listing(texts: Iterable[object], last: str = "and", most: int = 5) -> str:
-    """Quote the first few of `texts`.
-
-    >>> print(listing("abc"))
-    'a', 'b' and 'c'
-    """
-    texts = list(texts)
-    shown = [quote(text) for text in texts[:most]]
-    if len(texts) > most:
-        shown.append(f"{len(texts) - most:,} more")
-    return f"{', '.join(shown[:-1])} {last} {shown[-1]}" if len(shown) > 1 else "".join(shown)
-
-
-def count(n: int, noun: str, plural: str = "") -> str:
-    """A number with its noun.
-
-    >>> count(1, "row"), count(1200, "class", "classes")
-    ('1 row', '1,200 classes')
-    """
-    return f"{n:,} {noun if n == 1 else plural or noun + 's'}"

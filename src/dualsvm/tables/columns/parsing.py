@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from dualsvm.rows import Vector
-from dualsvm.tables.dates import CLOCK, days, read_dates, read_times
-from dualsvm.tables.numbers import decimal_of, finite, plain_numbers, read_numbers, telling
-from dualsvm.tables.reading import Table
-from dualsvm.tables.values import Cells, Column, as_text, categories
-from dualsvm.tables.words import NO_NUMBER, key, quote
+from dualsvm.tables.columns import Cells, Column, as_text, categories
+from dualsvm.tables.columns.dates import CLOCK, days, read_dates, read_times
+from dualsvm.tables.columns.numbers import decimal_of, finite, plain_numbers, read_numbers, telling
+from dualsvm.tables.messages import quote
+from dualsvm.tables.read import Table
+from dualsvm.tables.spellings import NO_NUMBER, key
 
 
 class Parser:
@@ -133,3 +134,22 @@ def _strays(cells: pl.Series, x: Vector) -> tuple[tuple[str, int], ...]:
     unread = np.flatnonzero(np.isnan(x))
     found = Counter(cells.gather(unread).to_list() if len(unread) > cells.null_count() else ())
     return tuple((cell, n) for cell, n in found.most_common() if cell and not NO_NUMBER.fullmatch(key(cell)))
+
+
+class Sums:
+    """The running sums of a table's numbers, to know a row of totals by its arithmetic, whatever it is called."""
+
+    def __init__(self) -> None:
+        self.sums, self.terms = Counter[str](), Counter[str]()
+
+    def end(self, batch: Sequence[Cells]) -> bool:
+        """Whether the last row of `batch` holds the sums of all the rows above it."""
+        matches = []
+        for cells in [c for c in batch if c.column.kind == "number"][:20]:
+            x, name = np.nan_to_num(cells.x), cells.column.name
+            self.sums[name] += x.sum()
+            self.terms[name] += int(np.count_nonzero(x))
+            # Centred columns sum to nothing, and one lone value is its own sum: neither is evidence.
+            if x[-1] and self.terms[name] > 5:
+                matches.append(abs(self.sums[name] - 2 * x[-1]) <= 1e-4 * abs(x[-1]))
+        return bool(sum(matches) >= max(2, len(matches) / 2))

@@ -1,4 +1,4 @@
-"""The values of a table's columns: numbers, days and category codes."""
+"""The second stage: what each column means, and its cells as numbers, days or category codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from dualsvm.rows import Index, Matrix
-from dualsvm.tables.words import MISSING, key
+from dualsvm.tables.spellings import MISSING, key
 
 Kind = Literal["number", "date", "category"]
 

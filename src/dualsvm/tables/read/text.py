@@ -11,7 +11,7 @@ import polars as pl
 
 from dualsvm.formats.compression import unpacked
 from dualsvm.tables import limits
-from dualsvm.tables.layout import HEAD, Header, find_header
+from dualsvm.tables.read.layout import HEAD, Header, find_header
 
 BLOCK = 8 << 20  # Characters split at a time.
 SNIFFED = 32 << 20  # Bytes by which the encoding is judged.

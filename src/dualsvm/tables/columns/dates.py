@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from dualsvm.rows import Vector
-from dualsvm.tables.values import positions_among
+from dualsvm.tables.columns import positions_among
 
 UNIX_DAY = 25569  # 1 January 1970.
 _MONTHS = "january february march april may june july august september october november december"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from dualsvm.tables.words import NO_NUMBER, key, name_key
+from dualsvm.tables.spellings import NO_NUMBER, key, name_key
 
 ROW = "row"  # The column that holds each row's number in its file. The others are named by their position.
 HEAD = 200  # Rows among which the header is looked for.

@@ -11,8 +11,9 @@ import fastexcel
 import polars as pl
 
 from dualsvm.tables import limits
-from dualsvm.tables.layout import HEAD, Header, find_header
-from dualsvm.tables.words import listing, name_key, quote
+from dualsvm.tables.messages import listing, quote
+from dualsvm.tables.read.layout import HEAD, Header, find_header
+from dualsvm.tables.spellings import name_key
 
 
 def sheet_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> tuple[pl.DataFrame, Header, str | None]:
