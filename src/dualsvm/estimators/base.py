@@ -1,7 +1,6 @@
 """What the kernel estimators share: parameters, validation, fitted attributes and warnings."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -21,6 +20,7 @@ from dualsvm.kernels.formulas import NAMED, Kernel, Linear
 from dualsvm.model.model import Model
 from dualsvm.rows import Matrix, Rows, Vector, row_count
 from dualsvm.runtime.threads import Pool
+from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.grams import make_kernel
 from dualsvm.training.settings import Fit, Settings
 
@@ -80,9 +80,9 @@ class KernelEstimator(Estimator):
             steps = fit.outcomes["steps"]
             self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 else int(steps[0])
             if not fit.optimality.converged:
-                warnings.warn(self._why_unfinished(fit, pool), ConvergenceWarning, stacklevel=2)
+                self._why_unfinished(fit, pool).warn(ConvergenceWarning, stacklevel=2)
             elif fit.doubts:
-                warnings.warn(fit.doubts[0], stacklevel=2)
+                fit.doubts[0].warn(stacklevel=2)
         return self
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
@@ -95,20 +95,13 @@ class KernelEstimator(Estimator):
         )
         return settings, vars(self).get("model_") if self.warm_start else None
 
-    def _why_unfinished(self, fit: Fit, pool: Pool) -> str:
-        reached = f"The KKT violation is {fit.optimality.kkt_violation:.2g}, and tol is {self.tol:g}."
+    def _why_unfinished(self, fit: Fit, pool: Pool) -> Diagnostic:
+        reached = {"violation": fit.optimality.kkt_violation, "tol": self.tol}
         if pool.should_stop():
-            cause = "Ctrl-C" if pool.interrupted else f"max_time={self.max_time:g}"
-            return f"Solver terminated early ({cause}). {reached} Fit again with warm_start=True to go on."
+            return Diagnostic("interrupted" if pool.interrupted else "max_time", reached | {"max_time": self.max_time})
         if 0 <= getattr(self, "max_iter", -1) <= fit.outcomes["steps"].max():
-            advice = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
-            return f"Solver terminated early (max_iter={self.max_iter}).  {advice} {reached}"
-        if getattr(self, "C", 1) == np.inf:
-            return "No hard margin (C=inf) exists: the classes or targets overlap for this kernel. Use a finite C."
-        return (
-            f"The solver reached the limit of float64: rounding errors in the gradient are larger than tol. {reached}"
-            " Scale the features and the target, lower C, or raise tol."
-        )
+            return Diagnostic("max_iter", reached | {"max_iter": self.max_iter})
+        return Diagnostic("no_hard_margin" if getattr(self, "C", 1) == np.inf else "rounding", reached)
 
     def _check_rows(self, X: Any, kernel: Any, *, reset: bool, pool: Pool | None = None) -> Rows:
         X = backend(self.backend).to_host(X)

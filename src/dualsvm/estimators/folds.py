@@ -18,6 +18,7 @@ from sklearn.utils import check_random_state
 from dualsvm.model.model import Model
 from dualsvm.rows import Index, Matrix, Rows, Vector, take
 from dualsvm.runtime.threads import Pool
+from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.search.trials import Fold, Parameters
 from dualsvm.training.settings import Fit
 
@@ -44,11 +45,7 @@ def split_rows(cv: Any, plain: Any, X: Rows, y: Matrix, groups: Any) -> list[Spl
         raise ValueError("cv gave no folds. If it is a generator, it may have been used up; give a list.")
     if is_classifier(plain) and sizes.min() < len(splits) <= max(sizes.max(), 2):
         rare = ", ".join(f"{name!r} has {size}" for name, size in zip(classes.tolist(), sizes) if size < len(splits))
-        warnings.warn(
-            f"Some classes have fewer rows than the {len(splits)} folds: {rare:.200}. The search goes on, but its"
-            " scores say little about them.",
-            stacklevel=4,
-        )
+        Diagnostic("rare_classes", {"folds": len(splits), "rare": rare}).warn(stacklevel=4)
     return splits
 
 

@@ -23,6 +23,7 @@ from dualsvm.estimators.validation import check_labels, check_targets, check_wei
 from dualsvm.gram import backend
 from dualsvm.rows import Matrix, Rows, Vector, row_count
 from dualsvm.runtime.threads import Pool
+from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.search.axes import Axis, centres, has_gamma, make_axis
 from dualsvm.training.search.plan import Point, ranks, usable
 from dualsvm.training.search.trials import Search, Trial, parameters
@@ -133,14 +134,10 @@ class KernelSearch(Estimator):
             message = f"{len(faults)} fits failed, and have the score NaN. The first, at {first}: {faults[0][1]}"
             warnings.warn(message, FitFailedWarning, stacklevel=4)
         if unfinished := sum(not trial.converged for row in rows for trial in row):
-            message = (
-                f"{unfinished} fits of the search ended before they met tol; cv_results_['kkt_violation'] shows where."
-                " Scale the features, lower the largest C, or raise max_iter or tol."
-            )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            Diagnostic("search_unfinished", {"fits": unfinished}).warn(ConvergenceWarning, stacklevel=4)
         if stopped:
-            message = f"The search stopped at max_time={self.max_time:g}, with {len(rows)} points scored."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            reached = {"max_time": self.max_time, "points": len(rows)}
+            Diagnostic("search_max_time", reached).warn(ConvergenceWarning, stacklevel=4)
 
     def _best(self) -> Any:
         if "best_estimator_" not in vars(self):

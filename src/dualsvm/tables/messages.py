@@ -1,7 +1,6 @@
 """What the user is told: quoted text, notes on what was done to a table, and warnings."""
 
 import contextlib
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -55,6 +54,26 @@ class Note(NamedTuple):
         return f"{self.action.capitalize()}{subject} {self.reason}."
 
 
+# The estimators' diagnostics, for someone whose table was scaled for them and who gives options, not parameters.
+_REACHED = "The KKT violation is {violation:.2g}, and tol is {tol:g}."
+FOR_TABLES = {
+    "one_label": (
+        "The model predicts one label for every training row. Likely causes: C or gamma is too small, or one class far"
+        " outnumbers the rest (try --balanced)."
+    ),
+    "constant": "The model predicts almost a constant. Likely causes: C or gamma is too small, or epsilon too large.",
+    "memorises": (
+        "The model only memorises its training rows: the kernel is near zero between them, so new rows all get the"
+        " same answer. gamma is too large for these features; lower it, or give --tune."
+    ),
+    "max_time": f"The fit stopped at --max-time {{max_time:g}}. {_REACHED}",
+    "rounding": f"Rounding errors keep the fit from its optimum. {_REACHED} Lower C.",
+    "search_unfinished": "{fits} fits of the search ended before they were optimal.",
+    "search_max_time": "The search stopped at --max-time {max_time:g}, with {points} settings scored.",
+    "rare_classes": "Some classes have fewer rows than the search has folds, so its scores say little about them.",
+}
+
+
 @contextlib.contextmanager
 def recorded() -> Iterator[list[str]]:
     """Yield a list that, after the block, holds the warnings that it issued, as plain sentences.
@@ -68,28 +87,9 @@ def recorded() -> Iterator[list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         yield sentences
-    sentences += dict.fromkeys(" ".join(str(w.message).split()) for w in caught if issubclass(w.category, UserWarning))
+    sentences += dict.fromkeys(_sentence(w.message) for w in caught if issubclass(w.category, UserWarning))
 
 
-# A pattern in an estimator's warning, and what takes its place.
-_REWORDED = {
-    r"the features are not scaled, or one class": "or one class",
-    r"class_weight='balanced'": "--balanced",
-    r"the target is not scaled, so .*": "C or gamma is too small, or epsilon too large.",
-    r"scale them, or lower gamma": "lower it, or give --tune",
-    r"max_time=": "--max-time ",
-    r" Fit again with warm_start=True to go on\.": "",
-    r"; cv_results_\S+ shows where": "",
-    r"(?<= folds): \d+ has \d+[^.]*": "",  # The estimator knows the labels only by their positions.
-}
-
-
-def reworded(warning: str) -> str:
-    """A warning with only the advice that applies to a table.
-
-    >>> reworded("The search stopped at max_time=5, with 3 points scored.")
-    'The search stopped at --max-time 5, with 3 points scored.'
-    """
-    for pattern, replacement in _REWORDED.items():
-        warning = re.sub(pattern, replacement, warning)
-    return warning
+def _sentence(warning: Warning | str) -> str:
+    diagnostic = getattr(warning, "diagnostic", None)
+    return " ".join((diagnostic.worded(FOR_TABLES) if diagnostic else str(warning)).split())

@@ -12,7 +12,7 @@ from dualsvm.tables.cleaning import fit_cleaning
 from dualsvm.tables.columns import Values
 from dualsvm.tables.dataset import Dataset, Target, read_dataset
 from dualsvm.tables.evaluation import Evaluation
-from dualsvm.tables.messages import Note, count, listing, quote, recorded, reworded
+from dualsvm.tables.messages import Note, count, listing, quote, recorded
 from dualsvm.tables.model import TableModel
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.options import NUMBERS, Options, Spelling, Task
@@ -112,7 +112,6 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
         if found is not None and y is not None and dataset.task == "regression":
             y = y * found.scale + found.mean
         evaluation = model.score([(testing.X, y)], unseen)
-    cautions = list(map(reworded, cautions))
     if isinstance(training.values, Values) and training.y is not None:
         cautions += giveaways(training.values, training.y, dataset.task == "classification")
     cautions += copies(training.X, testing.X)

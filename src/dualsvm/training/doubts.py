@@ -1,24 +1,10 @@
-"""Signs that a model is optimal and useless, each with its likely cause."""
+"""Signs that a model is optimal and useless."""
 
 import numpy as np
 
 from dualsvm.rows import Vector
 from dualsvm.runtime.jit import leaf
 from dualsvm.training.machine import Machine
-
-ONE_LABEL = (
-    "The model predicts one label for every training row. Likely causes: C or gamma is too small, the features are not"
-    " scaled, or one class far outnumbers the rest (try class_weight='balanced')."
-)
-CONSTANT = (
-    "The model predicts almost a constant. Likely causes: the target is not scaled, so C is too small or epsilon too"
-    " large for it, or the features are not scaled."
-)
-MEMORISES = (
-    "The model only memorises its training rows: the kernel is near zero between them, so new rows all get the same"
-    " answer. gamma is too large for these features; scale them, or lower gamma."
-)
-NO_MARGIN = "nu is too small to leave a margin: the classes overlap by more than nu allows. Raise nu, or lower tol."
 
 
 @leaf

@@ -13,13 +13,11 @@ from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.progress import progress
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.least_squares import megabytes, solve_least_squares
-from dualsvm.training import doubts
+from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.grams import NOT_FINITE, make_gram
 from dualsvm.training.lineup import Lineup
 from dualsvm.training.machine import Machine
 from dualsvm.training.settings import Fit, Settings
-
-CONSTANT = "The model predicts almost a constant. Likely causes: C or gamma is too small, or features are not scaled."
 
 
 def fit_least_squares(
@@ -68,8 +66,8 @@ def fit_least_squares(
         except FloatingPointError:
             raise ValueError(NOT_FINITE) from None
     fit = lineup.finish(X, settings.tol, pool)
-    if fit.doubts == [doubts.CONSTANT]:  # There is no epsilon to blame.
-        fit = fit._replace(doubts=[CONSTANT])
+    if fit.doubts == [Diagnostic("constant")]:  # There is no epsilon to blame.
+        fit = fit._replace(doubts=[Diagnostic("constant_least_squares")])
     return fit, _left_out(fit.model, X, len(codes), results, pool) if leave_one_out else None
 
 

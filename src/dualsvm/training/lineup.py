@@ -14,6 +14,7 @@ from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans, take
 from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.problems import Optimality
 from dualsvm.training import doubts
+from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.machine import Machine
 from dualsvm.training.settings import OUTCOME, Fit
 
@@ -73,13 +74,13 @@ class Lineup:
         model = assemble(self.kernel, X, self.order, self.starts, self.coef, np.array(each["b"]), calibration, pool)
         wins = Counter(winner for winner in each["winner"] if winner >= 0)
         found = {
-            doubts.NO_MARGIN: min(each["scale"]) < min(2 * tol, 1),
-            doubts.MEMORISES: all(each["memorises"]) and isinstance(self.kernel, Kernel) and self.kernel.stationary,
-            doubts.CONSTANT: any(each["constant"]),
-            doubts.ONE_LABEL: self.k - 1 in wins.values(),
+            "no_margin": min(each["scale"]) < min(2 * tol, 1),
+            "memorises": all(each["memorises"]) and isinstance(self.kernel, Kernel) and self.kernel.stationary,
+            "constant": any(each["constant"]),
+            "one_label": self.k - 1 in wins.values(),
         }
         optimality = Optimality(max(each["violation"]), max(each["gap"]), all(each["converged"]))
-        return Fit(model, optimality, self.outcomes.copy(), [doubt for doubt in found if found[doubt]][:1])
+        return Fit(model, optimality, self.outcomes.copy(), [Diagnostic(code) for code in found if found[code]][:1])
 
 
 def by_class(codes: Index, weight: Vector) -> tuple[Index, Index]:

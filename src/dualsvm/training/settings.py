@@ -9,6 +9,7 @@ from dualsvm.model.model import Model
 from dualsvm.rows import Matrix
 from dualsvm.solvers.problems import Optimality
 from dualsvm.solvers.solve import Limits
+from dualsvm.training.diagnostics import Diagnostic
 
 OUTCOME = np.dtype(  # Of one machine. Compiled code can fill it in too.
     [
@@ -40,4 +41,4 @@ class Fit(NamedTuple):
     model: Model
     optimality: Optimality
     outcomes: Matrix  # An `OUTCOME` for each machine.
-    doubts: list[str]  # Reasons to think that the model, though optimal, is useless.
+    doubts: list[Diagnostic]  # Reasons to think that the model, though optimal, is useless.

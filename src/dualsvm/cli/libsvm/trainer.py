@@ -113,7 +113,7 @@ class Trainer:
             sizes = np.bincount(self.codes)
             print(*summary(self.formulation, fit, 0.0 - saved.model.intercept, sizes, self.class_weight), sep="\n")
             for doubt in fit.doubts:
-                warnings.warn(doubt.replace("class_weight='balanced'", "-wLABEL weight"), stacklevel=1)
+                warnings.warn(str(doubt).replace("class_weight='balanced'", "-wLABEL weight"), stacklevel=1)
         if saved.labels is not None:
             print(f"Total nSV = {len(saved.model.support)}")
 
