@@ -6,14 +6,16 @@
 Each function is one step of the derivation in docs/tutorial.md. It holds all of K, so for real work use `SVC`.
 """
 
+import itertools
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualsvm.kernels.formulas import NAMED
-from dualsvm.rows import Matrix, Vector
+from dualsvm.rows import Index, Matrix, Vector
 
 
 def dual_objective(alpha: Vector, y: Vector, K: Matrix) -> float:
@@ -36,8 +38,10 @@ def worst_pair(alpha: Vector, y: Vector, b_i: Vector, C: float) -> tuple[int, in
 def move_pair(alpha: Vector, y: Vector, K: Matrix, b_i: Vector, C: float, i: int, j: int) -> float:
     """Raise y_i alpha_i and lower y_j alpha_j by the same t: to the top of W on that line, or to a wall of the box."""
     eta = max(K[i, i] + K[j, j] - 2 * K[i, j], 1e-12)  # Two equal points give no curvature; then a wall stops us.
-    wall_i, wall_j = (C if y[i] > 0 else 0.0), (0.0 if y[j] > 0 else C)
-    room_i, room_j = abs(wall_i - alpha[i]), abs(wall_j - alpha[j])
+    wall_i = C if y[i] > 0 else 0.0
+    wall_j = 0.0 if y[j] > 0 else C
+    room_i = abs(wall_i - alpha[i])
+    room_j = abs(wall_j - alpha[j])
     t = min((b_i[i] - b_i[j]) / eta, room_i, room_j)
     alpha[i] = wall_i if room_i <= t * (1 + 1e-12) else alpha[i] + y[i] * t  # Land on a wall exactly.
     alpha[j] = wall_j if room_j <= t * (1 + 1e-12) else alpha[j] - y[j] * t
@@ -58,6 +62,69 @@ class Step(NamedTuple):
     alpha_i: float
     alpha_j: float
     violation: float
+
+
+def smo(alpha: Vector, y: Vector, K: Matrix, b_i: Vector, C: float, tol: float) -> Iterator[Step]:
+    """Move the worst pair until the KKT conditions hold to within `tol`. `alpha` and `b_i` change in place."""
+    while True:
+        i, j = worst_pair(alpha, y, b_i, C)
+        violation = float(b_i[i] - b_i[j])
+        if violation < tol:
+            return
+        t = move_pair(alpha, y, K, b_i, C, i, j)
+        b_i -= t * (K[i] - K[j])  # The new offsets, from just two rows of K.
+        yield Step(i, j, float(alpha[i]), float(alpha[j]), violation)
+
+
+def replay(start: Vector, steps: list[Step], counts: Index) -> Iterator[Vector]:
+    """The multipliers after each of these numbers of steps, which ascend."""
+    alpha = start.copy()
+    for done, count in itertools.pairwise([0, *counts]):
+        for step in steps[done:count]:
+            alpha[step.i] = step.alpha_i
+            alpha[step.j] = step.alpha_j
+        yield alpha.copy()
+
+
+class Problem(NamedTuple):
+    """Classes, regression and outliers are one problem. Constraint i asks for f(x) to be on side y_i of a goal."""
+
+    K: Matrix  # Between the constraints' points.
+    y: Vector
+    goal: Vector
+    C: float
+    start: Vector  # Allowed multipliers. They fix sum_i alpha_i y_i.
+    points: Index  # The point of each constraint.
+
+    def offsets(self, alpha: Vector) -> Vector:
+        """b_i: the b that would put f exactly on goal i."""
+        return self.goal - self.K @ (alpha * self.y)
+
+    def objectives(self, alpha: Vector, b: float) -> tuple[float, float]:
+        """The primal's value and the dual's. The optimum lies between them."""
+        a = alpha * self.y
+        b_i = self.offsets(alpha)
+        norm_squared = a @ (self.goal - b_i)
+        slack = np.maximum(0, self.y * (b_i - b))
+        return float(norm_squared / 2 + self.C * slack.sum() + b * a.sum()), float(a @ self.goal - norm_squared / 2)
+
+
+def classification(K: Matrix, y: Vector, C: float) -> Problem:
+    """f >= 1 at the points of class +1, and f <= -1 at the others."""
+    return Problem(K, y, y, C, np.zeros(len(y)), np.arange(len(y)))
+
+
+def regression(K: Matrix, targets: Vector, C: float, epsilon: float) -> Problem:
+    """Each point has two constraints: f >= target - epsilon, and f <= target + epsilon."""
+    points = np.tile(np.arange(len(K)), 2)
+    y = np.repeat([1.0, -1.0], len(K))
+    return Problem(K[np.ix_(points, points)], y, targets[points] - y * epsilon, C, np.zeros(len(y)), points)
+
+
+def one_class(K: Matrix, nu: float) -> Problem:
+    """f >= 0 at every point. The multipliers are at most 1 each, and add up to nu n."""
+    points = np.arange(len(K))
+    return Problem(K, np.ones(len(K)), np.zeros(len(K)), 1.0, np.clip(nu * len(K) - points, 0, 1), points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,23 +163,20 @@ def train(
     (array([0.  , 0.25, 0.25, 0.  ]), -2.0, array([1]))
     """
     X, y, kernel, K = _checked(X, y, kernel, C)
-    alpha, steps = np.zeros(len(y)), list[Step]()
+    alpha = np.zeros(len(y))
     b_i = offsets(alpha, y, K)
-    while True:
-        i, j = worst_pair(alpha, y, b_i, C)
-        violation = float(b_i[i] - b_i[j])
-        if violation < tol or len(steps) == max_steps:
-            break
-        t = move_pair(alpha, y, K, b_i, C, i, j)
-        b_i -= t * (K[i] - K[j])  # The same as offsets(alpha, y, K), from two rows of K.
-        steps.append(Step(i, j, float(alpha[i]), float(alpha[j]), violation))
+    steps = list(itertools.islice(smo(alpha, y, K, b_i, C, tol), max_steps))
+    i, j = worst_pair(alpha, y, b_i, C)
+    violation = float(b_i[i] - b_i[j])
     if violation >= tol:
         warnings.warn(f"Not optimal after {max_steps:,} steps. Scale the features, or lower C.", stacklevel=2)
     return Solution(alpha, intercept(alpha, y, b_i, C), steps, X, y, kernel, C, tol, violation)
 
 
 def _checked(X: Any, y: Any, kernel: Any, C: float) -> tuple[Matrix, Vector, Any, Matrix]:
-    X, y, kernel = np.asarray(X), np.asarray(y), NAMED[kernel]() if kernel in list(NAMED) else kernel
+    X = np.asarray(X)
+    y = np.asarray(y)
+    kernel = NAMED[kernel]() if kernel in list(NAMED) else kernel
     if y.shape != X.shape[:1] or set(y.tolist()) != {-1, 1}:
         raise ValueError("y needs one label for each row of X, each -1 or +1, and some of both.")
     if not (callable(kernel) and C > 0):

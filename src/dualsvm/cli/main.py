@@ -8,6 +8,7 @@ import typer
 
 from dualsvm import __version__
 from dualsvm.cli.explain import explain
+from dualsvm.cli.play import play
 from dualsvm.cli.predict import evaluate, predict
 from dualsvm.cli.train import train
 from dualsvm.runtime import tune_process
@@ -15,7 +16,7 @@ from dualsvm.runtime import tune_process
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (train, predict, evaluate, explain):
+for command in (train, predict, evaluate, explain, play):
     app.command()(command)
 
 
