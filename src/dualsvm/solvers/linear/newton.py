@@ -152,6 +152,19 @@ def _steps(hessian: Hessian, loss: Loss, state: State, h: float, rough: bool, w:
     return MAX_STEPS
 
 
+def newton_round(
+    hessian: Hessian, problem: LinearProblem, w: Vector, a: Vector, r: Vector, h: float, rough: bool
+) -> int:
+    """Minimise the loss whose corner has width `h` and is centred on `a`. Return the steps taken.
+
+    `w` and `a` move in place. `r` holds the residuals at the start, and is overwritten.
+    """
+    X, loss = problem.X, problem.loss
+    state = np.zeros(X.n) if problem.softness else a.copy(), a, a.copy(), np.zeros(X.n)
+    _move(loss, state, r, h, -1.0)
+    return _steps(hessian, loss, state, h, rough, w, problem.origin + X.combine(a) - w)
+
+
 def narrow_down(
     solve: Callable[[float, bool], tuple[int, Certificate]], certificate: Certificate, aim: float, reach: float
 ) -> Iterator[Certificate]:
@@ -174,15 +187,13 @@ def newton_rounds(
 ) -> Iterator[Certificate]:
     """Improve `w` and `a`, which have this `certificate`, in place. Yield after each round."""
     X, p, _, _, C, origin, softness, _, unit = problem
-    hessian, loss = Hessian(X), problem.loss
+    hessian = Hessian(X)
     r = p - X.times(w)
 
     def solve(width: float, rough: bool) -> tuple[int, Certificate]:
         nonlocal certificate, r
         h = softness or width * unit  # A squared loss has no corner, so one round solves it.
-        state = np.zeros(X.n) if softness else a.copy(), a, a.copy(), np.zeros(X.n)
-        _move(loss, state, r, h, -1.0)
-        steps = _steps(hessian, loss, state, h, rough and not softness, w, origin + X.combine(a) - w)
+        steps = newton_round(hessian, problem, w, a, r, h, rough and not softness)
         before = certificate.gap
         certificate, r = certify(problem, w, a)
         if not certificate.gap < before:
