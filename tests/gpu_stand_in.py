@@ -118,7 +118,9 @@ def modules():
     cupy, cupyx = ModuleType("cupy"), ModuleType("cupyx")
     for name in ("asarray", "ascontiguousarray", "concatenate", "empty", "zeros", "ones", "flatnonzero", "from_dlpack"):
         setattr(cupy, name, lambda *arguments, name=name: getattr(np, name)(*arguments).view(OnDevice))
-    vars(cupy).update({name: getattr(np, name) for name in ("exp", "sqrt", "tanh", "maximum", "square", "subtract")})
+    for name in ("exp", "log", "sqrt", "tanh", "minimum", "maximum", "square", "subtract"):
+        setattr(cupy, name, getattr(np, name))
+    cupy.where = lambda *arguments: np.where(*arguments).view(OnDevice)
     cupy.asnumpy, cupy.ndarray, cupyx.empty_pinned = np.array, OnDevice, np.empty
     cupy.cuda = SimpleNamespace(
         runtime=SimpleNamespace(

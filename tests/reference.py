@@ -1,11 +1,15 @@
 """Independent answers for the tests: kernels by SciPy, the textbook duals by Clarabel, and a judge of optimality."""
 
 import itertools
+from dataclasses import dataclass
 
 import clarabel
 import numpy as np
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import cosine_similarity
+
+from dualsvm.kernels import Kernel
 
 
 def data(n=200, d=4, noise=0.5, seed=0):
@@ -34,7 +38,26 @@ def kernel_matrix(name, X, Z, gamma, degree=3, coef0=0.0):
         "laplace": lambda: np.exp(-gamma * cdist(X, Z)),
         "laplace_l1": lambda: np.exp(-gamma * cdist(X, Z, "cityblock")),
         "anova": lambda: sum(np.exp(-gamma * np.subtract.outer(x, z) ** 2) for x, z in zip(X.T, Z.T)) ** degree,
+        "cosine": lambda: cosine_similarity(X, Z),
+        "tanimoto": lambda: X @ Z.T / np.maximum(X @ Z.T + cdist(X, Z, "sqeuclidean"), 1e-300),
     }[name]()
+
+
+def by_formula(kernel, X, Z):
+    """A kernel object's matrix, by NumPy alone."""
+    X, Z = dense(X)[:, None], dense(Z)
+    return kernel.evaluate(kernel.term(X, Z, np).sum(axis=-1), (X * X).sum(axis=-1), (Z * Z).sum(axis=-1), np)
+
+
+@dataclass(frozen=True)
+class Intersection(Kernel):
+    """A user's kernel of no family: a shift changes it, and a feature that is zero in one row still counts."""
+
+    def term(self, x, z, xp):
+        return xp.minimum(x, z) + 1
+
+    def formula(self, s, xp):
+        return s
 
 
 def solve_qp(Q, q, A, b, upper):

@@ -18,7 +18,8 @@ from sklearn.pipeline import make_pipeline
 import dualsvm
 from dualsvm import SVC, kernels
 from dualsvm.formats import model_file
-from dualsvm.storage.native import ESTIMATORS, KERNELS
+from dualsvm.kernels.formulas import BUILTIN
+from dualsvm.storage.native import ESTIMATORS
 
 DATA = Path(__file__).parents[1] / "data"
 X, y = load_iris(return_X_y=True)
@@ -52,10 +53,10 @@ def test_every_estimator_answers_with_the_same_bits(name, rows, path):
 
 def test_every_public_estimator_and_kernel_is_registered():
     assert set(ESTIMATORS) == {name for name in dualsvm.__all__ if hasattr(getattr(dualsvm, name), "fit")}
-    assert set(KERNELS) == {name for name in kernels.__all__ if name[0].isupper()} - {"Kernel"}
+    assert set(BUILTIN) == {name for name in kernels.__all__ if name[0].isupper() and not name.endswith("Kernel")}
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", BUILTIN)
 def test_kernel_objects(name, path):
     kernel = getattr(kernels, name)()
     model = SVC().fit(X, y).set_params(kernel=kernel)

@@ -12,6 +12,7 @@ import gpu_stand_in
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from reference import Intersection, by_formula
 from sklearn.base import clone, is_classifier
 
 import dualsvm
@@ -32,6 +33,9 @@ KERNELS = [
     kernels.Laplace(0.2),
     kernels.LaplaceL1(0.1),
     kernels.ANOVA(2, 0.3),
+    kernels.Cosine(),
+    kernels.Tanimoto(),
+    Intersection(),
 ]
 
 
@@ -70,11 +74,11 @@ def test_the_gram_follows_the_formula(device, kernel, density, dtype):
     rows, at, coef = np.r_[0:90:2, 4], np.arange(89, 9, -1), np.linspace(-1, 1, 46)
 
     def check(found, Z, weights=None):
-        K = kernel.formula(kernel.term(X[rows, None], Z, np).sum(axis=2), np)
+        K = by_formula(kernel, X[rows], Z)
         atol = (3e-4 if gram.dtype == np.float32 else 1e-11) * max(1, np.abs(K).max())
         np.testing.assert_allclose(found, K if weights is None else weights @ K, rtol=0, atol=atol)
 
-    assert gram.dtype == dtype or not density
+    assert gram.dtype == dtype or not density or not kernel.is_builtin
     check(gram.block(rows, at, Pool()), X[at])
     check(gram.matvec(rows, coef, at, Pool()), X[at], coef)
     check(gram.cross(rows, new, Pool()), new)
@@ -166,6 +170,7 @@ def test_the_fused_tile_compiles_to_code_that_needs_no_library(stand_in, kernel)
         (kernels.RBF(0.1), np.float64, 1, 1),
         (kernels.ANOVA(2, 0.3), np.float64, 65, 3),
         (kernels.Polynomial(2, 0.1, 1), np.float32, 63, 16),
+        (kernels.Tanimoto(), np.float32, 9, 3),
     ],
 )
 def test_the_fused_tile_holds_across_its_edges(device, kernel, dtype, n, d, monkeypatch):
@@ -176,7 +181,7 @@ def test_the_fused_tile_holds_across_its_edges(device, kernel, dtype, n, d, monk
     monkeypatch.setattr(fused, "LONGEST", 1)  # Several launches,
     monkeypatch.setattr(fused, "BLOCKS", 2)  # and several tiles for a block.
     (X, coef), rows = data(n, d + 1), np.arange(n)
-    K = kernel.formula(kernel.term(X[:, None, :d], X[:, :d], np).sum(axis=2), np)
+    K = by_formula(kernel, X[:, :d], X[:, :d])
     gram, atol = fused.FusedGram(kernel, X[:, :d], dtype, device, Pool()), 500 * np.finfo(dtype).eps * K.max()
     np.testing.assert_allclose(gram.block(rows, rows[::-1], Pool()), K[:, ::-1], rtol=0, atol=atol)
     np.testing.assert_allclose(gram.matvec(rows, coef, rows[::-1], Pool()), K[::-1] @ coef, rtol=0, atol=atol)

@@ -11,6 +11,7 @@ import time
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from reference import Intersection
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
@@ -92,7 +93,9 @@ def test_each_estimator_reaches_the_local_optimum(client, model, lazy):
 
 
 @pytest.mark.parametrize("lazy", [False, True], ids=["scipy", "dask"])
-@pytest.mark.parametrize("kernel", [kernels.RBF(0.1), kernels.LaplaceL1(0.1), kernels.Linear()], ids=repr)
+@pytest.mark.parametrize(
+    "kernel", [kernels.RBF(0.1), kernels.LaplaceL1(0.1), kernels.Linear(), kernels.Cosine(), Intersection()], ids=repr
+)
 def test_shards_that_use_different_columns_agree_with_the_kernel(client, kernel, lazy):
     X, coef = data(500, 400, 0.005)
     X, rows, at = sp.csr_array(X), np.arange(0, 500, 3), np.arange(499, 50, -1)

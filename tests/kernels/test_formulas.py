@@ -4,24 +4,24 @@ import os
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reference import data, kernel_matrix
+from reference import by_formula, data, kernel_matrix
 from sklearn.base import clone
 
 from dualsvm import SVC, kernels
 from dualsvm.gram.cpu import TiledGram
 from dualsvm.gram.duplicates import find_duplicates
-from dualsvm.kernels.formulas import NAMED, EuclideanKernel
+from dualsvm.kernels.formulas import NAMED
 from dualsvm.runtime.threads import Pool
 from dualsvm.training.grams import make_kernel
 
 X = data(701, 60)[0]
 MOSTLY_ZERO = X * (np.abs(X) > 1.7)
+MOSTLY_ZERO[[3, 10]] = 0
 
 
 def named(name):
@@ -34,12 +34,12 @@ def test_formula_is_right_in_numpy_and_in_the_tile(name):
     for rows in (X, MOSTLY_ZERO):
         expected = kernel_matrix(name, rows, rows[:37], 0.03, 3, 0.5)
         close = pytest.approx(expected, abs=1e-13 * np.abs(expected).max() + 3e-8 * (name == "laplace"))
-        assert kernel.formula(kernel.term(rows[:, None], rows[:37], np).sum(axis=2), np) == close
+        assert by_formula(kernel, rows, rows[:37]) == close
         assert kernel(rows, rows[:37]) == close
         assert kernel(sp.csr_array(rows), rows[:37]) == close
 
 
-@pytest.mark.parametrize("name", ["rbf", "poly", "sigmoid", "laplace", "anova"])
+@pytest.mark.parametrize("name", ["rbf", "poly", "sigmoid", "laplace", "anova", "tanimoto"])
 @pytest.mark.parametrize("rows", [X, MOSTLY_ZERO], ids=["dense", "sparse"])
 def test_float32_product(name, rows):
     pool, chosen, coef = Pool(), np.arange(3, 500, 7), np.cos(np.arange(71))
@@ -57,7 +57,7 @@ def test_a_block_that_is_mirrored_is_whole(rows, count):
         np.testing.assert_allclose(block, expected, rtol=0, atol=error)
 
 
-@pytest.mark.parametrize("name", ["rbf", "laplace_l1", "anova", "poly"])
+@pytest.mark.parametrize("name", ["rbf", "laplace_l1", "anova", "poly", "cosine"])
 def test_new_rows_may_use_columns_that_training_rows_leave_empty(name):
     training = MOSTLY_ZERO * (np.arange(60) % 3 > 0)
     expected = kernel_matrix(name, training, X[:9], 0.03, 3, 0.5)
@@ -69,6 +69,36 @@ def test_far_rows_do_not_cancel(storage):
     far = MOSTLY_ZERO.copy()
     far[::3, 0] += 1e9
     assert kernels.RBF(0.03)(storage(far)) == pytest.approx(kernel_matrix("rbf", far, far, 0.03), abs=1e-12)
+
+
+@pytest.mark.parametrize(("kernel", "offset"), [(kernels.Laplace(50), 0), (kernels.Laplace(0.1), 1e7)], ids=repr)
+def test_wide_sparse_rows_stay_sparse_and_do_not_cancel(kernel, offset):
+    rows = np.tile(MOSTLY_ZERO[:200], 5)
+    rows[:, 0] += offset
+    rows[100:] = rows[:100]
+    rows[150:, 1] += 1e-6  # Equal rows and near ones, where the kernel is steepest.
+    gram = TiledGram(kernel, sp.csr_array(rows), np.float32, Pool())
+    assert gram.layout.sparse
+    found = gram.block(np.arange(200), np.arange(200), Pool())
+    np.testing.assert_allclose(found, kernel_matrix("laplace", rows, rows, kernel.gamma), rtol=0, atol=1e-9)
+
+
+def test_a_short_row_keeps_its_cosine():
+    rows = X * np.r_[1e-30, np.ones(700)][:, None]
+    found = TiledGram(kernels.Cosine(), rows, np.float32, Pool()).block(np.arange(2), np.arange(9), Pool())
+    assert found == pytest.approx(kernel_matrix("cosine", X[:2], X[:9], None))
+
+
+def test_gamma_is_given_as_a_number():
+    rows, y, _ = data(40)
+    assert SVC().fit(rows, y).gamma_ == pytest.approx(1 / (4 * rows.var()))
+    assert SVC(kernel=kernels.Gaussian(2)).fit(rows, y).gamma_ == 1 / 8
+    assert not hasattr(SVC(kernel="linear").fit(rows, y), "gamma_")
+
+
+def test_kernels_need_no_compiler():
+    program = "import sys, dualsvm.kernels.trace; assert not {'numba', 'sklearn'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_exp_and_tanh_keep_their_digits_over_their_whole_range():
@@ -86,21 +116,6 @@ def test_kernel_objects():
             bad()
     with pytest.raises(ValueError, match="same width"):
         gaussian(X, X[:, :3])
-
-
-@dataclass(frozen=True)
-class Cauchy(EuclideanKernel):
-    gamma: float = 1.0
-
-    def formula(self, s, xp):
-        return 1 / (1 + self.gamma * s)
-
-
-def test_a_new_kernel_is_one_class():
-    rows, y, _ = data()
-    K = 1 / (1 + 0.5 * ((rows[:, None] - rows) ** 2).sum(axis=2))
-    ours, given = SVC(kernel=Cauchy(0.5), tol=1e-8).fit(rows, y), SVC(kernel="precomputed", tol=1e-8).fit(K, y)
-    assert ours.decision_function(rows) == pytest.approx(given.decision_function(K), abs=1e-6)
 
 
 def test_check_psd():

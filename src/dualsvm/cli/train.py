@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from dualsvm.cli.shared import Dates, Decimal, Encoding, Json, Sheet, check_output, print_json
+from dualsvm.kernels.formulas import NAMED
 
-Kernel = Literal["rbf", "linear", "poly", "sigmoid", "laplace", "laplace_l1", "anova"]
+Kernel: Any = Literal[tuple(NAMED)]
 
 
 def _option(panel: str, metavar: str | None, help: str, *names: str) -> Any:
@@ -45,9 +46,7 @@ def train(
     test: Annotated[Path | None, _option("Evaluation", "FILE", "Evaluate on this file; train on all of DATA.")] = None,
     test_size: Annotated[float | None, _option("Evaluation", "SHARE", "Rows to hold out; 0.2 by default.")] = None,
     seed: Annotated[int, _option("Evaluation", "N", "Decides which rows are held out.")] = 0,
-    kernel: Annotated[
-        Kernel, _option("Model", "NAME", "rbf, linear, poly, sigmoid, laplace, laplace_l1 or anova.")
-    ] = "rbf",
+    kernel: Annotated[Kernel, _option("Model", "NAME", f"One of {', '.join(NAMED)}.")] = "rbf",
     tune: Annotated[
         bool, _option("Model", None, "Choose C, gamma and epsilon by cross-validation, unless given.", "--tune")
     ] = False,

@@ -156,6 +156,13 @@ class KernelEstimator(Estimator):
         return self.model_.intercept
 
     @property
+    def gamma_(self) -> float:
+        """The kernel's gamma as a number: what "scale" or "auto" came to."""
+        if not hasattr(self.model_.kernel, "gamma"):
+            raise AttributeError("gamma_ is only available when the kernel has a gamma")
+        return float(self.model_.kernel.gamma)
+
+    @property
     def fit_status_(self) -> int:
         return int(not self.optimality_.converged)
 

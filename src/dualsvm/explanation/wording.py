@@ -14,16 +14,6 @@ from dualsvm.plot.shorten import plain
 from dualsvm.rows import Index, Vector, float_rows
 
 ALL_ROWS, EACH_ROLE, TERMS, PAIRS = 20, 4, 6, 10  # The most that is shown.
-KERNELS = {
-    "Linear": "x.z",
-    "Polynomial": "({gamma} x.z + {coef0})^{degree}",
-    "Sigmoid": "tanh({gamma} x.z + {coef0})",
-    "RBF": "exp(-{gamma} |x - z|^2)",
-    "Gaussian": "exp(-|x - z|^2 / (2 * {sigma}^2))",
-    "Laplace": "exp(-{gamma} |x - z|)",
-    "LaplaceL1": "exp(-{gamma} sum_f |x_f - z_f|)",
-    "ANOVA": "(sum_f exp(-{gamma} (x_f - z_f)^2))^{degree}",
-}
 
 
 def quoted(label: object) -> str:
@@ -41,10 +31,10 @@ def title(fitted: Fitted) -> str:
 
 
 def kernel_formula(kernel: object) -> str:
-    if not isinstance(kernel, Kernel) or type(kernel).__name__ not in KERNELS:
+    if not isinstance(kernel, Kernel) or not kernel.is_builtin:
         return "the given matrix" if isinstance(kernel, str) else getattr(kernel, "__name__", type(kernel).__name__)
     values = {name: f"{x:.6g}" for name, x in dataclasses.asdict(kernel).items()}
-    return KERNELS[type(kernel).__name__].format(**values).replace("+ -", "- ")
+    return kernel.text.format(**values).replace("+ -", "- ")
 
 
 def formula(machine: Machine, most: int = TERMS) -> str:

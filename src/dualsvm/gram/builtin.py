@@ -48,10 +48,11 @@ class BuiltinGram(Gram):
 
     @cached_property
     def _error_scale(self) -> Vector:
-        norms, formula = self.norms, self.kernel.formula
+        norms = self.norms
         if self.kernel.stationary:
             return 1 + norms * (self.layout.error / np.finfo(np.float32).eps / norms.max())
-        return np.sqrt(1 + norms / norms.mean() + np.abs(formula(norms, np)) / (abs(formula(norms.mean(), np)) or 1))
+        sizes = np.abs(self.kernel.diagonal(np.append(norms, norms.mean()), self.layout.width))
+        return np.sqrt(1 + norms / norms.mean() + sizes[:-1] / (sizes[-1] or 1))
 
     def worst_error(self) -> float:
         """A bound on float32's error in one value of a stationary kernel, at any row."""

@@ -44,7 +44,7 @@ class TiledGram(BuiltinGram):
         if self._points is None:
             parts = spans(self.size, int(STREAM // (first.entries + 1)))
             self.norms = np.concatenate(pool.map(lambda part: first.points(self.X[part], pool)[1], parts))
-        layout = check_accuracy(first, float(self.norms.max(initial=0)))
+        layout = check_accuracy(first, self.norms)
         if layout and first.expand and not layout.expand:
             self.store_rows(layout, pool)
         return layout

@@ -10,14 +10,21 @@ import scipy.sparse as sp
 
 from dualsvm.gram.panels import Points
 from dualsvm.gram.tile import TileSpec, compiled
-from dualsvm.kernels.formulas import EuclideanKernel, Kernel, relative_drop
+from dualsvm.kernels.formulas import Kernel
+from dualsvm.kernels.trace import Trace, trace
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, float_rows, narrow, select_columns, spans
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
 
 SPARSE_BELOW = 0.3  # The share of non-zero entries at which the two tiles are equally fast.
 FEW = 1 << 15  # So few entries are always laid out plainly, whatever their storage.
-_NO_INDICES, _NO_STARTS = np.empty(0, np.int32), np.empty(0, np.intp)
+WIDE = 256  # Sparse rows with more features than this stay sparse, whatever accuracy asks for.
+FLOAT32_RANGE = 1e18  # Numbers between this and its reciprocal can be multiplied in float32.
+ROUNDED_ROWS_LIMIT = 3e-5  # The most that storing the rows in float32 may do to a value, as a share of the peak.
+_SPREAD = np.append(0, np.logspace(-16, 0.6, 50))  # Squared distances from 0 to the largest, in units of the reach.
+_SLIPS = np.array([[0.0], [1.0], [4.0]])
+_NO_INDICES = np.empty(0, np.int32)
+_NO_STARTS = np.empty(0, np.intp)
 
 
 @dataclass
@@ -33,14 +40,20 @@ class Layout:
     error: float = 0.0  # What rounding can do to a stationary kernel's value, as a share of its peak.
 
     @functools.cached_property
-    def spec(self) -> Any:
-        integers = tuple((name, value) for name, value in vars(self.kernel).items() if isinstance(value, int))
-        return TileSpec(type(self.kernel), integers, self.dtype, self.sparse, self.expand)
+    def trace(self) -> Trace:
+        return trace(self.kernel)
+
+    @functools.cached_property
+    def spec(self) -> TileSpec:
+        return TileSpec(self.trace.term, self.trace.formula, self.kernel.family, self.dtype, self.sparse, self.expand)
 
     @functools.cached_property
     def floats(self) -> Matrix:
-        """The kernel's parameters that are not in the spec."""
-        return np.array([value for value in vars(self.kernel).values() if not isinstance(value, int)], self.dtype)
+        return np.array(self.trace.constants, self.dtype)
+
+    @property
+    def is_wide(self) -> bool:
+        return self.sparse and self.width > WIDE
 
     @functools.cached_property
     def leaves(self) -> tuple[Any, Any, Matrix]:
@@ -53,12 +66,14 @@ class Layout:
         return *compiled(self.spec._replace(few=self.sparse)), self.floats
 
     def direct(self) -> "Layout":
-        """The same, with distances from differences: they never cancel, but need dense rows."""
+        """The same, with distances from differences, which never cancel."""
+        if self.is_wide:
+            return dataclasses.replace(self, expand=False, error=0.0)
         centre = self.centre if self.dtype == np.float32 else None
         return dataclasses.replace(self, centre=centre, sparse=False, expand=False, entries=self.width, error=0.0)
 
     def narrowed(self, X: Rows) -> tuple[Rows, Vector]:
-        """The `columns` of X, and what the others add to each row's s: training rows are zero there."""
+        """The `columns` of X, and what the others add to each row's `own`: training rows are zero there."""
         if self.columns is None:
             return X, np.zeros(X.shape[0])
         whole = sp.csr_array(X, dtype=np.float64)
@@ -76,15 +91,20 @@ class Layout:
             values, indices, starts, norms = self._convert(X, pool)
         if self.expand:
             own = (own + norms) / -2
-        elif self.sparse and self.kernel.stationary:
+        elif self.kernel.uses_norms:
+            own += norms
+        elif self.sparse and self.kernel.family in ("stationary", "general"):
             own += self._against_zero(values.astype(np.float64), starts, self.width)
         with np.errstate(over="ignore"):
             return Points(values, indices, starts, self.width, own.astype(self.dtype, copy=False)), norms
 
     def _against_zero(self, values: Vector, starts: Index, features: int) -> Vector:
-        """The sum s between each CSR row and a row of zeros."""
-        term = self.kernel.term
-        return _row_sums(term(values, 0.0, np), starts) + (features - np.diff(starts)) * term(0.0, 0.0, np)
+        """The sum s between each CSR row and a row of zeros; for a normed kernel, the row's squared norm."""
+        if self.kernel.uses_norms:
+            return _row_sums(values * values, starts)
+        term = functools.partial(self.trace.term.run, constants=self.trace.constants, xp=np)
+        zero = np.float64(0)
+        return _row_sums(term((values, zero)), starts) + (features - np.diff(starts)) * term((zero, zero))
 
     def _convert(self, X: Rows, pool: Pool) -> tuple[Matrix, Matrix, Index, Vector]:
         n, centre = X.shape[0], np.zeros(self.width) if self.centre is None else self.centre
@@ -160,34 +180,68 @@ def choose_layout(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
         centre = typical(sample) if kernel.stationary else None
         entries = np.count_nonzero(sample != (0 if centre is None else centre)) / len(sample)
     sparse = entries * (1.5 if width <= 128 else 3) + 6 < width  # Wide panels leave the first-level cache.
-    expand = isinstance(kernel, EuclideanKernel) and (sparse or width > 4)
+    expand = kernel.euclidean and (sparse or width > 4)
     return dataclasses.replace(plain, centre=centre, sparse=sparse, expand=expand, entries=entries if sparse else width)
 
 
-def check_accuracy(layout: Layout, reach: float) -> Layout | None:
-    """`layout`, or a slower one if squared norms up to `reach` would spoil it. None if float32 cannot serve."""
-    kernel, single, eps = layout.kernel, layout.dtype == np.float32, float(np.finfo(layout.dtype).eps)
-    if single:
-        with np.errstate(all="ignore"):
-            peak = kernel.formula(
-                np.float64(layout.width * kernel.term(0.0, 0.0, np) if kernel.stationary else reach), np
-            )
-        if not all(size == 0 or 1e-18 < abs(size) < 1e18 for size in (reach or np.inf, peak, *vars(kernel).values())):
-            return None
-    if not kernel.stationary:
+def check_accuracy(layout: Layout, norms: Vector) -> Layout | None:
+    """`layout`, or a slower one if rows of these squared norms would spoil it. None if float32 cannot serve."""
+    single = layout.dtype == np.float32
+    reach = float(norms.max(initial=0))
+    if single and not _fits_float32(layout, norms, reach):
+        return None
+    if not layout.kernel.stationary:
         return layout
     if layout.expand:
-        # The expansion cancels, as if equal rows lay this far apart.
-        error = relative_drop(kernel, np.sqrt(eps * reach))
-        smooth = relative_drop(kernel, np.sqrt(4 * eps * reach)) > 3 * error  # A cusp spoils the nearest pairs.
-        wide = layout.sparse and layout.width > 256  # Differences would cost too much.
-        if error < ((2e-4 if smooth else 1e-7) if single else 1e-7 if wide else 1e-13):
+        error, limit = _expansion_error(layout, reach)
+        if error < limit:
             return dataclasses.replace(layout, error=error)
-        if single and wide:
+        if single and layout.is_wide:  # The expansion in float64 is faster than differences in float32.
             return None
         layout = layout.direct()
     if not single:
         return layout if layout.sparse else dataclasses.replace(layout, centre=None)
-    steps = np.logspace(0, 8, 17)  # Rounding moves a row a little; find the kernel's steepest slope.
-    error = np.max(relative_drop(kernel, eps * np.sqrt(reach) * steps) / steps)
-    return dataclasses.replace(layout, error=error) if error < 3e-5 else None
+    error = _rounded_rows_error(layout.kernel, reach)
+    return dataclasses.replace(layout, error=error) if error < ROUNDED_ROWS_LIMIT else None
+
+
+def _fits_float32(layout: Layout, norms: Vector, reach: float) -> bool:
+    """Whether the kernel's numbers are in range. Of a user's formula, neither the range nor the error is known."""
+    kernel = layout.kernel
+    if not kernel.is_builtin or not reach:
+        return False
+    with np.errstate(all="ignore"):
+        sizes = [reach, kernel.diagonal(np.float64(reach), layout.width), *layout.trace.constants]
+    if kernel.uses_norms:  # A short row counts as much as a long one.
+        sizes.append(norms[norms > 0].min())
+    return all(size == 0 or 1 / FLOAT32_RANGE < abs(size) < FLOAT32_RANGE for size in sizes)
+
+
+def _expansion_error(layout: Layout, reach: float) -> tuple[float, float]:
+    """What the cancellation in |x|^2 + |z|^2 - 2 x.z can do to a value, and the most to allow. Shares of the peak.
+
+    | Layout | Limit | Reason |
+    | float32, smooth kernel | 2e-4 | The errors are spread over all pairs, and the float64 check measures them |
+    | float32, with a cusp | 1e-7 | They gather in the few nearest pairs |
+    | float64, wide and sparse | 1e-7 | Differences take twice as long; `Gram.refine` turns to them if tol asks |
+    | float64 | 1e-13 | Near enough to float64's own rounding |
+    """
+    slip = float(np.finfo(layout.dtype).eps) * reach  # The error in s.
+    s = np.zeros(1) if layout.kernel.is_builtin else reach * _SPREAD  # Ours are steepest, and largest, at 0.
+    with np.errstate(all="ignore"):
+        K = np.broadcast_to(layout.kernel.formula(s + slip * _SLIPS, np), (len(_SLIPS), len(s)))
+        _, error, fourfold = np.abs(K - K[0]).max(axis=1) / np.abs(K[0]).max()
+    if layout.dtype == np.float64:
+        return error, 1e-7 if layout.is_wide else 1e-13
+    is_smooth = fourfold > 3 * error
+    return error, 2e-4 if is_smooth else 1e-7
+
+
+def _rounded_rows_error(kernel: Kernel, reach: float) -> float:
+    """Rounding to float32 moves a row a little. That, times the kernel's steepest slope, as a share of its peak."""
+    move = float(np.finfo(np.float32).eps) * np.sqrt(reach)
+    multiples = np.logspace(0, 8, 17)
+    with np.errstate(all="ignore"):
+        peak = kernel.formula(kernel.term(0.0, 0.0, np), np)
+        values = kernel.formula(kernel.term(move * multiples, 0.0, np), np)
+        return float(np.max(np.abs(1 - values / peak) / multiples))

@@ -22,7 +22,7 @@ class Points(NamedTuple):
     indices: Matrix  # int32; empty if dense.
     starts: Index  # Empty if dense.
     width: int
-    own: Matrix  # What each row adds to s by itself, or -1/2 of that in an expanded distance.
+    own: Matrix  # What each row adds to s by itself; -1/2 of that in an expanded distance; a normed kernel's |x|^2.
 
 
 @intrinsic
@@ -46,14 +46,17 @@ def dense_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
 
 @leaf
 def sparse_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
-    """`slots` gives each column's line. In a wide panel only the columns in use get one, and slot 0 stays zero."""
+    """`slots` gives each column's line, and then the number of lines.
+
+    In a wide panel only the columns in use get one, and slot 0 stays zero.
+    """
     if A.width <= NARROW:
-        return _aligned(A.width + 1, lanes, A.values), np.arange(A.width).astype(np.int32)
+        return _aligned(A.width + 1, lanes, A.values), np.arange(A.width + 1).astype(np.int32)
     most = entries = 0
     for t in range(len(at)):
         entries = A.starts[at[t] + 1] - A.starts[at[t]] + (entries if t % lanes else 0)
         most = max(most, entries)
-    return _aligned(min(most, A.width) + 2, lanes, A.values), np.zeros(A.width, np.int32)
+    return _aligned(min(most, A.width) + 2, lanes, A.values), np.zeros(A.width + 1, np.int32)
 
 
 @leaf
@@ -138,3 +141,4 @@ def pack_sparse(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slo
                 for k in range(lanes):
                     panel[np.uintp((used + 1) * lanes + k)] = 0
             panel[np.uintp((slots[column] + 1) * lanes + lane)] = A.values[np.uintp(entry)]
+    slots[A.width] = used + 1

@@ -5,9 +5,8 @@ Lanes never mix, so a row's result does not depend on its neighbours or on the n
 """
 
 import contextlib
-import dataclasses
 import functools
-import zlib
+import hashlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,7 +15,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from dualsvm.gram.panels import Points, dense_panel, pack_dense, pack_sparse, reflect, sparse_panel
-from dualsvm.kernels.formulas import Kernel
+from dualsvm.kernels.formulas import Family
+from dualsvm.kernels.trace import Program
 from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.simd import REGISTER_BYTES, Code, Memory, Value, Variable
@@ -27,10 +27,11 @@ RUN = 24  # Rows taken through the formula together, and summed in the tile's pr
 
 
 class TileSpec(NamedTuple):
-    """All that is fixed when a tile is compiled. A kernel's float parameters arrive when it runs."""
+    """All that is fixed when a tile is compiled. The constants of the kernel's trace arrive when it runs."""
 
-    kind: type[Kernel]
-    integers: tuple[tuple[str, int], ...]
+    term: Program
+    formula: Program
+    family: Family
     dtype: Any
     sparse: bool
     expand: bool  # Whether s is |x|^2 + |z|^2 - 2 x.z.
@@ -41,68 +42,118 @@ class TileSpec(NamedTuple):
         size = REGISTER_BYTES if self.few else 256 if self.sparse else 2 * REGISTER_BYTES
         return size // np.dtype(self.dtype).itemsize
 
-    def kernel(self, floats: Memory) -> Kernel:
-        """The kernel whose float parameters are read from `floats`, so that its arithmetic writes code."""
-        kernel = object.__new__(self.kind)
-        names = [field.name for field in dataclasses.fields(kernel) if field.type is not int]
-        vars(kernel).update(self.integers, **{name: floats[k] for k, name in enumerate(names)})
-        return kernel
+    def write_term(self, x: Value, z: Value, floats: Memory) -> Value:
+        return x * z if self.expand else self.term.run((x, z), floats, x.code)
+
+    def write_formula(self, s: Value, floats: Memory, xx: Value | None = None, zz: Value | None = None) -> Value:
+        if self.family == "euclidean" and self.formula.uses("sqrt", "log"):
+            s = s.code.maximum(s, 0)  # A squared distance can round to below 0.
+        return self.formula.run((s, xx, zz), floats, s.code)
 
 
-_specs: dict[int, TileSpec] = {}
+_specs: dict[int, TileSpec] = {}  # By a digest, since compiled code can name a spec only by an integer.
 
 
 class _Writer:
     """Writes the loop of a stream of rows past one panel."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.spec = spec = _specs[signature.args[0].literal_value]
-        self.code = code = Code(builder, spec.dtype, spec.lanes)
-        self.step = 1 if spec.sparse else ROWS
-        _, self.floats, (self.panel, self.slots), points, stream, self.more = code.wrap(
-            context, signature.args, arguments
-        )
-        (self.values, self.indices, self.starts, self.width, _), (self.rows, self.own, self.count) = points, stream
-        self.kernel = spec.kernel(self.floats)
+        self.spec = _specs[signature.args[0].literal_value]
+        self.code = Code(builder, self.spec.dtype, self.spec.lanes)
+        self.step = 1 if self.spec.sparse else ROWS
+        _, self.floats, panel, points, stream, self.more = self.code.wrap(context, signature.args, arguments)
+        self.panel, self.slots = panel
+        self.values, self.indices, self.starts, self.width, _ = points
+        self.rows, self.own, self.count = stream
 
-    def term(self, x: Value, z: Any) -> Value:
-        return x * z if self.spec.expand else self.kernel.term(x, z, self.code)
+    def term(self, x: Value, z: Value) -> Value:
+        return self.spec.write_term(x, z, self.floats)
 
-    def add_dense(self, sums: list[Variable], first: Value) -> None:
+    def line(self, slot: Value) -> Value:
+        """One feature of the panel's rows."""
+        return (self.panel + (slot + 1) * self.code.lanes).load()
+
+    @contextlib.contextmanager
+    def entries(self, position: Value) -> Iterator[tuple[Value, Value]]:
+        """Write a loop over the entries of a sparse row. Its body gets the panel's values there, and the entry."""
+        row = self.rows[position]
+        with self.code.range(self.starts[row], self.starts[row + 1]) as entry:
+            yield self.line(self.slots[self.indices[entry]]), self.values[entry]
+
+    def dense_sums(self, first: Value) -> list[Value]:
+        sums = [Variable(self.code.zero) for _ in range(ROWS)]
         starts = [self.values + self.rows[first + r] * self.width for r in range(ROWS)]
         with self.code.range(0, self.width) as f:
-            x = (self.panel + (f + 1) * self.code.lanes).load()
+            x = self.line(f)
             for s, z in zip(sums, starts):
                 s.add(self.term(x, z[f]))
+        return [s.get() for s in sums]
 
-    def add_sparse(self, sums: list[Variable], first: Value) -> None:
-        row, relative = self.rows[first], self.kernel.stationary and not self.spec.expand
-        with self.code.range(self.starts[row], self.starts[row + 1]) as entry:
-            x = (self.panel + (self.slots[self.indices[entry]] + 1) * self.code.lanes).load()
-            term = self.term(x, self.values[entry])
+    def sparse_sums(self, position: Value) -> list[Value]:
+        s = Variable(self.code.zero)
+        is_product = self.spec.expand or self.spec.family in ("dot", "normed")
+        with self.entries(position) as (x, z):
             # The panel's `own` has already counted each feature as if z were zero there.
-            sums[0].add(term - self.term(x, self.code.zero) if relative else term)
+            s.add(self.term(x, z) if is_product else self.term(x, z) - self.term(x, self.code.zero))
+        return [s.get()]
+
+    def panel_norms(self) -> tuple[Value, Value]:
+        """The squared norms of a sparse panel's rows, and what rounding took from them (Dekker's two-sum)."""
+        code = self.code
+        total = Variable(code.zero)
+        lost = Variable(code.zero)
+        with code.range(0, self.slots[self.width]) as slot:
+            square = code.rounded_square(self.line(slot))
+            larger = code.maximum(total.get(), square)
+            smaller = code.minimum(total.get(), square)
+            total.add(square)
+            lost.add(smaller - (total.get() - larger))
+        return total.get(), lost.get()
+
+    def sparse_distances(self, norms: tuple[Value, Value], position: Value) -> list[Value]:
+        """|x - z|^2 with no cancellation: the differences where z has entries, and x's squares elsewhere.
+
+        Those are what is left of x's norm, so every rounding on the way down from it is kept.
+        """
+        rest, s = map(Variable, norms)
+        with self.entries(position) as (x, z):
+            square = self.code.rounded_square(x)
+            before = rest.get()
+            rest.set(before - square)
+            s.add(self.term(x, z) + ((before - rest.get()) - square))
+        return [s.get() + rest.get()]
 
     @contextlib.contextmanager
     def runs(self) -> Iterator[tuple[Value, Value, Memory]]:
         """Write a loop over runs of rows. Its body gets the first row, their number, and their kernel values."""
-        code, lanes, expand = self.code, self.code.lanes, self.spec.expand
-        run = code.scratch(RUN * lanes)
+        code, spec = self.code, self.spec
+        sums: Any = self.sparse_sums if spec.sparse else self.dense_sums
+        if spec.sparse and spec.family == "euclidean" and not spec.expand:
+            sums = functools.partial(self.sparse_distances, self.panel_norms())
+        run = code.scratch(RUN * code.lanes)
         with code.range(0, self.count, RUN) as first:
             size = code.minimum(self.count - first, RUN)
             with code.range(0, size, self.step) as t:
-                sums = [Variable(code.zero) for _ in range(self.step)]
-                (self.add_sparse if self.spec.sparse else self.add_dense)(sums, first + t)
-                for r, s in enumerate(sums):
-                    own = self.panel.load() + self.own[first + t + r] if expand else self.panel.load()
-                    (run + (t + r) * lanes).store(s.get() + own)
-            # The formula gets a loop of its own, with its constants in registers and four vectors under way at once.
-            wide = Code(code.builder, self.spec.dtype, 4 * REGISTER_BYTES // np.dtype(self.spec.dtype).itemsize)
-            with wide.range(0, size * lanes, wide.lanes) as offset:
-                cell = Memory(wide, run.pointer) + offset
-                kernel = self.spec.kernel(Memory(wide, self.floats.pointer))
-                cell.store(kernel.formula(-2 * cell.load() if expand else cell.load(), wide))
+                for r, s in enumerate(sums(first + t)):
+                    (run + (t + r) * code.lanes).store(self.with_own(s, first + t + r))
+            if spec.family != "normed":
+                self.apply_formula(run, size)
             yield first, size, run
+
+    def with_own(self, s: Value, position: Value) -> Value:
+        """Bring in what each of the two rows adds by itself. For a normed kernel, that takes the whole formula."""
+        own = self.panel.load()
+        if self.spec.family == "normed":
+            return self.spec.write_formula(s, self.floats, own, self.own[position])
+        return s + (own + self.own[position] if self.spec.expand else own)
+
+    def apply_formula(self, run: Memory, size: Value) -> None:
+        """The formula gets a loop of its own, with its constants in registers and four vectors under way at once."""
+        wide = Code(self.code.builder, self.spec.dtype, 4 * REGISTER_BYTES // np.dtype(self.spec.dtype).itemsize)
+        with wide.range(0, size * self.code.lanes, wide.lanes) as offset:
+            cell = Memory(wide, run.pointer) + offset
+            s = -2 * cell.load() if self.spec.expand else cell.load()
+            cell.store(self.spec.write_formula(s, Memory(wide, self.floats.pointer)))
 
 
 @intrinsic(prefer_literal=True)
@@ -144,9 +195,7 @@ def _stream(B: Points, rows: Index) -> tuple[Index, Matrix, int]:
 @functools.cache
 def compiled(spec: TileSpec) -> tuple[Any, Any]:
     """The two leaves of a spec, each compiled on first use."""
-    # Numba can keep a closure over an integer on disk. This one changes when the formula is edited.
-    codes = [function.__code__ for function in (spec.kind.term, spec.kind.formula)]
-    key = zlib.crc32(repr([spec, [(code.co_code, code.co_consts, code.co_names) for code in codes]]).encode())
+    key = int(hashlib.sha256(repr(spec).encode()).hexdigest()[:15], 16)  # Numba can keep a closure over this on disk.
     _specs[key] = spec
     lanes, sparse = spec.lanes, spec.sparse
 

@@ -71,16 +71,16 @@ class Value:
     def __abs__(self) -> "Value":
         return self.code.call("fabs", self)
 
-    def __lt__(self, other: Any) -> Any:
+    def _compare(self, relation: str, other: Any) -> Any:
         builder = self.code.builder
         compare = builder.icmp_signed if isinstance(self.value.type, ir.IntType) else builder.fcmp_ordered
-        return compare("<", self.value, self.like(other))
+        return compare(relation, self.value, self.like(other))
 
-    def __pow__(self, exponent: int) -> "Value":
-        if exponent < 2:
-            return self if exponent else Value(self.code, self.like(1))
-        root = self ** (exponent // 2)
-        return root * root * self if exponent % 2 else root * root
+    def __lt__(self, other: Any) -> Any:
+        return self._compare("<", other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compare("<=", other)
 
 
 class Variable:
@@ -93,8 +93,11 @@ class Variable:
     def get(self) -> Value:
         return Value(self.code, self.code.builder.load(self.cell))
 
+    def set(self, value: Value) -> None:
+        self.code.builder.store(value.value, self.cell)
+
     def add(self, term: Value) -> None:
-        self.code.builder.store((self.get() + term).value, self.cell)
+        self.set(self.get() + term)
 
 
 class Memory:
@@ -140,7 +143,7 @@ def _exp2_series(single: bool) -> list[float]:
 
 
 class Code:
-    """Writes code on vectors of `lanes` floats. To a kernel's formula it stands in for the `numpy` module."""
+    """Writes code on vectors of `lanes` floats. To a kernel's trace it stands in for the `numpy` module."""
 
     def __init__(self, builder: Any, dtype: Any, lanes: int) -> None:
         self.builder, self.dtype, self.lanes, self.single = builder, dtype, lanes, dtype == np.float32
@@ -192,14 +195,40 @@ class Code:
     def narrow(self, x: Value) -> Value:
         return Value(self, self.builder.fptrunc(x.value, self.zero.value.type))
 
-    def maximum(self, x: Value, floor: float) -> Value:
+    def maximum(self, x: Value, floor: Any) -> Value:
         return self.where(x < floor, floor, x)  # NaN stays NaN.
 
     def minimum(self, x: Value, ceiling: Any) -> Value:
         return self.where(Value(self, x.like(ceiling)) < x, ceiling, x)
 
     def sqrt(self, x: Value) -> Value:
-        return self.call("sqrt", self.maximum(x, 0))  # An expanded distance can round to below 0.
+        return self.call("sqrt", x)
+
+    def rounded_square(self, x: Value) -> Value:
+        """x * x, never fused with a later sum. Numba would add its own flags to an instruction that has none."""
+        return Value(self, self.builder.fmul(x.value, x.value, flags=["nsz"]))
+
+    def log(self, x: Value) -> Value:
+        """In float64. With x = 2^power * m and m near 1, log(m) is the series of 2 artanh((m - 1) / (m + 1))."""
+        builder = self.builder
+        integers = ir.VectorType(_I64, self.lanes)
+        fraction_bits = integers([52] * self.lanes)
+        least_m = integers([int(np.sqrt(0.5).view(np.int64))] * self.lanes)
+        lift = 64  # Powers of two that make a subnormal number normal.
+        is_small = x < 1
+        bits = builder.bitcast(self.where(is_small, x * 2.0**lift, x).value, integers)
+        power = builder.ashr(builder.sub(bits, least_m), fraction_bits)
+        m = Value(self, builder.bitcast(builder.sub(bits, builder.shl(power, fraction_bits)), x.value.type))
+        t = (m - 1) / (m + 1)
+        series = self._polynomial([2 / k for k in range(21, 0, -2)], t * t)  # The next term is under 1e-18.
+        exponent = Value(self, builder.sitofp(power, x.value.type)) - self.where(is_small, lift, self.zero)
+        finite = self.where(x < math.inf, exponent * math.log(2) + t * series, x)
+        return self.where(x < 0, math.nan, self.where(x <= 0, -math.inf, finite))
+
+    def _polynomial(self, coefficients: list[float], x: Value) -> Value:
+        """By Horner's rule. The highest power comes first."""
+        first, *rest = coefficients
+        return functools.reduce(lambda total, c: total * x + c, rest, Value(self, x.like(first)))
 
     def exp(self, x: Value) -> Value:
         power, fraction, series = self._exp_parts(x)
@@ -219,8 +248,7 @@ class Code:
         magic = 1.5 * 2.0**bits + bias  # Adding it leaves the exponent of 2^round(t) in the low bits.
         shifted = t + magic
         fraction = t - (shifted - magic)
-        first, *rest = _exp2_series(self.single)
-        series = functools.reduce(lambda total, c: total * fraction + c, rest, Value(self, x.like(first)))
+        series = self._polynomial(_exp2_series(self.single), fraction)
         integers = ir.VectorType(integer, self.lanes)
         exponent = self.builder.shl(self.builder.bitcast(shifted.value, integers), integers([bits] * self.lanes))
         return Value(self, self.builder.bitcast(exponent, x.value.type)), fraction, series

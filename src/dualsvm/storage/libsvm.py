@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from dualsvm.formats import libsvm_model
 from dualsvm.formats.libsvm_model import LibsvmModel
-from dualsvm.kernels.formulas import NAMED, Linear
+from dualsvm.kernels.formulas import Linear
 from dualsvm.model.model import Model
 from dualsvm.solvers.problems import Optimality
 from dualsvm.storage.native import estimator_class, is_estimator
@@ -45,7 +45,7 @@ def read_libsvm_model(
     parameters = {"kernel": model.kernel}
     if not precomputed:
         model.support_vectors.resize((count, width))
-        parameters = {"kernel": {kind: name for name, kind in NAMED.items()}[type(model.kernel)], **vars(model.kernel)}
+        parameters = {"kernel": model.kernel.name, **vars(model.kernel)}
     estimator = estimator_class(CLASSES[saved.svm_type])(**parameters)
     estimator.model_, estimator.n_features_in_ = model, width
     estimator.optimality_ = Optimality(np.nan, np.nan, False)

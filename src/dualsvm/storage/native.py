@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm import kernels
 from dualsvm.formats import model_file
 from dualsvm.formats.libsvm_model import ImportedModel
 from dualsvm.formats.model_file import Record, need
+from dualsvm.kernels.formulas import BUILTIN, Kernel
 from dualsvm.model.model import Model
 from dualsvm.solvers.problems import Optimality
 from dualsvm.storage import checks
@@ -31,7 +31,6 @@ ESTIMATORS: dict[str, tuple[str, Callable[[Any], None]]] = {
     "SVCCV": ("search", checks.search),
     "SVRCV": ("search", checks.search),
 }
-KERNELS = ("Linear", "Polynomial", "Sigmoid", "RBF", "Gaussian", "Laplace", "LaplaceL1", "ANOVA")
 FITTED = re.compile(r"[a-zA-Z]\w*_")  # scikit-learn's names for what a fit has learned.
 STEERING = ("cv", "scoring")  # Parameters that a fitted model does not need in order to predict.
 
@@ -98,7 +97,7 @@ def _pack(value: Any) -> Record:
         return {"$": "model"} | {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Optimality):
         return {"$": "optimality"} | value._asdict()
-    if name in KERNELS and type(value) is getattr(kernels, name):
+    if isinstance(value, Kernel) and value.is_builtin:
         return {"$": "kernel", "class": name, "parameters": value.get_params()}
     if isinstance(value, np.random.RandomState) and value.get_state(legacy=False)["bit_generator"] == "MT19937":
         _, key, position, has_gauss, gauss = value.get_state()
@@ -147,8 +146,8 @@ def _unpack(record: Record) -> Any:
         case "optimality":
             return Optimality(float(record["kkt_violation"]), float(record["duality_gap"]), bool(record["converged"]))
         case "kernel":
-            need(record["class"] in KERNELS, f"this release has no kernel called {record['class']}")
-            return getattr(kernels, record["class"])(**record["parameters"])
+            need(record["class"] in BUILTIN, f"this release has no kernel called {record['class']}")
+            return BUILTIN[record["class"]](**record["parameters"])
         case "mt19937":
             need(record["key"].shape == (624,) and 0 <= record["position"] <= 624, "a random state is out of range")
             state = np.random.RandomState(0)

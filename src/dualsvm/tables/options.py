@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dualsvm.kernels.formulas import NAMED
 from dualsvm.tables.messages import quote
 
 Task = Literal["classification", "regression", "outliers"]
@@ -33,12 +34,6 @@ class Spelling:
 
 NUMBERS = ("C", "epsilon", "nu", "gamma", "degree", "coef0")  # The parameters of a model.
 _OF_TASK = {"classification": ["C"], "regression": ["C", "epsilon"], "outliers": ["nu"]}
-_OF_KERNEL = {
-    "linear": [],
-    "poly": ["gamma", "degree", "coef0"],
-    "sigmoid": ["gamma", "coef0"],
-    "anova": ["gamma", "degree"],
-}
 
 
 @dataclass(frozen=True)
@@ -88,5 +83,5 @@ class Options:
         >>> Options(kernel="sigmoid").in_effect("regression")
         ['C', 'epsilon', 'gamma', 'coef0']
         """
-        kernel = _OF_KERNEL.get(self.kernel, ["gamma"]) if isinstance(self.kernel, str) else []
-        return _OF_TASK[task] + kernel
+        of_kernel = NAMED[self.kernel].parameter_names() if self.kernel in NAMED else []
+        return _OF_TASK[task] + [name for name in NUMBERS if name in of_kernel]

@@ -1,6 +1,5 @@
 """From a kernel's name and the rows to a kernel, and from both to a Gram."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ def make_kernel(
     """The `Kernel` that a name stands for. Anything else is returned as it is."""
     if not isinstance(kernel, str) or kernel not in NAMED:
         return kernel
-    names = [field.name for field in dataclasses.fields(NAMED[kernel])]
+    names = NAMED[kernel].parameter_names()
     if "gamma" in names and isinstance(gamma, str):
         spread = backend(where).variance(X, weight, pool) if gamma == "scale" else 1.0
         if not np.isfinite(spread):

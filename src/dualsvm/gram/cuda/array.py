@@ -41,12 +41,12 @@ class ArrayGram(BuiltinGram):
         rows = upload(first, X, device, pool)
         with self._working():
             self.norms = device.to_host(squares(rows.X, first.centre, self.xp))
-        reach, self.sparse = float(self.norms.max()), first.sparse
+        self.sparse = first.sparse
         self._exact: ArrayGram | None = None
-        if dtype == np.float32 and (single := check_accuracy(dataclasses.replace(first, dtype=dtype), reach)):
+        if dtype == np.float32 and (single := check_accuracy(dataclasses.replace(first, dtype=dtype), self.norms)):
             self._exact = copy.copy(self)
             self._take(single, rows)  # First, since float64 is laid out in place.
-        (self._exact or self)._take(check_accuracy(first, reach), rows)
+        (self._exact or self)._take(check_accuracy(first, self.norms), rows)
 
     def _take(self, layout: Any, rows: Placed) -> None:
         # Unlike the CPU's tile, this one takes differences of sparse rows too.
@@ -85,13 +85,14 @@ class ArrayGram(BuiltinGram):
             A = get(there)
             for part in spans(len(rows), size):
                 pool.check()
-                yield there, part, self.kernel.formula(self._sums(A, own(part), room), self.xp)
+                B = own(part)
+                yield there, part, self.kernel.evaluate(self._sums(A, B, room), A.own[:, None], B.own, self.xp)
 
     def _sums(self, A: Placed, B: Placed, room: int) -> Any:
         """s for each row of A, which may be new, and each training row of B."""
         xp, layout = self.xp, self.layout
         Z = B.X.toarray() if layout.sparse else B.X
-        if not self.kernel.stationary:
+        if self.kernel.dot_product:
             return A.X @ Z.T
         if layout.expand:
             s = A.X @ (-2 * Z.T)

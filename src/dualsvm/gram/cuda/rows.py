@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from dualsvm.gram.cuda.device import Device
 from dualsvm.gram.layout import Layout, sample_of, typical
-from dualsvm.kernels.formulas import EuclideanKernel, Kernel
+from dualsvm.kernels.formulas import Kernel
 from dualsvm.rows import CHUNK, Rows, float_rows, narrow, spans
 from dualsvm.runtime.threads import Pool
 
@@ -33,7 +33,7 @@ def choose_layout(kernel: Kernel, X: Rows, device: Device) -> Layout:
         width = len(columns)
         sparse = X.nnz < DENSE_FROM * n * width or 32 * n * width > device.free_bytes()
     centre = typical(sample_of(X)) if kernel.stationary and not sparse else None
-    expand, entries = isinstance(kernel, EuclideanKernel), X.nnz / n if sparse else width
+    expand, entries = kernel.euclidean, X.nnz / n if sparse else width
     return Layout(kernel, np.float64, width, columns, centre, sparse, expand, entries)
 
 
@@ -62,7 +62,7 @@ def lay_out(layout: Layout, rows: Placed, device: Device) -> Placed:
         else:
             centred = X if layout.dtype == np.float64 else xp.empty(X.shape, layout.dtype)
             X = xp.subtract(X, 0.0 if layout.centre is None else xp.asarray(layout.centre), out=centred)
-        own = rows.own + squares(X, None, xp) if layout.expand else rows.own
+        own = rows.own + squares(X, None, xp) if layout.expand or layout.kernel.uses_norms else rows.own
         return Placed(X, own.astype(layout.dtype))
 
 

@@ -54,9 +54,9 @@ class _Writer:
     def __init__(self, spec: TileSpec, *more: type) -> None:
         real, side = spec.dtype, [spec.dtype, spec.dtype, np.intp, int]
         self.code = code = GpuCode("tile", real, [real, int, *side, *side, *more])
-        floats, self.width, *rest = code.arguments
+        self.floats, self.width, *rest = code.arguments
         self.A, self.B, self.more = _Panel(code, WIDE, *rest[:4]), _Panel(code, TALL, *rest[4:8]), rest[8:]
-        self.kernel, self.expand = spec.kernel(floats), spec.expand
+        self.spec = spec
         self.down, self.across = divmod(code.register("tid.x"), ACROSS)
         self.first = code.register("ctaid.x") * WIDE
         self.lanes = [self.across + lane * ACROSS for lane in range(LANES)]  # Neighbours store side by side.
@@ -72,11 +72,15 @@ class _Writer:
             rows = []
             for r, sums in enumerate(self.sums()):
                 position = first + self.down * ROWS + r
-                if self.expand:
-                    other = B.own[B.row(position)]
-                    sums = [-2 * s + other for s in sums]
-                rows.append((position, [self.kernel.formula(s + own, code) for s, own in zip(sums, owns)]))
+                other = B.own[B.row(position)]
+                rows.append((position, [self.value(s, own, other) for s, own in zip(sums, owns)]))
             yield rows
+
+    def value(self, s: Value, own: Value, other: Value) -> Value:
+        """The kernel's value, from the sum over the features and the `own` of the rows of A and of B."""
+        if self.spec.family == "normed":
+            return self.spec.write_formula(s, self.floats, own, other)
+        return self.spec.write_formula((-2 * s + other if self.spec.expand else s) + own, self.floats)
 
     def sums(self) -> list[list[Value]]:
         code, sums = self.code, [[Variable(self.code.zero) for _ in range(LANES)] for _ in range(ROWS)]
@@ -89,7 +93,7 @@ class _Writer:
                 xs = [self.A.line(f)[lane] for lane in self.lanes]
                 for row, z in zip(sums, code.consecutive(self.B.line(f) + self.down * ROWS, ROWS)):
                     for s, x in zip(row, xs):
-                        s.add(x * z if self.expand else self.kernel.term(x, z, code))
+                        s.add(self.spec.write_term(x, z, self.floats))
         return [[s.get() for s in row] for row in sums]
 
 

@@ -43,7 +43,7 @@ class ShardGram(TiledGram):
 
     def push(self, Z: Rows, coef: Vector, at: Index, pool: Pool) -> Vector:
         """k(own rows `at`, Z) @ coef"""
-        if self.layout.columns is not None and self.kernel.stationary and not self.layout.expand:
+        if self.layout.columns is not None and not self.kernel.dot_product and not self.layout.expand:
             # Z may use columns that this layout drops, and the tile would not count them.
             return ShardGram(self.kernel, Z, self.dtype, pool).pull(self.X[at], np.arange(len(coef)), coef, pool)
         visitors = copy.copy(self)  # The same layout, so that the worker's own rows need not be laid out again.

@@ -53,14 +53,7 @@ def centres(kernel: Any, X: Rows, y: Vector | None, weight: Vector) -> dict[str,
     spread = 1.0 if y is None else float(np.sqrt(_variances(y[:, None], weight)[0][0])) or 1.0
     found = {"C": spread, "epsilon": spread / 10}
     if kernel == "linear" or has_gamma(kernel):
-        variances, means = _variances(X, weight)
-        typical = {  # The size of what gamma multiplies, for two rows.
-            "laplace": np.sqrt(variances.sum()),
-            "laplace_l1": np.sqrt(variances).sum(),
-            "anova": variances.mean(),
-            "poly": variances.sum() + means @ means,
-            "sigmoid": variances.sum() + means @ means,
-        }.get(kernel, variances.sum())
+        typical = NAMED[kernel].gamma_unit(*_variances(X, weight))
         found["gamma"] = float(1 / typical) if 1e-300 < typical < np.inf else 1.0
         found["C"] *= found["gamma"] if kernel == "linear" else 1  # Here C alone answers for the features' units.
     return found
