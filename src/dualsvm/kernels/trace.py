@@ -168,7 +168,7 @@ class _Number(_Symbol):
 
     def __pow__(self, exponent: Any) -> Any:
         xp = self.recorder
-        if not isinstance(exponent, numbers.Real) or 2 * exponent % 1:
+        if not isinstance(exponent, numbers.Real) or 2 * float(exponent) % 1:
             return xp.exp(exponent * xp.log(self))
         if exponent < 0:
             return 1 / self**-exponent

@@ -66,7 +66,7 @@ class DaskGram(Gram):
         dear = self.cost > SENDING and len(rows) * len(at) * self.cost > ROUND_TRIP
         if dear or len(at) > max(self.capacity, len(rows)):
             pool.check()
-            K = self.shards.by_row("values", at, self.kernel, self.dtype, self._take(rows))
+            K = self.shards.by_row("block", at, self.kernel, self.dtype, self._take(rows))
             return np.ascontiguousarray(K.T, self.dtype)
         near, rows, at = self._fetch(rows, at, pool)
         return near.block(rows, at, pool).astype(self.dtype, copy=False)
