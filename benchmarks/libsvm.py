@@ -15,7 +15,7 @@ import numpy as np
 from common import best_time, generated, geometric_mean, load, print_header, print_row
 from sklearn.datasets import load_svmlight_file
 
-from dualsvm.storage import read_libsvm_data, write_libsvm_data
+from dualsvm import read_libsvm_data, write_libsvm_data
 
 
 def write_sets(folder):
@@ -41,7 +41,7 @@ def theirs(line):
 
 def ours(line):
     command, *arguments = line.split()
-    script = f"import sys; from dualsvm.cli.libsvm.{command} import main; sys.exit(main())"  # As pip writes it.
+    script = f"import sys; from dualsvm.libsvm.commands import {command} as main; sys.exit(main())"  # As pip writes it.
     return subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True).stdout
 
 

@@ -21,7 +21,7 @@ from tables import mixed
 
 import dualsvm
 from dualsvm.explanation.report import write_report
-from dualsvm.formats.atomic import atomic
+from dualsvm.runtime.files import atomic
 
 TRAIN = """
 import joblib, pandas as pd

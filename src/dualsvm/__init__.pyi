@@ -15,12 +15,12 @@ from .estimators.regressors import SVR as SVR
 from .estimators.regressors import NuSVR as NuSVR
 from .estimators.search import SVCCV as SVCCV
 from .estimators.search import SVRCV as SVRCV
+from .estimators.storage import load as load
+from .estimators.storage import save as save
 from .explanation import explain as explain
-from .storage import load as load
-from .storage import read_libsvm_data as read_libsvm_data
-from .storage import read_libsvm_model as read_libsvm_model
-from .storage import save as save
-from .storage import write_libsvm_data as write_libsvm_data
-from .storage import write_libsvm_model as write_libsvm_model
+from .libsvm.data import read_libsvm_data as read_libsvm_data
+from .libsvm.data import write_libsvm_data as write_libsvm_data
+from .libsvm.estimators import read_libsvm_model as read_libsvm_model
+from .libsvm.estimators import write_libsvm_model as write_libsvm_model
 
 __version__: str

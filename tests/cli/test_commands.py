@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from dualsvm.cli.main import run
-from dualsvm.formats.atomic import atomic
+from dualsvm.runtime.files import atomic
 
 LABELS = ["[bold]x[/]", "=1+1", "-"]
 

@@ -17,9 +17,9 @@ from sklearn.pipeline import make_pipeline
 
 import dualsvm
 from dualsvm import SVC, kernels
-from dualsvm.formats import model_file
+from dualsvm.estimators.storage import ESTIMATORS
 from dualsvm.kernels.formulas import BUILTIN
-from dualsvm.storage.native import ESTIMATORS
+from dualsvm.model import file as model_file
 
 DATA = Path(__file__).parents[1] / "data"
 X, y = load_iris(return_X_y=True)

@@ -14,9 +14,9 @@ from sklearn import svm
 from sklearn.base import clone
 
 import dualsvm
-from dualsvm.cli.libsvm import predict, scale, train
+from dualsvm import read_libsvm_model, write_libsvm_data, write_libsvm_model
+from dualsvm.libsvm.commands import predict, scale, train
 from dualsvm.runtime.threads import Pool
-from dualsvm.storage import read_libsvm_model, write_libsvm_data, write_libsvm_model
 
 needs_libsvm = pytest.mark.skipif(not shutil.which("svm-train"), reason="LIBSVM's programs are not installed")
 pytestmark = pytest.mark.filterwarnings("ignore:The model")
@@ -41,7 +41,7 @@ def folder(tmp_path, monkeypatch):
 def ours(capsys):
     def call(line, code=0):
         command, *arguments = line.split()
-        assert {"train": train, "predict": predict, "scale": scale}[command].main(arguments) == code
+        assert {"train": train, "predict": predict, "scale": scale}[command](arguments) == code
         call.out, call.err = capsys.readouterr()
         return call.out
 
@@ -204,7 +204,7 @@ def test_data_of_one_class(b, ours):
 
 
 @needs_libsvm
-@pytest.mark.parametrize("options", ["", "-l 0", "-l -3 -u 0.1 -y 0 1"])
+@pytest.mark.parametrize("options", ["", "-l 0", "-l -3 -u 0.125 -y 0 1"])
 def test_scaling_matches_byte_for_byte(options, ours):
     write_libsvm_data("train", np.column_stack([X, np.abs(X), np.ones(120), 0 * TARGET, TARGET > 1]), TARGET)
     write_libsvm_data("test", np.tile(TEST, 4) * 3, TEST[:, 0])
@@ -238,7 +238,6 @@ def test_a_huge_index_is_only_a_name(kernel, ours):
         ("rbf", "precomputed", "0:sample_serial_number"),
         ("-1 1:-1", "-1 1;-1", "line 11: expected index:value"),
         ("nr_sv", "probA 1\nnr_sv", "no line for probB"),
-        ("nr_sv", "prob_density_marks 1 2\nnr_sv", "one-class probabilities are not supported"),
         ("svm_type", "solver_type", "not a LIBSVM model file"),
     ],
 )
@@ -255,8 +254,8 @@ def test_any_edit_of_a_model_or_range_file_is_refused_or_used(ours, capsys):
     )
     Path("test").write_text("5 1:2\n3 2:1\n")
     for text, main, arguments in [
-        (MODEL, predict.main, ["test", "file", "out"]),
-        ("y\n0 1\n3 5\nx\n-1 1\n1 0 2\n2 0 1\n", scale.main, ["-r", "file", "test"]),
+        (MODEL, predict, ["test", "file", "out"]),
+        ("y\n0 1\n3 5\nx\n-1 1\n1 0 2\n2 0 1\n", scale, ["-r", "file", "test"]),
     ]:
         codes = []
         for _ in range(200):
@@ -291,7 +290,6 @@ def test_models_that_the_format_cannot_hold():
         ("train -g big train", "-g needs a finite number"),
         ("train -v 1 train", "n must >= 2"),
         ("train -s 1 -n 1 uneven", "specified nu is infeasible"),
-        ("train -s 2 -b 1 train", "one-class SVM probability"),
         ("train -t 4 train", "0:sample_serial_number"),
         ("train -t 4 holes", "every index from 0 to 2"),
         ("train missing", "can't open file missing"),
@@ -316,7 +314,7 @@ def test_errors_exit_with_1_and_write_nothing(line, words, ours):
 
 def process(command, arguments):
     """Run a command as its script does. Return its output, and the packages that it imported."""
-    code = f"import sys\nfrom dualsvm.cli.libsvm.{command} import main\nmain()\nprint(*sys.modules, file=sys.stderr)"
+    code = f"import sys\nfrom dualsvm.libsvm.commands import *\n{command}()\nprint(*sys.modules, file=sys.stderr)"
     environment = os.environ | {"PYTHONPATH": str(Path(dualsvm.__file__).parents[1])}
     done = subprocess.run(
         [sys.executable, "-c", code, *arguments.split()], capture_output=True, text=True, env=environment

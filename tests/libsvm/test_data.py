@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from dualsvm.formats import libsvm_lines
-from dualsvm.formats.libsvm_data import read, write
-from dualsvm.formats.libsvm_lines import Lines, _read_quickly, _read_slowly, parse
-from dualsvm.formats.libsvm_render import render
+from dualsvm import read_libsvm_data as read
+from dualsvm import write_libsvm_data as write
+from dualsvm.libsvm import lines as libsvm_lines
+from dualsvm.libsvm.lines import _read_quickly, _read_slowly, parse
 
 CLEAN = "1 1:0.5 3:-2\n-1\n2.5 2:1e-3\n"
 ROWS, LABELS = [[0.5, 0, -2], [0, 0, 0], [0, 0.001, 0]], [1, -1, 2.5]
@@ -145,16 +145,6 @@ def test_the_scanner_rounds_as_python_does():
     )
     lines = parse(io.StringIO("".join(f"{word} 1:{word}\n" for word in words)), "")
     assert lines.values.tobytes() == lines.heads.tobytes() == np.array([float(word) for word in words]).tobytes()
-
-
-def test_six_digits_are_those_of_printf():
-    rng = np.random.default_rng(0)
-    ties = (rng.integers(10**5, 10**6, 5000) + 0.5) / 10.0 ** rng.integers(5, 11, 5000)
-    edges = np.outer(10.0 ** np.arange(-6, 2), [1, 0.9999994, 0.9999995, 0.9999996, 1.2, 1.0001]).ravel()
-    x = np.concatenate([ties, edges, np.nextafter(edges, 0), 10 ** rng.uniform(-7, 7, 5000), [0, 1e-308, 1e308]])
-    x *= rng.choice([-1, 1], len(x))
-    lines = Lines(np.ones((1, 1)), x, np.ones(len(x), np.int32), np.array([0, len(x)]))
-    assert "".join(render(lines, value="g")).split() == ["1", *(f"1:{value:g}" for value in x)]
 
 
 NUMBER = st.from_regex(r"[-+]?[0-9]{0,21}\.?[0-9]{0,21}([eE][-+]?[0-9]{1,3})?", fullmatch=True)

@@ -55,7 +55,7 @@ def check_out(out: Path | None, *inputs: Path | None) -> None:
 
 def write_out(batches: Iterable[Any], out: Path | None, model: "TableModel") -> int:
     """Write Polars frames as one table, to `out` or else to stdout. Return the number of rows."""
-    from dualsvm.formats.atomic import atomic
+    from dualsvm.runtime.files import atomic
     from dualsvm.tables.model import write_predictions
 
     if out is None:

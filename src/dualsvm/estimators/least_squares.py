@@ -9,7 +9,7 @@ from dualsvm.estimators.classifiers import PairwiseClassifier
 from dualsvm.estimators.parameters import POSITIVE
 from dualsvm.estimators.regressors import KernelRegressor
 from dualsvm.estimators.validation import check_targets
-from dualsvm.model.pairs import tally
+from dualsvm.model.pairs import class_scores, tally
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
 from dualsvm.training.least_squares import fit_least_squares
@@ -80,7 +80,7 @@ class LSSVC(LeastSquares, PairwiseClassifier):
     def _from_values(self, values: Matrix) -> Matrix:
         k = len(self.classes_)
         votes, sums = tally(values, k, self.break_ties)
-        scores = votes + self.break_ties * sums / (3 * (np.abs(sums) + 1))
+        scores = class_scores(votes, sums) if self.break_ties else votes
         return self.classes_[scores.argmax(axis=1) if k > 2 else (values[:, 0] > 0).astype(np.intp)]
 
 

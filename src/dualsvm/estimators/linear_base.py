@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.estimators import validation
 from dualsvm.estimators.parameters import POSITIVE, Estimator
-from dualsvm.model.linear import linear_scores
+from dualsvm.gram.prediction import linear_scores
+from dualsvm.model.model import Optimality
 from dualsvm.rows import Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.problems import Optimality
 from dualsvm.training.linear import LinearFit, LinearSettings, LinearTrainer
 
 

@@ -49,7 +49,7 @@ class Reason(Document):
             self.pair = min((f if pair[0] == winner else -f, pair) for f, pair in values if winner in pair)[1]
         self.machine = machine = fitted.machine(self.pair)
         everyone = np.arange(len(machine.support))
-        self.similarity = machine._gram.cross(everyone, row, pool)[:, 0] if len(everyone) else np.empty(0)
+        self.similarity = machine.gram.cross(everyone, row, pool)[:, 0] if len(everyone) else np.empty(0)
         self.coef = machine.dual_coef[0] * fitted.scale
         self.contributions = self.coef * self.similarity + 0.0
         self.b = float(machine.intercept[0] * fitted.scale + fitted.mean)

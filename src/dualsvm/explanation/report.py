@@ -13,7 +13,6 @@ from dualsvm import __version__, plot
 from dualsvm.explanation import run_tables, wording
 from dualsvm.explanation.blocks import Verdict, as_html
 from dualsvm.explanation.summary import Explanation
-from dualsvm.formats.atomic import atomic
 from dualsvm.kernels.formulas import Linear
 from dualsvm.plot.canvas import SIZE, require
 from dualsvm.plot.fitted import Fitted
@@ -21,6 +20,7 @@ from dualsvm.plot.plane import plane
 from dualsvm.plot.regions import draw_boundary, draw_data, draw_projection
 from dualsvm.plot.shorten import plain
 from dualsvm.plot.values import draw_values
+from dualsvm.runtime.files import atomic
 from dualsvm.tables import Part, Run
 
 # A report must not cost another fit. Past these it checks a sample, and says so.
@@ -96,7 +96,7 @@ def _cost(fitted: Fitted) -> float:
     """Of one kernel value."""
     if isinstance(fitted.model.kernel, Linear) or not len(fitted.model.support):
         return 0.0
-    return fitted.model._gram.cost + 40
+    return fitted.model.gram.cost + 40
 
 
 def _within_budget(fitted: Fitted) -> Explanation:

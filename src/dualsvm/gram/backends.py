@@ -13,6 +13,7 @@ from dualsvm.gram.cpu import TiledGram
 from dualsvm.gram.given import CallableGram, PrecomputedGram
 from dualsvm.gram.layout import FEW
 from dualsvm.gram.linear import LinearGram
+from dualsvm.gram.prediction import on_cpu
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model.model import Model
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, float_rows, row_count, spans
@@ -71,8 +72,8 @@ class Backend:
         return [fit(pair, run) for pair in range(count)]
 
     def place(self, model: Model) -> Model:
-        """`model`, or a twin of it that predicts on this back end."""
-        return model
+        """A twin of `model` that predicts on this back end."""
+        return on_cpu(model)
 
 
 def _is_lopsided(K: Matrix) -> bool:

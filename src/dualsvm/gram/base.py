@@ -1,27 +1,16 @@
 """The kernel matrix as an operator. Solvers and models know nothing else about kernels, storage or devices."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from dualsvm.model.model import Coefficients
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
 from dualsvm.runtime.turns import give_turn, take_turn
 
 SMALL = 256  # Up to this many rows, every kernel and storage takes the same steps in float64.
-
-
-class Coefficients(NamedTuple):
-    """A CSR matrix with one row for each training row and one column for each machine."""
-
-    values: Vector
-    machines: Index
-    starts: Index
-    count: int  # type: ignore[assignment]
-
-    def part(self, rows: slice) -> "Coefficients":
-        return self._replace(starts=self.starts[rows.start : rows.stop + 1])
 
 
 class Gram:

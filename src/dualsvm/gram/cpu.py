@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.gram.base import Coefficients, Gram, add_to_machines
+from dualsvm.gram.base import Gram, add_to_machines
 from dualsvm.gram.builtin import BuiltinGram
 from dualsvm.gram.layout import Layout, check_accuracy, choose_layout
 from dualsvm.gram.panels import Points
 from dualsvm.gram.tile import RUN
 from dualsvm.kernels.formulas import Kernel
+from dualsvm.model.model import Coefficients
 from dualsvm.rows import Index, Matrix, Rows, Vector, canonical, spans
 from dualsvm.runtime.threads import Pool
 
@@ -137,7 +138,7 @@ class TiledGram(BuiltinGram):
 
         def task(there: slice) -> None:
             A = self._new(X[there], pool)
-            sums = np.zeros((coef.count, len(A[1])), self.dtype)
+            sums = np.zeros((coef.count, len(A[1])))  # In float64, however many terms there are.
             for part in parts:
                 pool.check()
                 K = np.empty((part.stop - part.start, len(A[1])), self.dtype)

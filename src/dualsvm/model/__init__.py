@@ -1,1 +1,1 @@
-"""Fitted models: decision values, votes and probabilities, with no need of scikit-learn."""
+"""Fitted models, their file, and their answers. Nothing here needs more than NumPy and SciPy."""

@@ -11,11 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.validation import check_labels, check_targets
-from dualsvm.model.model import Model
+from dualsvm.gram.prediction import CompiledModel, on_cpu
+from dualsvm.model.model import Model, Optimality
+from dualsvm.model.pairs import pair_number
 from dualsvm.plot.shorten import sample
 from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows, row_count, take
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.problems import Optimality
 from dualsvm.textbook import Solution
 from dualsvm.training.lineup import assemble, by_class
 
@@ -39,7 +40,7 @@ class Fitted:
             model = _as_estimator(model)
         self.table: Any = model if hasattr(model, "cleaning") else None
         self.before, self.estimator = _unwrap(model.estimator if self.table else model)
-        self.model: Model = self.estimator.model_
+        self.model = on_cpu(self.estimator.model_)
         classifies = is_classifier(self.estimator)
         self.task = "classification" if classifies else "regression" if is_regressor(self.estimator) else "outliers"
         self.labels: list[Any] = self.estimator.classes_.tolist() if classifies else []
@@ -137,18 +138,9 @@ class Fitted:
         """The rows that concern one machine."""
         return np.flatnonzero((self.y == pair[0]) | (self.y == pair[1])) if self.labels else np.arange(len(self.y))
 
-    def machine(self, pair: tuple[int, int]) -> Model:
+    def machine(self, pair: tuple[int, int]) -> CompiledModel:
         """One machine as a model of its own, with only its own support vectors."""
-        model, (i, j), k = self.model, pair, len(self.labels)
-        if k <= 2:
-            return model
-        starts = np.append(0, model.n_support.cumsum())
-        first, second = np.arange(*starts[i : i + 2]), np.arange(*starts[j : j + 2])
-        coef = np.append(model.dual_coef[j - 1, first], model.dual_coef[i, second])
-        used, at = np.append(first, second)[coef != 0], i * (2 * k - i - 1) // 2 + j - i - 1
-        vectors = model.support_vectors if isinstance(model.kernel, str) else take(model.support_vectors, used)
-        count, intercept = np.array([len(used)]), model.intercept[at : at + 1]
-        return Model(model.kernel, model.support[used], vectors, count, coef[coef != 0][None], intercept)
+        return on_cpu(self.model.machine(pair_number(*pair, max(2, len(self.labels)))))
 
     def values(self, machine: Model, X: Rows) -> Vector:
         """f(x) of one machine, at rows as the kernel sees them."""

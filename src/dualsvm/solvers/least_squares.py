@@ -15,11 +15,11 @@ import numpy as np
 
 from dualsvm.gram.base import Gram
 from dualsvm.gram.linear import LinearGram
+from dualsvm.model.model import Optimality
 from dualsvm.rows import Index, Vector
 from dualsvm.runtime.progress import TaskReport
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.factors import BLOCK, Cholesky, LowRank
-from dualsvm.solvers.problems import Optimality
 from dualsvm.solvers.solve import Limits
 
 PATIENCE = 200  # Steps without a better point, after which the search has stalled.

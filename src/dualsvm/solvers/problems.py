@@ -30,14 +30,6 @@ class DualProblem(NamedTuple):
     known: Known | None = None
 
 
-class Optimality(NamedTuple):
-    """How close a fit is to the optimum; the worst over its machines."""
-
-    kkt_violation: float
-    duality_gap: float  # Relative to the objective.
-    converged: bool
-
-
 def c_svc(y: Vector, C: Vector) -> DualProblem:
     """Soft margin: maximise y.a - a.K.a / 2 over 0 <= y * a <= C, with sum(a) = 0."""
     return DualProblem(y, np.minimum(0.0, y * C), np.maximum(0.0, y * C), np.zeros(len(y)))

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dualsvm.gram.base import Gram
+from dualsvm.model.model import Optimality
 from dualsvm.rows import Index, Vector
 from dualsvm.runtime.progress import TaskReport
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.certificate import Certificate
 from dualsvm.solvers.decomposition import SAMPLED, Search
 from dualsvm.solvers.forecast import watcher
-from dualsvm.solvers.problems import DualProblem, Optimality
+from dualsvm.solvers.problems import DualProblem
 from dualsvm.solvers.view import View
 from dualsvm.solvers.working_set import State, extremes, offsets_and_gap
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dualsvm.gram.base import SMALL
+from dualsvm.gram.prediction import on_cpu
 from dualsvm.model.model import Model
 from dualsvm.rows import Index, Matrix, Rows, Vector, take
 from dualsvm.runtime.blas import one_blas_thread
@@ -77,7 +78,7 @@ def _left_out(model: Model, X: Rows, n: int, results: list[tuple[Index, Vector]]
     unseen = np.arange(n) if len(results) > 1 else np.setdiff1d(np.arange(n), results[0][0])
     try:
         if len(unseen):
-            values[unseen] = model.decision(take(X, unseen), pool)
+            values[unseen] = on_cpu(model).decision(take(X, unseen), pool)
     except Stopped:
         return values
     for pair, (rows, left_out) in enumerate(results):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualsvm.model.model import Optimality
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.progress import progress
@@ -17,7 +18,6 @@ from dualsvm.solvers.linear.packing import gather_offsets, pack, reflect
 from dualsvm.solvers.linear.problem import Certificate, LinearProblem, classification, regression
 from dualsvm.solvers.linear.rounds import Outcome, converge, l2_rounds
 from dualsvm.solvers.linear.table import Table
-from dualsvm.solvers.problems import Optimality
 
 TOY_ROWS = 64  # A problem that people may check by hand is solved almost to rounding, whatever `tol` is.
 THREAD_SIZE = 1 << 16  # With fewer entries, threads would only queue for the interpreter.

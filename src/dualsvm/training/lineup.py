@@ -9,10 +9,9 @@ import numpy as np
 
 from dualsvm.gram.base import Gram
 from dualsvm.kernels.formulas import Kernel
-from dualsvm.model.model import Model
+from dualsvm.model.model import Model, Optimality
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans, take
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.problems import Optimality
 from dualsvm.training import doubts
 from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.machine import Machine

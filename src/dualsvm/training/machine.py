@@ -7,11 +7,12 @@ import numpy as np
 
 from dualsvm.gram.base import Gram
 from dualsvm.gram.duplicates import WORTHWHILE, number_distinct
+from dualsvm.model.model import Optimality
 from dualsvm.rows import Index, Vector
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.progress import TaskReport
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.problems import Optimality, stretch
+from dualsvm.solvers.problems import stretch
 from dualsvm.solvers.solve import Limits
 from dualsvm.training.choice import solve_best
 from dualsvm.training.formulations import Formulation

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.model.model import Model
+from dualsvm.model.model import Model, Optimality
 from dualsvm.rows import Matrix
-from dualsvm.solvers.problems import Optimality
 from dualsvm.solvers.solve import Limits
 from dualsvm.training.diagnostics import Diagnostic
 

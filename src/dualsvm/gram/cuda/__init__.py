@@ -1,7 +1,6 @@
 """backend="cuda": kernel values and products on a GPU, through CuPy."""
 
 import contextlib
-import copy
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from dualsvm.gram.base import SMALL, Gram
 from dualsvm.gram.cuda.array import ArrayGram
 from dualsvm.gram.cuda.device import gpu
 from dualsvm.gram.cuda.fused import FusedGram
+from dualsvm.gram.prediction import on_cpu, through
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model.model import Model
 from dualsvm.rows import Rows
@@ -59,14 +59,14 @@ class CudaBackend(Backend):
 
     def place(self, model: Model) -> Model:
         if not isinstance(model.kernel, Kernel) or isinstance(model.kernel, Linear) or not len(model.support):
-            return model  # There are no kernel values to compute.
+            return on_cpu(model)  # There are no kernel values to compute.
         if model not in self._twins:
             try:
                 device = gpu()
             except (ImportError, RuntimeError):
                 warnings.warn("No GPU is usable here, so this model predicts on the CPU.", stacklevel=2)
-                self._twins[model] = copy.copy(model)
+                self._twins[model] = on_cpu(model)
             else:
                 gram = FusedGram(model.kernel, model.support_vectors, np.float64, device, Pool(1))
-                self._twins[model] = model.through(gram)
+                self._twins[model] = through(model, gram)
         return self._twins[model]

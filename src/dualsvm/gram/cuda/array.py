@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.gram.base import Coefficients, Gram
+from dualsvm.gram.base import Gram
 from dualsvm.gram.builtin import BuiltinGram
 from dualsvm.gram.cuda.device import Device
 from dualsvm.gram.cuda.rows import Placed, choose_layout, lay_out, squares, upload
 from dualsvm.gram.layout import Layout, check_accuracy
 from dualsvm.kernels.formulas import Kernel, Linear
+from dualsvm.model.model import Coefficients
 from dualsvm.rows import Index, Matrix, Rows, Vector, spans
 from dualsvm.runtime.threads import Pool
 

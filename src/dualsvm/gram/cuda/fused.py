@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.gram.base import Coefficients
 from dualsvm.gram.cuda import tile
 from dualsvm.gram.cuda.array import ArrayGram
 from dualsvm.gram.cuda.rows import Placed
+from dualsvm.model.model import Coefficients
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans
 from dualsvm.runtime.threads import Pool
 from dualsvm.runtime.turns import linger

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 import scipy.sparse as sp
 
-from dualsvm.formats.compression import unpacked
 from dualsvm.rows import Index
+from dualsvm.runtime.files import unpacked
 from dualsvm.tables import limits
 from dualsvm.tables.messages import Note, count, listing, quote
 from dualsvm.tables.options import Spelling
@@ -251,9 +251,9 @@ def is_libsvm(data: Data) -> bool:
 
 def read_libsvm(data: Data) -> tuple[sp.csr_array, pl.Series, Index]:
     """The rows of a LIBSVM file, their labels, and their numbers."""
-    from dualsvm.formats.libsvm_data import read  # It needs Numba, which tables do not.
+    from dualsvm.libsvm.data import read_libsvm_data  # Only such files need it.
 
-    X, y = read(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
+    X, y = read_libsvm_data(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
     if len(bad := np.flatnonzero(~np.isfinite(y))):
         raise ValueError(f"{name_of(data)}, row {bad[0] + 1}: the label is not a finite number.")
     whole = np.all(y % 1 == 0) and np.all(np.abs(y) < 2**53)

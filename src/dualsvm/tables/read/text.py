@@ -9,7 +9,7 @@ from pathlib import Path
 import chardet
 import polars as pl
 
-from dualsvm.formats.compression import unpacked
+from dualsvm.runtime.files import unpacked
 from dualsvm.tables import limits
 from dualsvm.tables.read.layout import HEAD, Header, find_header
 

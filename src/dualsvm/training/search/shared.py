@@ -8,6 +8,7 @@ import numpy as np
 
 from dualsvm.gram.base import Gram, gather
 from dualsvm.gram.given import PrecomputedGram
+from dualsvm.gram.prediction import through
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model.model import Model
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, spans
@@ -30,7 +31,7 @@ class StoredGram(PrecomputedGram):
 
     def recall(self, model: Model) -> Model:
         """A twin of `model` that takes positions among the stored rows in place of new rows."""
-        return model.through(_Recalled(self.K, model.support))
+        return through(model, _Recalled(self.K, model.support))
 
 
 class _Recalled(Gram):

@@ -1,4 +1,4 @@
-"""The compiled reader of LIBSVM's lines. It knows plain ones; `libsvm_lines` reads the rest and words the errors.
+"""The compiled reader of LIBSVM's lines. It knows plain ones; `lines` reads the rest and words the errors.
 
 No library will do: NumPy's parsers take ten times as long, and that of Polars hangs in a forked process.
 """

@@ -5,22 +5,23 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.formats.libsvm_lines import Lines, Path, read_lines, writing
-from dualsvm.formats.libsvm_render import render
+from dualsvm.libsvm.lines import Lines, Path, read_lines, render, writing
 from dualsvm.rows import CHUNK, Vector, canonical, spans
 
 
-def read(path: Path, *, n_features: int | None = None, first_index: int | None = None) -> tuple[sp.csr_array, Vector]:
+def read_libsvm_data(
+    path: Path, *, n_features: int | None = None, first_index: int | None = None
+) -> tuple[sp.csr_array, Vector]:
     """Return the rows and the labels of a LIBSVM data file, which may be compressed with gzip, bzip2 or xz.
 
-    `first_index` is the index of the first column: by default 1, or 0 if the file uses index 0. A test file need not
-    show what its training file did, so give both the same one; 0 suits every file.
+    `first_index` is the index of the first column: by default 1, or 0 if the file uses index 0 or opens with a comment
+    that says "zero-based". A test file need not show what its training file did, so give both the same one.
     `n_features` fixes the width: missing columns are zero, and further ones are dropped.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write(f"{folder}/rows.gz", [[0, 0.5], [2, 0]], [1, -1])
-    ...     X, y = read(f"{folder}/rows.gz", n_features=3)
+    ...     write_libsvm_data(f"{folder}/rows.gz", [[0, 0.5], [2, 0]], [1, -1])
+    ...     X, y = read_libsvm_data(f"{folder}/rows.gz", n_features=3)
     >>> X.toarray().tolist(), y.tolist()
     ([[0.0, 0.5, 0.0], [2.0, 0.0, 0.0]], [1.0, -1.0])
     """
@@ -31,12 +32,12 @@ def read(path: Path, *, n_features: int | None = None, first_index: int | None =
     return X, lines.heads[:, 0]
 
 
-def write(path: Path, X: Any, y: Any, *, first_index: int = 1) -> None:
+def write_libsvm_data(path: Path, X: Any, y: Any, *, first_index: int = 1) -> None:
     """Write dense or sparse rows and their numeric labels, with every digit. A suffix .gz, .bz2 or .xz compresses.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write(path := pathlib.Path(folder, "rows.txt"), [[0, 0.5], [2, 0]], [1, -1])
+    ...     write_libsvm_data(path := pathlib.Path(folder, "rows.txt"), [[0, 0.5], [2, 0]], [1, -1])
     ...     path.read_text().splitlines()
     ['1 2:0.5', '-1 1:2']
     """
@@ -59,7 +60,7 @@ def write(path: Path, X: Any, y: Any, *, first_index: int = 1) -> None:
 def to_rows(lines: Lines, name: Path, first_index: int | None) -> sp.csr_array:
     """The pairs as a matrix at least one column wide."""
     lowest = int(lines.indices.min(initial=1))
-    first = lowest if first_index is None else _checked(first_index)
+    first = min(lowest, not lines.zero_based) if first_index is None else _checked(first_index)
     if lowest < first:
         raise ValueError(f"{name} uses index 0, but first_index is 1. Use first_index=0 for all the files of a model.")
     starts = lines.starts.astype(np.int32 if lines.starts[-1] < 2**31 else np.int64)

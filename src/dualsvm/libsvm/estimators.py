@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.formats import libsvm_model
-from dualsvm.formats.libsvm_model import LibsvmModel
+from dualsvm.estimators.storage import estimator_class, is_estimator
 from dualsvm.kernels.formulas import Linear
-from dualsvm.model.model import Model
-from dualsvm.solvers.problems import Optimality
-from dualsvm.storage.native import estimator_class, is_estimator
+from dualsvm.libsvm.model import TYPES, LibsvmModel, read_model, write_model
+from dualsvm.model.model import Model, Optimality
 
-CLASSES = dict(zip(libsvm_model.TYPES, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")))
+CLASSES = dict(zip(TYPES, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")))
 
 
 def read_libsvm_model(
@@ -33,10 +31,10 @@ def read_libsvm_model(
     >>> model, model.predict([[5]])
     (SVC(gamma=0.5), array([9]))
     """
-    saved = libsvm_model.read(path, first_index)
+    saved = read_model(path, first_index)
     if saved.labels is not None and len(saved.labels) < 2:
         raise ValueError(f"{path} was trained on one class, and always answers {saved.labels[0]}. An SVC needs two.")
-    model = saved.model if saved.labels is None else saved.with_sorted_classes()
+    model = saved.model if saved.labels is None else saved.model.reordered(saved.labels.argsort())
     precomputed, count = model.kernel == "precomputed", len(model.support)
     least = int(model.support.max(initial=0)) + 1 if precomputed else model.support_vectors.shape[1]
     width = least if n_features is None else int(n_features)
@@ -78,7 +76,7 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, first_index:
     machines = estimator.model_ if hasattr(estimator, "model_") else _from_weights(estimator)
     svm_type = {name: svm_type for svm_type, name in CLASSES.items()}.get(type(estimator).__name__)
     if not hasattr(estimator, "classes_"):
-        return libsvm_model.write(path, LibsvmModel(svm_type or "epsilon_svr", machines), first_index)
+        return write_model(path, LibsvmModel(svm_type or "epsilon_svr", machines), first_index)
     classes, k = estimator.classes_, len(estimator.classes_)
     for label in classes.tolist():
         if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
@@ -86,9 +84,10 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, first_index:
     if k > 2 and getattr(estimator, "break_ties", False) and machines.calibration is None:
         raise ValueError("LIBSVM gives a tied vote to the first class, so it cannot hold break_ties=True.")
     # With the second of two classes listed first, a value of exactly 0 gets the same label there as here.
-    order = getattr(machines, "order", np.array([1, 0]) if k == 2 else np.arange(k))
-    saved = LibsvmModel.of_classifier(svm_type or "c_svc", machines, classes.astype(np.intp), order)
-    libsvm_model.write(path, saved, first_index)
+    if machines.order is None:
+        machines = dataclasses.replace(machines, order=np.array([1, 0]) if k == 2 else np.arange(k))
+    saved = LibsvmModel(svm_type or "c_svc", machines, classes.astype(np.intp))
+    write_model(path, saved, first_index)
 
 
 def _from_weights(estimator: Any) -> Model:

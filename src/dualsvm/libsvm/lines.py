@@ -2,15 +2,17 @@
 
 import contextlib
 import io
+import itertools
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TextIO
 
 import numpy as np
 
-from dualsvm.formats.compression import packed, unpacked
+from dualsvm.runtime.files import packed, unpacked
 
 Path = str | os.PathLike[str]
 Array = np.ndarray
@@ -18,6 +20,11 @@ Array = np.ndarray
 MAX_INDEX = 2**31 - 2
 MAX_LINE = 1 << 28  # Characters.
 BLOCK = 1 << 22  # Characters read at a time.
+SCAN_FROM = 1 << 12  # Characters from which the compiled reader pays, and
+IMPORT_FROM = 3 << 19  # from which it also pays for importing Numba.
+ZERO_BASED = re.compile(r"(?:\s*#.*\n)*?\s*#.*\b(?:zero|0)-based", re.IGNORECASE)
+WORDS = 1 << 16  # Written at a time.
+WIDTHS = {"d": 10, "g": 13, ".17g": 24, "r": 25}  # Room for a number in each %-format. "r" is short and exact.
 
 
 class LineError(ValueError):
@@ -38,6 +45,7 @@ class Lines(NamedTuple):
     values: Array
     indices: Array
     starts: Array
+    zero_based: bool = False  # Whether a comment at the top says so, as scikit-learn's `dump_svmlight_file` can.
 
     @property
     def largest_index(self) -> int:
@@ -70,30 +78,33 @@ def read_lines(path: Path) -> Lines:
 def parse(file: TextIO, name: Path, leading: int = 1, line: int = 1) -> Lines:
     """Read the rest of `file`, whose next line has the number `line`. Each starts with `leading` numbers.
 
-    >>> parse(io.StringIO("+1 2:0.5 7:3  # a comment\\n\\n-1 qid:4\\n"), "example")[1:]
+    >>> parse(io.StringIO("+1 2:0.5 7:3  # a comment\\n\\n-1 qid:4\\n"), "example")[1:4]
     (array([0.5, 3. ]), array([2, 7], dtype=int32), array([0, 2, 2]))
     """
     blocks = [_read_slowly("", name, leading, line)]
+    zero_based = False
     while text := file.read(BLOCK):
         text += (rest := file.readline(MAX_LINE)) + "\n"
+        zero_based |= len(blocks) == 1 and bool(ZERO_BASED.match(text))
         newlines = text.count("\n")
         if len(rest) == MAX_LINE:
             raise LineError(name, line + newlines - 1, f"the line is longer than {MAX_LINE:,} characters")
-        # Importing Numba takes as long as reading a megabyte or two without it.
-        worthwhile = len(text) > (1 << 12 if "numba" in sys.modules else 3 << 19)
+        worthwhile = len(text) > (SCAN_FROM if "numba" in sys.modules else IMPORT_FROM)
         block = _read_quickly(text, leading, newlines) if worthwhile else None
         blocks.append(block or _read_slowly(text, name, leading, line))
         line += newlines - 1
     heads, values, indices, counts = map(np.concatenate, zip(*blocks))
-    return Lines(heads.reshape(len(counts), leading), values, indices, np.concatenate([[0], counts.cumsum()]))
+    return Lines(heads.reshape(len(counts), leading), values, indices, np.append(0, counts.cumsum()), zero_based)
 
 
 def _read_quickly(text: str, leading: int, newlines: int) -> tuple[Array, ...] | None:
-    from dualsvm.formats.libsvm_scan import scan
+    from dualsvm.libsvm.scan import scan
 
-    data, room = text.encode(), len(text) // 3 + 1  # No pair is shorter than ` 1:`.
-    heads, counts = np.empty(min(leading * newlines, len(text))), np.empty(newlines, np.intp)
-    values, indices = np.empty(room), np.empty(room, np.int32)
+    data = text.encode()
+    heads = np.empty(min(leading * newlines, len(text)))
+    values = np.empty(len(text) // 3 + 1)  # No pair is shorter than ` 1:`.
+    indices = np.empty(len(values), np.int32)
+    counts = np.empty(newlines, np.intp)
     rows, hard = scan(np.frombuffer(data, np.uint8), leading, heads, values, indices, counts)
     if rows < 0:
         return None
@@ -151,3 +162,47 @@ def number(word: str, what: str) -> float:
     except ValueError:
         pass
     raise ValueError(f"{what} must be a finite number, not {word[:40]!r}")
+
+
+def render(lines: Lines, head: str = "r", value: str = "r", end: str = "\n") -> Iterator[str]:
+    """The text of `lines`, in pieces of a bounded size. `head` and `value` are forms of `WIDTHS`.
+
+    Words are arrays of bytes, padded with zeros that are dropped at the end.
+
+    >>> list(render(Lines(np.array([[1.0], [-1.0]]), np.array([0.5, 3]), np.array([2, 7]), np.array([0, 2, 2]))))
+    ['1 2:0.5 7:3\\n-1\\n']
+    """
+    n, leading = lines.heads.shape
+    offsets = lines.starts + (leading + 1) * np.arange(n + 1)  # Of each line, among the heads, pairs and ends.
+    cuts = offsets.searchsorted(np.arange(0, offsets[-1], WORDS)).tolist()
+    for first, last in itertools.pairwise(sorted({*cuts, n})):
+        at = offsets[first : last + 1] - offsets[first]
+        entries = slice(lines.starts[first], lines.starts[last])
+        heads = _spell(lines.heads[first:last], head).reshape(-1, leading)
+        heads = np.strings.add(np.where(np.arange(leading), b" ", b""), heads)
+        indices = _spell(lines.indices[entries], "d")
+        values = _spell(lines.values[entries], value)
+        pairs = np.rec.fromarrays(np.broadcast_arrays(b" ", indices, b":", values))
+        words = np.empty(at[-1], f"S{max(heads.itemsize, pairs.itemsize, len(end))}")
+        is_pair = np.ones(at[-1], bool)
+        for places, part in (at[:-1, None] + np.arange(leading), heads), (at[1:] - 1, end):
+            words[places] = part
+            is_pair[places] = False
+        words[is_pair] = np.asarray(pairs).view(f"S{pairs.itemsize}")
+        yield words.tobytes().translate(None, b"\0").decode()
+
+
+def _spell(numbers: Array, form: str) -> Array:
+    """Each number in a `form` of `WIDTHS`. Formatting is the slow part of writing, so repeats are looked up."""
+    bits = numbers.ravel().view(f"i{numbers.itemsize}")  # Unlike floats, these tell 0 from -0.
+    ordered = np.sort(bits)
+    distinct = np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])
+    if 4 * len(distinct) > len(bits):
+        return _format(numbers.ravel(), form)
+    words = _format(distinct.view(numbers.dtype), form)
+    return words.astype(f"S{np.strings.str_len(words).max(initial=1)}").take(distinct.searchsorted(bits))
+
+
+def _format(numbers: Array, form: str) -> Array:
+    text = (f"%-{WIDTHS[form]}{form}" * len(numbers) % tuple(numbers.tolist())).encode()  # One call is quickest.
+    return np.frombuffer(text.replace(b".0 ", b"   ").replace(b" ", b"\0"), f"S{WIDTHS[form]}")

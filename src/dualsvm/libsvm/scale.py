@@ -1,11 +1,51 @@
-"""The range files of svm-scale, and the scaling that they describe."""
+"""dsvm-scale: range files, and the scaling that they describe."""
 
+import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm.formats.libsvm_lines import MAX_INDEX, MAX_LINE, Array, LineError, Lines, Path, number, reading, writing
+from dualsvm.libsvm.lines import (
+    MAX_INDEX,
+    MAX_LINE,
+    Array,
+    LineError,
+    Lines,
+    Path,
+    number,
+    read_lines,
+    reading,
+    render,
+    writing,
+)
+
+ENTRIES = 1 << 18  # Scaled at a time.
+
+
+def scale_file(
+    data: Path, limits: Sequence[float], y_limits: Sequence[float] | None, save: Path | None, restore: Path | None
+) -> None:
+    """Print the scaled lines of a data file. Its ranges may be saved, or be replaced by saved ones."""
+    lines = read_lines(data)
+    ranges = own = measure(lines, limits, y_limits)
+    if restore is not None:
+        ranges = read_ranges(restore)
+        ranges = ranges._replace(y=ranges.y or own.y)
+        if unseen := sorted(set(own.indices.tolist()) - set(ranges.indices.tolist())):
+            shown = ", ".join(map(str, unseen if len(unseen) <= 10 else [*unseen[:10], "..."]))
+            message = f"feature index {shown} of {data} is not in the range file {restore}, and is scaled to 0."
+            warnings.warn(message, stacklevel=1)
+    elif save is not None:
+        write_ranges(save, ranges)
+    entries = 0
+    for part in ranges.apply(lines):
+        sys.stdout.writelines(render(part, ".17g", "g", " \n"))
+        entries += len(part.values)
+    if entries > len(lines.values):
+        message = f"scaling raised the number of non-zeros from {len(lines.values)} to {entries}."
+        warnings.warn(f"{message} If the features are sparse and not negative, use -l 0.", stacklevel=1)
 
 
 class Ranges(NamedTuple):
@@ -19,25 +59,31 @@ class Ranges(NamedTuple):
 
     def apply(self, lines: Lines) -> Iterator[Lines]:
         """The scaled lines, a bounded number at a time, since scaling can turn zeros into entries."""
-        (lower, upper), varies = self.limits, self.low != self.high
+        lower, upper = self.limits
+        varies = self.low != self.high
         indices, low, high = self.indices[varies], self.low[varies], self.high[varies]
         zero = _scale(0.0, lower, upper, low, high)  # What a missing entry becomes.
         # Where that is not 0, a feature has an entry in every line: those fill a grid. The others stay sparse.
-        filled, width = np.flatnonzero(zero), max(1, len(indices))
+        filled = np.flatnonzero(zero)
+        width = max(1, len(indices))
         slot = np.cumsum(zero != 0) - 1
         heads = lines.heads if self.y is None else _scale(lines.heads, *self.y)
-        step = max(1, (1 << 18) // (1 + len(filled) + len(lines.values) // len(heads)))
+        step = max(1, ENTRIES // (1 + len(filled) + len(lines.values) // len(heads)))
         for first in range(0, len(heads), step):
             starts = lines.starts[first : first + step + 1]
-            n, pairs = len(starts) - 1, slice(starts[0], starts[-1])
+            n = len(starts) - 1
+            pairs = slice(starts[0], starts[-1])
             at = indices.searchsorted(lines.indices[pairs])
             known = np.append(indices, -1)[at] == lines.indices[pairs]
-            rows, at = np.repeat(np.arange(n), np.diff(starts))[known], at[known]
-            values, sparse = _scale(lines.values[pairs][known], lower, upper, low[at], high[at]), zero[at] == 0
+            rows = np.repeat(np.arange(n), np.diff(starts))[known]
+            at = at[known]
+            values = _scale(lines.values[pairs][known], lower, upper, low[at], high[at])
+            sparse = zero[at] == 0
             grid = np.tile(zero[filled], (n, 1))
             grid[rows[~sparse], slot[at[~sparse]]] = values[~sparse]
             places = np.append(width * np.arange(n)[:, None] + filled, (width * rows + at)[sparse])
-            values, order = np.append(grid, values[sparse]), places.argsort(kind="stable")
+            values = np.append(grid, values[sparse])
+            order = places.argsort(kind="stable")
             order = order[values[order] != 0]
             starts = places[order].searchsorted(width * np.arange(n + 1))
             yield Lines(heads[first : first + n], values[order], indices[places[order] % width], starts)
@@ -60,23 +106,21 @@ def measure(lines: Lines, limits: Sequence[float], y_limits: Sequence[float] | N
     high = 0.0 - low
     np.minimum.at(low, at, lines.values)
     np.maximum.at(high, at, lines.values)
-    y, varies = y_limits and [*y_limits, lines.heads.min(), lines.heads.max()], low != high
+    y = y_limits and [*y_limits, lines.heads.min(), lines.heads.max()]
+    varies = low != high
     return Ranges(limits, indices[varies], low[varies], high[varies], y)
 
 
-def write(path: Path, ranges: Ranges) -> None:
+def write_ranges(path: Path, ranges: Ranges) -> None:
     with writing(path) as emit:
         if ranges.y:
             emit("y\n{:.17g} {:.17g}\n{:.17g} {:.17g}\n".format(*ranges.y))
         emit("x\n{:.17g} {:.17g}\n".format(*ranges.limits))
-        emit(
-            "".join(
-                map("{} {:.17g} {:.17g}\n".format, ranges.indices.tolist(), ranges.low.tolist(), ranges.high.tolist())
-            )
-        )
+        columns = ranges.indices.tolist(), ranges.low.tolist(), ranges.high.tolist()
+        emit("".join(map("{} {:.17g} {:.17g}\n".format, *columns)))
 
 
-def read(path: Path) -> Ranges:
+def read_ranges(path: Path) -> Ranges:
     blocks: dict[str, list[list[float]]] = {}
     with reading(path) as file:
         for line, text in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):

@@ -7,13 +7,13 @@ import re
 import struct
 from collections.abc import Callable
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import scipy.sparse as sp
-from zlib_ng.zlib_ng import crc32  # The same sum as zlib's, in a quarter of the time.
 
-from dualsvm.formats.atomic import atomic
 from dualsvm.rows import Matrix, canonical
+from dualsvm.runtime.files import atomic
 
 VERSION = 1
 MAGIC = b"\x89DUALSVM"

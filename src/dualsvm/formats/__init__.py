@@ -1,1 +1,0 @@
-"""Files: our model file, and those of LIBSVM."""

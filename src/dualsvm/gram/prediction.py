@@ -1,0 +1,184 @@
+"""Compiled prediction: the twin of a `Model` that the estimators use, and a linear model's scores."""
+
+import weakref
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dualsvm.gram.base import Gram
+from dualsvm.gram.cpu import TiledGram
+from dualsvm.gram.given import CallableGram, ColumnsGram
+from dualsvm.gram.panels import prefetch
+from dualsvm.gram.tile import RUN
+from dualsvm.kernels.formulas import Kernel, Linear
+from dualsvm.model.model import Model
+from dualsvm.model.pairs import COUPLING_SWEEPS, COUPLING_TOLERANCE, pair_classes
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
+from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.threads import Pool
+
+SCREEN_VALUES = 1 << 17  # From this many kernel values, and
+SCREEN_ROWS = 64  # this many rows, a first look in float32 pays for laying the vectors out twice.
+LAID_OUT = 1 << 25  # The most entries of the support vectors that are kept in the tile's layout.
+AHEAD = 16  # Entries between asking for a feature's weights and using them.
+
+_twins: "weakref.WeakKeyDictionary[Model, CompiledModel]" = weakref.WeakKeyDictionary()
+
+
+def on_cpu(model: Model) -> "CompiledModel":
+    """The compiled twin of `model`. It is kept, with its laid-out vectors, for as long as the model lives."""
+    if isinstance(model, CompiledModel):
+        return model
+    if (twin := _twins.get(model)) is None:
+        twin = _twins[model] = CompiledModel(**model.fields())
+    return twin
+
+
+def through(model: Model, gram: Gram) -> "CompiledModel":
+    """A twin of `model` that takes its kernel values from `gram`, which is float64 and holds the support vectors."""
+    return CompiledModel(**model.fields(), given=gram)
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledModel(Model):
+    """The answers of `Model`, to rounding, from a Gram on the threads of a `Pool`."""
+
+    given: Gram | None = None
+
+    @cached_property
+    def gram(self) -> Gram:
+        """Of the support vectors, in float64."""
+        if self.given is not None:
+            return self.given
+        if isinstance(self.kernel, Kernel):
+            return TiledGram(self.kernel, self.support_vectors, np.float64, Pool(1), room=LAID_OUT)
+        return CallableGram(self.kernel, self.support_vectors) if callable(self.kernel) else ColumnsGram(self.support)
+
+    @cached_property
+    def _screen(self) -> tuple[Gram, Vector] | None:
+        """A float32 Gram, and a bound on the error of each machine's value. Only a bounded kernel has one."""
+        if self.given is not None or not isinstance(self.kernel, Kernel) or not self.kernel.stationary:
+            return None
+        gram = TiledGram(self.kernel, self.support_vectors, np.float32, Pool(1))
+        if gram.dtype != np.float32:
+            return None
+        coef = self.coefficients
+        peak = self.kernel.diagonal(0.0, self.support_vectors.shape[1])
+        # A term is rounded as a coefficient, as a product, and by each float32 sum before its run goes to float64.
+        sum_error = abs(peak) * (RUN + 2) * np.finfo(np.float32).eps / 2
+        return gram, (gram.worst_error() + sum_error) * np.bincount(coef.machines, np.abs(coef.values), coef.count)
+
+    def _product(self, X: Rows, pool: Pool) -> Matrix:
+        if isinstance(self.kernel, Linear):  # A toy model, which sums as a precomputed one does.
+            return Gram.predict(self.gram, self.coefficients, X, pool)
+        return self.gram.predict(self.coefficients, X, pool)
+
+    def _signs(self, X: Rows, pool: Pool) -> Matrix:
+        """float32's values, except for the rows where they are too close to call."""
+        n = row_count(X)
+        if n < SCREEN_ROWS or n * len(self.support) < SCREEN_VALUES or not self._screen:
+            return self._values(X, pool)
+        gram, error = self._screen
+        values = gram.predict(self.coefficients, X, pool) + self.intercept
+        close = np.flatnonzero(~(np.abs(values) > error).all(axis=1))
+        if len(close):
+            values[close] = self._values(X[close], pool)
+        return values
+
+    def _tally(self, values: Matrix, zero_wins: bool) -> tuple[Matrix, Matrix]:
+        k = len(self.n_support)
+        return _tally(np.ascontiguousarray(values), *pair_classes(k), k, zero_wins)
+
+    def _couple(self, first_wins: Matrix, pool: Pool) -> Matrix:
+        k = len(self.n_support)
+        first_wins = np.ascontiguousarray(first_wins)
+        parts = spans(len(first_wins), CHUNK // k**2)
+        return np.concatenate(pool.map(lambda part: _couple(first_wins[part], *pair_classes(k), k), parts))
+
+
+@leaf
+def _tally(values: Matrix, first: Index, second: Index, k: int, zero_wins: bool) -> tuple[Matrix, Matrix]:
+    """`pairs.tally`, in one pass."""
+    votes = np.zeros((len(values), k))
+    sums = np.zeros((len(values), k))
+    for row in range(len(values)):
+        for pair in range(len(first)):
+            i, j = np.uintp(first[pair]), np.uintp(second[pair])
+            value = values[row, pair]
+            wins = (value > 0) | (zero_wins & (value == 0))
+            votes[row, i] += wins
+            votes[row, j] += 1 - wins
+            sums[row, i] += value
+            sums[row, j] -= value
+    return votes, sums
+
+
+@leaf
+def _couple(first_wins: Matrix, first: Index, second: Index, k: int) -> Matrix:
+    """`pairs.couple`, row by row. For one row, NumPy's calls would cost a hundred times the arithmetic."""
+    out = np.empty((len(first_wins), k))
+    Q = np.empty((k, k))
+    Qp = np.empty(k)
+    for row in range(len(first_wins)):
+        p = out[row]
+        for i in range(k):
+            p[i] = 1 / k
+            Q[i, i] = 0
+        for pair in range(len(first)):
+            i, j = first[pair], second[pair]
+            r = first_wins[row, pair]
+            Q[i, j] = Q[j, i] = -r * (1 - r)
+            Q[i, i] += (1 - r) * (1 - r)
+            Q[j, j] += r * r
+        for _ in range(max(COUPLING_SWEEPS, k)):
+            pQp = error = 0.0
+            for i in range(k):
+                total = 0.0
+                for j in range(k):
+                    total += Q[i, j] * p[j]
+                Qp[i] = total
+                pQp += p[i] * total
+            for i in range(k):
+                error = max(error, abs(Qp[i] - pQp))
+            if error < COUPLING_TOLERANCE / k:
+                break
+            for i in range(k):
+                step = (pQp - Qp[i]) / Q[i, i]
+                shrink = 1 / (1 + step)
+                pQp = (pQp + step * (step * Q[i, i] + 2 * Qp[i])) * shrink * shrink
+                p[i] += step
+                for j in range(k):
+                    Qp[j] = (Qp[j] + step * Q[i, j]) * shrink
+                    p[j] *= shrink
+    return out
+
+
+def linear_scores(X: Rows, coef: Any) -> Matrix:
+    """`X @ coef.T`. Each is an array or CSR with valid indices."""
+    if not sp.issparse(X) and X.dtype != np.float64 and X.size > CHUNK:
+        return np.concatenate([X[part] @ coef.T for part in spans(len(X), CHUNK // X.shape[1])])
+    many_classes = isinstance(coef, np.ndarray) and coef.shape[1:] == X.shape[1:] and len(coef) > 2
+    if sp.issparse(X) and many_classes and X.nnz * len(coef) > 4 * CHUNK:
+        W = np.ascontiguousarray(coef.T, np.float64)
+        scores = np.zeros((X.shape[0], len(coef)))
+        _add_scores(np.asarray(X.data, np.float64), X.indices, X.indptr, W, scores)
+        return scores
+    scores = X @ coef.T
+    return scores.toarray() if sp.issparse(scores) else scores
+
+
+@leaf
+def _add_scores(values: Vector, columns: Index, starts: Index, W: Matrix, scores: Matrix) -> None:
+    """The weights of many classes outgrow the cache, and SciPy's product spends half its time waiting for them."""
+    k = W.shape[1]
+    for i in range(len(scores)):
+        for e in range(starts[i], starts[i + 1]):
+            coming = columns[min(e + AHEAD, len(columns) - 1)] * k
+            for m in range(0, k + 7, 8):
+                prefetch(W, coming + m)
+            x, j = values[e], np.uintp(columns[e])
+            for m in range(np.uintp(k)):
+                scores[i, m] += x * W[j, m]
