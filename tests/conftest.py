@@ -3,12 +3,21 @@ import sys
 
 import gpu_stand_in
 import pytest
+from compiled_loops import Inspector
+from numba.core import event
 
 from dualsvm.gram import cuda
 from dualsvm.gram.cuda.array import ArrayGram
 
 # A shell ignores Ctrl-C for its background jobs, and Python then keeps that. Several tests send one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def repeatable_loops():
+    with event.install_listener("numba:compile", Inspector()) as inspector:
+        yield
+    assert not inspector.offenders, "A loop in these leaves both stores and sums floats. Split it in two."
 
 
 @pytest.fixture

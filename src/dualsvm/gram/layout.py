@@ -130,9 +130,10 @@ def _row_sums(values: Vector, starts: Index) -> Vector:
 @leaf
 def _shift(X: Matrix, centre: Vector, out: Matrix, norms: Vector) -> None:
     for i in range(len(X)):
-        norm = 0.0
         for f in range(len(centre)):
             out[i, f] = X[i, f] - centre[f]
+        norm = 0.0
+        for f in range(len(centre)):
             norm += np.float64(out[i, f]) * np.float64(out[i, f])
         norms[i] = norm
 

@@ -161,8 +161,12 @@ def _pivot(
                 for k in range(size + 1):
                     x[k] = _curvature(K, new, anchor, basis[k], anchors[np.intp(basis[k] >= split)])
                 _forward(R, x, size)
+                explained = 0.0
                 for k in range(size):
-                    R[k, size], x[size] = x[k], x[size] - x[k] * x[k]
+                    explained += x[k] * x[k]
+                for k in range(size):
+                    R[k, size] = x[k]
+                x[size] -= explained
                 # With no curvature left the direction is all but unbounded, so some bound ends it.
                 R[size, size] = np.sqrt(max(x[size], noise * (abs(K[new, new]) + abs(K[anchor, anchor])), 1e-100))
                 size += 1

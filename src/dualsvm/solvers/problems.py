@@ -93,7 +93,9 @@ def mend(guess: Vector, low: Vector, high: Vector, start: Vector, split: int) ->
                 if guess[t] <= low[t] * (1 - 1e-12)
                 else guess[t]
             )
-            excess, size = excess + (a[t] - start[t]), size + abs(a[t])
+        for t in range(bounds[group], bounds[group + 1]):
+            excess += a[t] - start[t]
+            size += abs(a[t])
         for turn in range(3):
             for t in range(bounds[group], bounds[group + 1]):
                 if abs(excess) > 1e-14 * size and (a[t] == 0) + (not low[t] < a[t] < high[t]) <= turn:

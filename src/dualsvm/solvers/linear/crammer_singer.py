@@ -43,6 +43,7 @@ def _judge(S: Matrix, P: Matrix, y: Index, C: Vector, slack: Vector) -> tuple[fl
         slack[i] = clip(least - unused, 0.0, np.inf)
         for m in range(S.shape[1]):
             gap += C[i] * P[i, m] * (top - S[i, m])
+        for m in range(S.shape[1]):
             S[i, m] = least - S[i, m]
     return loss, gap, violation
 

@@ -67,23 +67,32 @@ def _step_length(loss: Loss, state: State, q: Vector, h: float, descent: float, 
 
 
 @leaf
-def _move(loss: Loss, state: State, q: Vector, h: float, t: float) -> tuple[float, int]:
+def _move(loss: Loss, state: State, q: Vector, h: float, t: float) -> int:
     """Move the unclipped multipliers by `-t C q / h`, and overwrite `q` with the change in `a`.
 
-    Return how far the round has come, and how many rows became free or ceased to be.
+    Return how many rows became free or ceased to be.
     """
     low, high, C, _, tube = loss
-    v, a, before, weight = state
-    distance, switched = 0.0, 0
+    v, a, _, weight = state
+    switched = 0
     for i in range(len(v)):
         price = C[i]
         moved = v[i] - (t / h) * price * q[i]
         new, free = _multiplier(moved, low[i], high[i], tube, price * (1 / h))
-        distance += (new - before[i]) ** 2 / price
         switched += free != (weight[i] != 0)
         q[i] = new - a[i]
         v[i], a[i], weight[i] = moved, new, price if free else 0.0
-    return distance, switched
+    return switched
+
+
+@leaf
+def _distance(loss: Loss, state: State) -> float:
+    """How far the round has come."""
+    C, (_, a, before, _) = loss[2], state
+    distance = 0.0
+    for i in range(len(a)):
+        distance += (a[i] - before[i]) ** 2 / C[i]
+    return distance
 
 
 @leaf
@@ -100,12 +109,12 @@ def _advance(
             q[i] = 0.0
         return True
     t = _step_length(loss, state, q, h, descent, square)
-    distance, switched = _move(loss, state, q, h, t)
+    switched = _move(loss, state, q, h, t)
     for j in range(len(s)):
         w[j] += t * s[j]
         downhill[j] -= t * s[j]
     # The next round will move the target, so precision beyond the distance covered would be wasted.
-    return not switched or (rough and descent < 0.03 * h * distance)
+    return not switched or (rough and descent < 0.03 * h * _distance(loss, state))
 
 
 @leaf
