@@ -2,6 +2,7 @@
 
 const WIDTH = 900, HEIGHT = 600, UNIT = 100;  // The plot's view box, and one unit of the data in it.
 const PAUSE = 120;  // Milliseconds of quiet before the steps of SMO are fetched.
+const SLOW = 1500;  // Milliseconds. No fit takes so long unless it compiles.
 const MEASURES = { classes: "margin", regression: "error", outliers: "f(x)" };
 const CASES = ["zero", "free", "bound"];
 
@@ -25,10 +26,14 @@ let dragging = false, playing = false, busy = false, stale = false, timer;
 // ---- Asking the server
 
 async function ask(kind) {
+  const slow = setTimeout(() => ($("note").textContent = "Compiling the solver. Only a first fit takes this long."), SLOW);
   try {
     return await (await fetch(kind, { method: "POST", body: JSON.stringify({ scene, step }) })).json();
   } catch {
     return { note: "The server has stopped. Run dualsvm play again." };
+  } finally {
+    clearTimeout(slow);
+    $("note").textContent = view.note ?? "";
   }
 }
 
@@ -345,12 +350,12 @@ $("plot").onkeydown = event => {
   const count = scene.points.length;
   const stride = event.shiftKey ? 0.5 : 0.1;
   const shifted = (x, y) => within([point[0] + stride * x, point[1] + stride * y]);
-  const remote = {
+  const always = {
     n: () => count && choose(((chosen ?? -1) + 1) % count, true),
     p: () => count && choose(((chosen ?? 0) + count - 1) % count, true),
     enter: () => add(point ? shifted(3, 0) : scene.centre),
   };
-  const local = point && {
+  const onPoint = point && {
     arrowleft: () => move(shifted(-1, 0)),
     arrowright: () => move(shifted(1, 0)),
     arrowup: () => move(shifted(0, 1)),
@@ -359,7 +364,7 @@ $("plot").onkeydown = event => {
     backspace: () => remove(chosen),
     c: () => { point[2] *= -1; changed(); },
   };
-  const action = { ...remote, ...local }[event.key.toLowerCase()];
+  const action = { ...always, ...onPoint }[event.key.toLowerCase()];
   if (!action) return;
   event.preventDefault();
   action();

@@ -1,0 +1,62 @@
+"""How soon the playground redraws as one of 200 points is dragged: python benchmarks/play.py [PICTURE.png]
+
+The time runs from the pointer's event to the end of the frame that shows the new boundary. It needs chromium.
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+STOPWATCH = """() => {
+  window.times = [];
+  let start;
+  addEventListener("pointermove", event => (start = event.timeStamp), true);
+  const painted = () => requestAnimationFrame(() => setTimeout(() => times.push(performance.now() - start)));
+  new MutationObserver(painted).observe(document.getElementById("boundary"), { attributes: true });
+}"""
+
+
+def drag(tab, kernel, moves=40):
+    tab.reload()
+    tab.select_option("#example", "Spirals")
+    tab.select_option("[name=kernel]", kernel)
+    tab.wait_for_selector("#run:enabled")
+    box = tab.locator("#dots path").nth(100).bounding_box()
+    tab.mouse.move(box["x"] + 5, box["y"] + 5)
+    tab.mouse.down()
+    tab.evaluate(STOPWATCH)
+    for move in range(1, moves + 1):
+        tab.mouse.move(box["x"] + 4 * move, box["y"] + 2 * move)
+        while tab.evaluate("times.length") < move:
+            tab.wait_for_timeout(60)
+    tab.mouse.up()
+    return tab.evaluate("times")
+
+
+def main(picture=None):
+    command = [sys.executable, "-m", "dualsvm", "play", "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server, sync_playwright() as tools:
+        try:
+            browser = tools.chromium.launch(executable_path=shutil.which("chromium"))
+            tab = browser.new_page(viewport={"width": 1360, "height": 876})
+            tab.set_default_timeout(200_000)
+            tab.goto(re.search(r"http\S+", server.stdout.readline())[0])
+            if picture:
+                tab.wait_for_selector("#run:enabled")
+                tab.fill("#step", "24")
+                tab.wait_for_selector("text=Step 24")
+                tab.hover("#rows tr:nth-child(6)")
+                tab.screenshot(path=picture)
+            for kernel in ("rbf", "laplace", "poly", "linear"):
+                median, slow = np.percentile(drag(tab, kernel), [50, 95])
+                print(f"{kernel:8} median {median:3.0f} ms, 95th percentile {slow:3.0f} ms", flush=True)
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
