@@ -1,6 +1,7 @@
 """How soon the playground redraws as one of 200 points is dragged: python benchmarks/play.py [PICTURE.png]
 
-The time runs from the pointer's event to the end of the frame that shows the new boundary. It needs chromium.
+The time runs from the pointer's event to the end of the frame that shows the moved point with its new boundary.
+It needs chromium.
 """
 
 import re
@@ -16,7 +17,7 @@ STOPWATCH = """() => {
   let start;
   addEventListener("pointermove", event => (start = event.timeStamp), true);
   const painted = () => requestAnimationFrame(() => setTimeout(() => times.push(performance.now() - start)));
-  new MutationObserver(painted).observe(document.getElementById("boundary"), { attributes: true });
+  new MutationObserver(painted).observe(document.getElementById("dots"), { attributes: true, subtree: true });
 }"""
 
 
@@ -25,14 +26,16 @@ def drag(tab, kernel, moves=40):
     tab.select_option("#example", "Spirals")
     tab.select_option("[name=kernel]", kernel)
     tab.wait_for_selector("#run:enabled")
-    box = tab.locator("#dots path").nth(100).bounding_box()
-    tab.mouse.move(box["x"] + 5, box["y"] + 5)
+    tab.hover("#rows tr:first-child")
+    box = tab.locator("#chosen").bounding_box()
+    x = box["x"] + box["width"] / 2
+    y = box["y"] + box["height"] / 2
+    tab.mouse.move(x, y)
     tab.mouse.down()
     tab.evaluate(STOPWATCH)
     for move in range(1, moves + 1):
-        tab.mouse.move(box["x"] + 4 * move, box["y"] + 2 * move)
-        while tab.evaluate("times.length") < move:
-            tab.wait_for_timeout(60)
+        tab.mouse.move(x + 3 * move * np.sign(680 - x), y)
+        tab.wait_for_function(f"() => times.length >= {move}", polling=40)
     tab.mouse.up()
     return tab.evaluate("times")
 

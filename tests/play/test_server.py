@@ -64,9 +64,10 @@ def test_in_a_browser(address):
     def shows(selector, text):
         tab.locator(selector, has_text=text).wait_for()
 
-    def centre(point):
-        box = tab.locator("#dots path").nth(point).bounding_box()
-        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    def at(x, y):
+        code = "([x, y]) => new DOMPoint(x, y).matrixTransform(plane.getScreenCTM()).toJSON()"
+        place = tab.evaluate(code, [x, y])
+        return place["x"], place["y"]
 
     with new_tab(viewport={"width": 1280, "height": 900}) as tab:
         tab.set_default_timeout(120_000)  # The server may have to compile.
@@ -84,12 +85,12 @@ def test_in_a_browser(address):
         tab.click("#run")
         shows("#story", "This is the optimum")
 
-        tab.mouse.move(*centre(5))
+        tab.mouse.move(*at(2, 1))
         tab.mouse.down()
-        tab.mouse.move(centre(4)[0], centre(1)[1], steps=3)
+        tab.mouse.move(*at(3, 0), steps=3)
         tab.mouse.up()
         shows("#python", re.compile(r"\[(3\.0|2\.9)\d?,-?0\.0\d?\]"))
-        tab.mouse.click(*centre(1), button="right")
+        tab.mouse.click(*at(0, 0), button="right")
         shows("#summary", "of 5")
         tab.click("#plot", position={"x": 50, "y": 50})
         shows("#summary", "of 6")

@@ -1,7 +1,7 @@
 // The page keeps the points and the settings, and draws what the server says of them. It does no SVM mathematics.
 
 const WIDTH = 900, HEIGHT = 600, UNIT = 100;  // The plot's view box, and one unit of the data in it.
-const PAUSE = 120;  // Milliseconds of quiet before the steps of SMO are fetched.
+const PAUSE = 150;  // Milliseconds of quiet before the slower parts of the page catch up.
 const SLOW = 1500;  // Milliseconds. No fit takes so long unless it compiles.
 const MEASURES = { classes: "margin", regression: "error", outliers: "f(x)" };
 const CASES = ["zero", "free", "bound"];
@@ -21,7 +21,8 @@ let history = null;  // The objectives at each step, once they have come.
 let step = null;  // Null at the optimum.
 let chosen = null;  // The number of the point under the pointer or the keyboard.
 let order = [];  // The points, as the table lists them.
-let dragging = false, playing = false, busy = false, stale = false, timer;
+let dragging = false, playing = false, busy = false, stale = false;
+let historyTimer, listTimer;
 
 // ---- Asking the server
 
@@ -58,10 +59,10 @@ function changed() {
   step = history = null;
   play(false);
   if (view.a?.length !== scene.points.length) view = {};  // Its numbers belong to other points.
-  drawPoints();
   refresh();
-  clearTimeout(timer);
-  if (!dragging) timer = setTimeout(fetchHistory, PAUSE);
+  if (!dragging) drawPoints();  // A dragged point moves with its boundary, in one frame.
+  clearTimeout(historyTimer);
+  if (!dragging) historyTimer = setTimeout(fetchHistory, PAUSE);
 }
 
 async function fetchHistory() {
@@ -75,7 +76,9 @@ async function fetchHistory() {
 // ---- Drawing
 
 function set(element, attributes) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (element.getAttribute(name) !== String(value)) element.setAttribute(name, value);  // Or it is laid out again.
+  }
 }
 
 // Give `parent` this many children, and return them. Those that it has are used again.
@@ -100,12 +103,19 @@ function draw() {
   $("primal").textContent = view.a ? digits(view.primal, 6) : "–";
   $("dual").textContent = view.a ? digits(view.dual, 6) : "–";
   $("gap").textContent = view.a ? fixed(view.primal - view.dual) : "–";
-  $("python").textContent = view.python ?? "";
-  order = (view.a ?? []).map((_, i) => i).sort((i, j) => share(j) - share(i));
   drawPoints();
+  drawSolver();
+  // The long lists cost more than the picture, so during a drag they wait for the pointer to rest.
+  clearTimeout(listTimer);
+  if (dragging) listTimer = setTimeout(drawLists, PAUSE);
+  else drawLists();
+}
+
+function drawLists() {
+  order = (view.a ?? []).map((_, i) => i).sort((i, j) => share(j) - share(i));
+  $("python").textContent = view.python ?? "";
   drawTable();
   drawFormula();
-  drawSolver();
 }
 
 function drawAxes() {
@@ -119,15 +129,19 @@ function drawAxes() {
   $("ticks").innerHTML = [...across, ...up].join("");
 }
 
+// One path for each kind of mark: hundreds of elements would be slow to paint.
 function drawPoints() {
   const size = dotSize();
-  children($("dots"), scene.points.length, "<g><circle/><path/></g>").forEach((dot, i) => {
-    const point = scene.points[i];
-    const positive = classOf(point) > 0;
-    set(dot, { transform: `translate(${onPlot(point)}) scale(${size})`, class: positive ? "positive" : "negative" });
-    set(dot.firstChild, { r: view.a?.[i] ? 10.5 + 6 * Math.sqrt(share(i)) : 0 });
-    set(dot.lastChild, { d: positive ? "M0 -8.5L8 5.5H-8Z" : "M-6.5 0a6.5 6.5 0 1 0 13 0a6.5 6.5 0 1 0 -13 0" });
+  const disc = r => `m${-r} 0a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`;
+  const triangle = `m0 ${-8.5 * size}l${8 * size} ${14 * size}h${-16 * size}z`;
+  const marks = { negative: "", positive: "", rings: "" };
+  scene.points.forEach((point, i) => {
+    const start = `M${onPlot(point)}`;
+    if (classOf(point) > 0) marks.positive += start + triangle;
+    else marks.negative += start + disc(6.5 * size);
+    if (view.a?.[i]) marks.rings += start + disc(size * (10.5 + 6 * Math.sqrt(share(i))));
   });
+  for (const [id, d] of Object.entries(marks)) set($(id), { d });
   drawChosen();
 }
 
