@@ -1,26 +1,18 @@
 """Compiled arithmetic on rows, dense or sparse."""
 
 import math
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dualsvm.gram.panels import prefetch
 from dualsvm.rows import Index, Matrix, Vector
-from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.jit import inlined, leaf
 
 # (values, columns, start, stop, centre, last, height). Row i is values[start[i]:stop[i]]: in the columns at the same
 # places if it is sparse, and less `centre` if it is dense and so has no columns. It ends with `height` in column
 # last[i]. One type for both storages means one compilation. Unsigned indices spare the test for a negative one.
 Arrays: TypeAlias = tuple[Vector, Any, Any, Any, Vector, Any, float]
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A leaf that others call for each row. Otherwise the call and its reference counts cost more than a short row."""
-    compiled = leaf(function)
-    compiled.targetoptions.update(forceinline=True, _nrt=False)
-    return compiled
 
 
 @inlined

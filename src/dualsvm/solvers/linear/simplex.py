@@ -3,9 +3,8 @@
 import numpy as np
 
 from dualsvm.rows import Matrix, Vector
-from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.jit import inlined, leaf
 from dualsvm.solvers.linear.problem import clip
-from dualsvm.solvers.linear.rows import inlined
 
 
 @inlined
