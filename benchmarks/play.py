@@ -50,8 +50,9 @@ def main(picture=None):
             tab.goto(re.search(r"http\S+", server.stdout.readline())[0])
             if picture:
                 tab.wait_for_selector("#run:enabled")
-                tab.fill("#step", "24")
-                tab.wait_for_selector("text=Step 24")
+                tab.fill("#step", "17")
+                tab.locator("#step").blur()
+                tab.wait_for_selector("text=Step 17")
                 tab.hover("#rows tr:nth-child(6)")
                 tab.screenshot(path=picture)
             for kernel in ("rbf", "laplace", "poly", "linear"):

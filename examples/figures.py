@@ -7,35 +7,84 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
-from sklearn.datasets import make_blobs, make_moons
+from sklearn.datasets import make_blobs, make_circles, make_moons
 from sklearn.model_selection import GridSearchCV
 
 from dualsvm import SVC, SVR, OneClassSVM, explain, plot, tables, textbook
 
 MOONS, LABELS = make_moons(100, noise=0.2, random_state=0)
 LABELS = 2 * LABELS - 1
+SIX = [[1, 0], [0, 0], [1, 1], [1, 4], [3, 3], [2, 1]], [-1, -1, -1, 1, 1, 1]
 
 
 def panels(rows, columns, width=4.6, height=4.0):
     return np.ravel(Figure((width * columns, height * rows), layout="constrained").subplots(rows, columns))
 
 
-def overview():
-    left, right = panels(1, 2, 5.2, 4.2)
-    model = SVC(C=5, gamma=1).fit(MOONS, LABELS)
-    plot.boundary(model, MOONS, LABELS, ax=left)
-    return plot.kkt(explain(model, MOONS, LABELS), ax=right).figure_
-
-
 def six_points():
-    X = np.array([[1, 0], [0, 0], [1, 1], [1, 4], [3, 3], [2, 1]])
-    found, (ax,) = textbook.train(X, [-1, -1, -1, 1, 1, 1], "linear", 1), panels(1, 1, 5, 5.4)
+    found = textbook.train(*SIX, "linear", 1)
+    (ax,) = panels(1, 1, 5, 5.4)
     plot.boundary(found, ax=ax)
-    for number, (point, alpha) in enumerate(zip(X, found.alpha)):
+    for number, (point, alpha) in enumerate(zip(found.X, found.alpha)):
         style = {"textcoords": "offset points", "ha": "center", "bbox": {"color": "white", "pad": 1}, "zorder": 6}
         ax.annotate(f"$\\alpha_{number}$ = {alpha:g}", point, (0, 14), **style)
     ax.set_aspect("equal")
     return ax.figure
+
+
+def panel(ax, title, model, *rows):
+    plot.boundary(model, *rows, ax=ax)
+    ax.get_legend().remove()
+    ax.set(xlabel="", ylabel="")
+    ax.set_title(title, fontsize="medium")
+
+
+def loss(ax, title, measure, corners):
+    ax.plot(*corners, linewidth=2.2, color="#D55E00")
+    ax.set(xlabel=measure, ylabel="slack")
+    ax.set_title(title, fontsize="medium")
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.locator_params(nbins=5)
+    return ax.figure
+
+
+def margins():
+    *planes, hinge = panels(1, 3, 3.1, 3.6)
+    for ax, name, C in zip(planes, ("Hard", "C = 1"), (np.inf, 1)):
+        found = textbook.train(*SIX, "linear", C)
+        panel(ax, f"{name}: width {explain(found).width:.2f}", found)
+        ax.set_aspect("equal")
+    hinge.axvline(0, color="#222222", linewidth=1.4)
+    hinge.axvline(1, color="#222222", linewidth=0.9, linestyle="--")
+    return loss(hinge, "The hinge loss", "margin y f(x)", ([-1.5, 1, 3], [2.5, 0, 0]))
+
+
+def feature_map():
+    X, y = make_circles(60, noise=0.08, factor=0.5, random_state=0)
+    left, right = panels(1, 2, 4, 3.8)
+    panel(left, "Curved among the points", SVC(kernel="poly", degree=2, gamma=1, C=100).fit(X, y), X, y)
+    panel(right, "Flat among their squares", SVC(kernel="linear", C=100).fit(X**2, y), X**2, y)
+    left.set(xlabel="x\N{SUBSCRIPT ZERO}", ylabel="x\N{SUBSCRIPT ONE}")
+    right.set(xlabel=left.get_xlabel() + "\N{SUPERSCRIPT TWO}", ylabel=left.get_ylabel() + "\N{SUPERSCRIPT TWO}")
+    return left.figure
+
+
+def c_and_gamma():
+    settings = [(0.1, 1), (5, 1), (1000, 1), (5, 0.1), (5, 3), (5, 100)]
+    for ax, (C, gamma) in zip(panels(2, 3, 3.4, 2.8), settings):
+        model = SVC(C=C, gamma=gamma).fit(MOONS, LABELS)
+        panel(ax, f"C = {C}, gamma = {gamma}\n{len(model.support_)} support vectors", model, MOONS, LABELS)
+        ax.set(xticks=[], yticks=[])
+    return ax.figure
+
+
+def regression():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 6, (40, 1))
+    targets = np.sin(x[:, 0]) + rng.normal(0, 0.2, 40)
+    left, right = panels(1, 2, 4.4, 3.2)
+    panel(left, "The fit and its tube", SVR(gamma=1, epsilon=0.25).fit(x, targets), x, targets)
+    return loss(right, "Errors within the tube are free", "error", ([-1, -0.25, 0.25, 1], [0.75, 0, 0, 0.75]))
 
 
 def kernels():
@@ -58,7 +107,7 @@ def gallery():
 
 def main(folder, dpi=100, frames=20):
     folder.mkdir(parents=True, exist_ok=True)
-    for draw in (overview, six_points, kernels, gallery):
+    for draw in (six_points, margins, feature_map, kernels, c_and_gamma, regression, gallery):
         draw().savefig(png := io.BytesIO(), dpi=dpi)
         few_colours = Image.open(png).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
         few_colours.save(folder / f"{draw.__name__.replace('_', '-')}.png", optimize=True)

@@ -236,8 +236,8 @@ function story(total) {
   }
   const { points: [i, j], violation, clipped } = view.move;
   const end = clipped ? "until one meets a wall of the box" : "to where the dual is highest";
-  return `<b>Step ${step} of ${total}.</b> Points ${i} and ${j} break the KKT conditions most, by ${digits(violation, 3)}.
-    Their multipliers slide along the line that keeps the balance, ${end}.`;
+  return `<b>Step ${step} of ${total}.</b> Points ${i} and ${j} broke the KKT conditions most, by ${digits(violation, 3)}.
+    Their multipliers slid along the line that keeps the balance, ${end}.`;
 }
 
 // ---- The settings
