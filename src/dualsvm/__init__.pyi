@@ -3,6 +3,8 @@ from . import kernels as kernels
 from . import plot as plot
 from . import tables as tables
 from . import textbook as textbook
+from .estimators.auto import AutoSVC as AutoSVC
+from .estimators.auto import AutoSVR as AutoSVR
 from .estimators.classifiers import SVC as SVC
 from .estimators.classifiers import NuSVC as NuSVC
 from .estimators.least_squares import LSSVC as LSSVC

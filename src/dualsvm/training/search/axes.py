@@ -50,21 +50,21 @@ def has_gamma(kernel: Any) -> bool:
 
 def centres(kernel: Any, X: Rows, y: Vector | None, weight: Vector) -> dict[str, float]:
     """Where each search starts. The centres follow the units of the features, and of a regression target `y`."""
-    spread = 1.0 if y is None else float(np.sqrt(_variances(y[:, None], weight)[0][0])) or 1.0
+    spread = 1.0 if y is None else float(np.sqrt(column_moments(y[:, None], weight)[0][0])) or 1.0
     found = {"C": spread, "epsilon": spread / 10}
     if kernel == "linear" or has_gamma(kernel):
-        typical = NAMED[kernel].gamma_unit(*_variances(X, weight))
+        typical = NAMED[kernel].gamma_unit(*column_moments(X, weight))
         found["gamma"] = float(1 / typical) if 1e-300 < typical < np.inf else 1.0
         found["C"] *= found["gamma"] if kernel == "linear" else 1  # Here C alone answers for the features' units.
     return found
 
 
-def _variances(X: Rows, weight: Vector) -> tuple[Vector, Vector]:
+def column_moments(X: Rows, weight: Vector, keep: bool = False) -> tuple[Vector, Vector]:
     """Each column's variance and mean."""
     share = weight / weight.sum()
     with np.errstate(over="ignore", invalid="ignore"):
         if not isinstance(X, np.ndarray):
-            X = narrow(X)[0] if X.nnz else X[:, :1]
+            X = X if keep else narrow(X)[0] if X.nnz else X[:, :1]
             means = share @ X
             return np.maximum(share @ X.power(2) - means**2, 0), means
         parts, origin = spans(len(X), CHUNK // X.shape[1]), X[weight.argmax()].astype(np.float64)

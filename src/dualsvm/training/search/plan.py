@@ -1,7 +1,9 @@
 """Which points to try next. A point is a position on each axis; the first axis is C."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,3 +64,50 @@ def best(scores: Scores) -> Point:
     """The point with the best mean score. Among ties it is the smoothest, since each axis starts with that."""
     points, table = _table(scores)
     return points[ranks(table.mean(axis=1)).argmin()]
+
+
+Parameters = dict[str, Any]
+Loss = Callable[[Parameters], float]  # It remembers its answers. Infinite for a point that failed, or came too late.
+
+GAIN = 0.004  # A move must lower the loss by this share.
+BEHIND = 0.06  # A kernel whose start has this share more loss than the best one's, for each unit of effort, is dropped.
+LIMITS = {"C": (1e-3, 1e4), "gamma": (1e-2, 1e2), "epsilon": (1e-2, 1e1)}  # As multiples of the start's values.
+FACTORS = {"C": 3.0, "gamma": 3.0, "epsilon": 1 / 3}  # The likelier direction of each.
+
+
+def descend(start: Parameters, loss: Loss, sweeps: int, stride: float = 1.0) -> Parameters:
+    """Move one parameter at a time for as long as the loss falls, and go through them all up to `sweeps` times."""
+
+    def moved(point: Parameters, name: str, direction: int) -> Parameters | None:
+        if name == "relevance":
+            value, (low, high) = point[name] - direction / 2, (0, 1)
+        else:
+            value = float(f"{point[name] * FACTORS[name] ** (direction * stride):.12g}")
+            low, high = (start[name] * limit for limit in LIMITS[name])
+        return point | {name: value} if low <= value <= high else None
+
+    point = start
+    for _ in range(sweeps):
+        before = point
+        for name in [name for name in ("relevance", *FACTORS) if name in start]:
+            origin = point
+            for direction in (1, -1):
+                while (step := moved(point, name, direction)) and loss(step) < (1 - GAIN) * loss(point):
+                    point = step
+                if point is not origin:
+                    break
+        if point is before:
+            break
+    return point
+
+
+def choose(linear: Parameters, starts: Sequence[Parameters], loss: Loss, effort: float, tie: float) -> list[Parameters]:
+    """The best linear point, and the best of all. The linear one wins if its loss is within the share `tie`."""
+    linear = descend(linear, loss, sweeps=1, stride=2)
+    least = min(map(loss, starts))
+    leaders = sorted(starts, key=loss)[: math.ceil(effort) + 1]
+    ends = [
+        descend(start, loss, math.ceil(effort)) for start in leaders if loss(start) <= least * (1 + BEHIND * effort)
+    ]
+    best = min(ends, key=loss)
+    return [linear, linear if loss(linear) <= loss(best) * (1 + tie) else best]
