@@ -1,3 +1,4 @@
+import os
 import signal
 import sys
 
@@ -11,6 +12,8 @@ from dualsvm.gram.cuda.array import ArrayGram
 
 # A shell ignores Ctrl-C for its background jobs, and Python then keeps that. Several tests send one.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Two tools that the exports are tested in would otherwise report their use to their makers.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
 
 
 @pytest.fixture(autouse=True)

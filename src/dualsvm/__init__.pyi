@@ -20,9 +20,14 @@ from .estimators.search import SVRCV as SVRCV
 from .estimators.storage import load as load
 from .estimators.storage import save as save
 from .explanation import explain as explain
+from .export.convert import patch_sklearn as patch_sklearn
+from .export.convert import to_onnx as to_onnx
+from .export.convert import to_sklearn as to_sklearn
+from .export.convert import unpatch_sklearn as unpatch_sklearn
 from .libsvm.data import read_libsvm_data as read_libsvm_data
 from .libsvm.data import write_libsvm_data as write_libsvm_data
 from .libsvm.estimators import read_libsvm_model as read_libsvm_model
 from .libsvm.estimators import write_libsvm_model as write_libsvm_model
+from .model.predictor import load_predictor as load_predictor
 
 __version__: str

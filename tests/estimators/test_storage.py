@@ -11,15 +11,17 @@ import pytest
 import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.datasets import load_iris
+from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import dualsvm
 from dualsvm import SVC, kernels
-from dualsvm.estimators.storage import ESTIMATORS
 from dualsvm.kernels.formulas import BUILTIN
 from dualsvm.model import file as model_file
+from dualsvm.model.predictor import TASKS as ESTIMATORS
 
 DATA = Path(__file__).parents[1] / "data"
 X, y = load_iris(return_X_y=True)
@@ -94,6 +96,26 @@ def test_feature_names_are_still_checked(path):
         loaded.predict(frame[list("dcba")])
 
 
+def test_a_pipeline_keeps_its_steps_and_its_frames(path):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    model = make_pipeline(StandardScaler(with_mean=False), SVC()).set_output(transform="pandas").fit(frame, y)
+    loaded = again(model, path)
+    assert_same(model, loaded, frame)
+    assert list(loaded[0].transform(frame)) == list("abcd")
+
+
+@pytest.mark.parametrize(
+    ("values", "bits"),
+    [([0, 1], 1), ([0, 255], 8), ([-1, 1], 8), ([0.5, -0.0], 16), ([np.float32(0.1), np.nan], 32), ([0.1, 1], 64)],
+)
+def test_arrays_are_stored_in_the_narrowest_exact_type(values, bits, path):
+    array = np.append(np.zeros(79_998), values).reshape(-1, 8)
+    model_file.write(path, array, None)
+    loaded = model_file.read(path, None)
+    assert loaded.tobytes() == array.tobytes() and loaded.shape == array.shape
+    assert path.stat().st_size == pytest.approx(array.size * bits / 8, abs=300)
+
+
 def test_a_random_state_goes_on_where_it_was(path):
     model = SVC(probability=True, random_state=np.random.RandomState(3)).fit(X, y)
     assert again(model, path).random_state.randn(700).tolist() == model.random_state.randn(700).tolist()
@@ -153,7 +175,9 @@ def test_what_cannot_be_saved_is_refused_and_the_old_file_stays(path):
         (SVC().fit(X, y).set_params(kernel=Tweaked()), ValueError, "cannot hold Tweaked"),
         (SVC().fit(X, y).set_params(C=-1), ValueError, "would not load again"),
         (SVC(), NotFittedError, "not fitted"),
-        (make_pipeline(SVC()).fit(X, y), TypeError, "not Pipeline"),
+        (make_pipeline(PCA(), SVC()).fit(X, y), TypeError, "not PCA"),
+        (make_pipeline(StandardScaler()).fit(X), TypeError, "not StandardScaler"),
+        (make_pipeline(StandardScaler(), SVC()), NotFittedError, "not fitted"),
     ]:
         with pytest.raises(error, match=words):
             dualsvm.save(model, path)
@@ -186,7 +210,7 @@ def test_damaged_newer_and_foreign_files(path):
         *[(good[:size], "cut short") for size in (8, 31, 32, 100, len(good) - 1)],
         (good + b"\0", "damaged"),
         (good[:-70] + b"\x55" + good[-69:], "checksum"),
-        (good[:8] + b"\2" + good[9:], "newer.*Upgrade"),
+        (good[:8] + b"\3" + good[9:], "newer.*Upgrade"),
         (good[:24] + (2**60).to_bytes(8, "little") + good[32:], "cut short"),
         (b"", "not a dualsvm model"),
         (b"\x80\x04pickle", "not a dualsvm model"),

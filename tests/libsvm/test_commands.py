@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from fitted_models import IN_LIBSVM, assert_same_answer, fitted, tolerance
 from sklearn import svm
-from sklearn.base import clone
 
 import dualsvm
 from dualsvm import read_libsvm_model, write_libsvm_data, write_libsvm_model
@@ -144,26 +144,13 @@ def test_folds_are_stratified_and_may_lack_a_class(ours):
 
 
 @needs_libsvm
-@pytest.mark.parametrize(
-    "model",
-    [
-        dualsvm.SVC(kernel=dualsvm.kernels.Gaussian(2.0)),
-        dualsvm.NuSVC(kernel="poly", coef0=1, probability=True, random_state=0),
-        dualsvm.LinearSVC(),
-        dualsvm.LSSVC(),
-        dualsvm.SVRCV(Cs=[1, 3], gammas=[0.5], cv=2),
-        dualsvm.LinearSVR(fit_intercept=False),
-        dualsvm.NuSVR(),
-        dualsvm.OneClassSVM(),
-    ],
-    ids=lambda model: type(model).__name__,
-)
-@pytest.mark.parametrize("y", [LABELS, TARGET > 0], ids=["four", "two"])
-def test_our_estimators_in_svm_predict(model, y):
-    rows, model = files(y), clone(model).fit(X, y)
+@pytest.mark.parametrize("case", [*IN_LIBSVM, "probabilities"])
+def test_our_estimators_in_svm_predict(case):
+    model, rows = fitted(case)
+    write_libsvm_data("test", rows, np.zeros(rows.shape[0]))
     write_libsvm_model(model, "model")
     theirs(f"predict -b {int(hasattr(model, 'predict_proba'))} test model out")
-    np.testing.assert_allclose(table("out")[:, 0], model.predict(rows), rtol=0, atol=1e-9)
+    assert_same_answer(table("out")[:, 0], model.predict(rows).astype(float), tolerance(case))
 
 
 @needs_libsvm
@@ -268,6 +255,41 @@ def test_any_edit_of_a_model_or_range_file_is_refused_or_used(ours, capsys):
         assert set(codes) == {0, 1}
 
 
+def test_one_class_probabilities(ours):
+    """The expected values follow the rule in svm.cpp of LIBSVM 3.37. Debian's programs are older than this feature."""
+    files(TARGET)
+    ours("train -s 2 -n 0.3 -b 1 train model"), ours("predict -b 1 train model out")
+    header, *lines = Path("out").read_text().splitlines()
+    label, normal, outlier = np.loadtxt(lines).T
+    assert header == "label normal outlier" and normal + outlier == pytest.approx(1)
+    assert np.array_equal(label, read_libsvm_model("model").predict(X))
+    assert (np.diff(normal[read_libsvm_model("model").decision_function(X).argsort()]) >= 0).all()
+    assert [np.sum(normal == p) for p in (0.2, 0.8)] == pytest.approx([36 / 5, 84 / 5], rel=0.3)
+
+
+@pytest.mark.parametrize(("rho", "answer"), [("inf", -1), ("-inf", 1)])
+def test_an_infinite_offset(rho, answer, ours):
+    Path("model").write_text(f"svm_type one_class\nkernel_type linear\nnr_class 2\ntotal_sv 1\nrho {rho}\nSV\n1 1:1\n")
+    dualsvm.save(read_libsvm_model("model"), "saved")
+    assert dualsvm.load("saved").predict([[2]]) == answer
+
+
+def test_limits_keep_double_precision(ours):
+    Path("data").write_text("0 1:1\n1 1:2\n")
+    assert ours("scale -y 0.1 0.7 data").split()[::2] == [f"{0.1:.17g}", f"{0.7:.17g}"]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/fd"), reason="No file names a descriptor here")
+def test_output_to_a_descriptor_that_is_open_on_a_file(ours):
+    Path("model").write_text(MODEL), Path("test").write_text("3 1:1\n")
+    with open("log", "a+") as log:
+        print("before", file=log, flush=True)
+        os.symlink(f"/dev/fd/{log.fileno()}", "stdout")
+        ours("predict test model stdout")
+        log.seek(0)
+        assert log.read() == "before\n3\n"
+
+
 def test_models_that_the_format_cannot_hold():
     for model, y, words in [
         (dualsvm.SVC(kernel="laplace"), LABELS, "only these kernels"),
@@ -275,6 +297,7 @@ def test_models_that_the_format_cannot_hold():
         (dualsvm.SVC(), LABELS.astype(str), "whole numbers of 32 bits"),
         (dualsvm.SVC(), LABELS * 2**31, "whole numbers of 32 bits"),
         (dualsvm.SVC(break_ties=True), LABELS, "break_ties"),
+        (dualsvm.AutoSVC(cv=2), LABELS, "the map"),
     ]:
         with pytest.raises(ValueError, match=words):
             write_libsvm_model(model.fit(X, y), "model")

@@ -77,6 +77,12 @@ def test_width_and_first_index(path):
         read(path, first_index=1)
 
 
+def test_a_file_that_says_that_it_counts_from_zero(path):
+    for zero_based in True, False:
+        dump_svmlight_file(np.array([[0, 6, 7]]), [1], str(path), zero_based=zero_based, comment="a new row")
+        assert read(path)[0].toarray().tolist() == [[0, 6, 7]]
+
+
 @pytest.mark.parametrize("before", [1, 2000])
 @pytest.mark.parametrize(
     ("line", "words"),

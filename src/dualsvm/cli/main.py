@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dualsvm import __version__
+from dualsvm.cli.deploy import export
 from dualsvm.cli.explain import explain
 from dualsvm.cli.play import play
 from dualsvm.cli.predict import evaluate, predict
@@ -16,7 +17,7 @@ from dualsvm.runtime import tune_process
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (train, predict, evaluate, explain, play):
+for command in (train, predict, evaluate, explain, play, export):
     app.command()(command)
 
 

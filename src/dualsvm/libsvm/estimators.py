@@ -5,12 +5,13 @@ import os
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from dualsvm.estimators.storage import estimator_class, is_estimator
-from dualsvm.kernels.formulas import Linear
-from dualsvm.libsvm.model import TYPES, LibsvmModel, read_model, write_model
-from dualsvm.model.model import Model, Optimality
+import dualsvm
+from dualsvm.estimators.storage import as_predictor, is_estimator, without_search
+from dualsvm.kernels.formulas import Kernel
+from dualsvm.libsvm.model import KERNEL_TYPES, TYPES, LibsvmModel, read_model, write_model
+from dualsvm.model.model import Optimality
+from dualsvm.rows import Index, Matrix
 
 CLASSES = dict(zip(TYPES, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")))
 
@@ -35,20 +36,22 @@ def read_libsvm_model(
     if saved.labels is not None and len(saved.labels) < 2:
         raise ValueError(f"{path} was trained on one class, and always answers {saved.labels[0]}. An SVC needs two.")
     model = saved.model if saved.labels is None else saved.model.reordered(saved.labels.argsort())
-    precomputed, count = model.kernel == "precomputed", len(model.support)
+    precomputed = model.kernel == "precomputed"
     least = int(model.support.max(initial=0)) + 1 if precomputed else model.support_vectors.shape[1]
     width = least if n_features is None else int(n_features)
     if width < least:
         raise ValueError(f"{path} uses {least} features, so n_features cannot be {n_features}.")
     parameters = {"kernel": model.kernel}
     if not precomputed:
-        model.support_vectors.resize((count, width))
+        model.support_vectors.resize((len(model.support), width))
         parameters = {"kernel": model.kernel.name, **vars(model.kernel)}
-    estimator = estimator_class(CLASSES[saved.svm_type])(**parameters)
-    estimator.model_, estimator.n_features_in_ = model, width
+    estimator = getattr(dualsvm, CLASSES[saved.svm_type])(**parameters)
+    estimator.model_ = model
+    estimator.n_features_in_ = width
     estimator.optimality_ = Optimality(np.nan, np.nan, False)
     if saved.labels is not None:
-        estimator.classes_, estimator.probability = np.sort(saved.labels), model.calibration is not None
+        estimator.classes_ = np.sort(saved.labels)
+        estimator.probability = model.calibration is not None
     return estimator
 
 
@@ -64,40 +67,36 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, first_index:
     ...     path.read_text().splitlines()[:3]
     ['svm_type c_svc', 'kernel_type rbf', 'gamma 0.5']
     """
-    from sklearn.utils.validation import check_is_fitted
-
-    estimator = getattr(model, "best_estimator_", model)
-    if not is_estimator(estimator):
+    model = without_search(model)
+    if not is_estimator(model):
         raise TypeError(
             f"A LIBSVM model file holds one of dualsvm's estimators, with no scaling or cleaning, not a"
-            f" {type(estimator).__name__}. The model is the first argument, and the path the second."
+            f" {type(model).__name__}. The model is the first argument, and the path the second."
         )
-    check_is_fitted(estimator)
-    machines = estimator.model_ if hasattr(estimator, "model_") else _from_weights(estimator)
-    svm_type = {name: svm_type for svm_type, name in CLASSES.items()}.get(type(estimator).__name__)
-    if not hasattr(estimator, "classes_"):
-        return write_model(path, LibsvmModel(svm_type or "epsilon_svr", machines), first_index)
-    classes, k = estimator.classes_, len(estimator.classes_)
+    if callable(getattr(model, "kernel", None)) and not isinstance(model.kernel, Kernel):
+        raise ValueError(f"LIBSVM has only these kernels: {', '.join(KERNEL_TYPES)}. The model's is a function.")
+    predictor = as_predictor(model)
+    machines = predictor.model
+    if predictor.steps:
+        raise ValueError("A LIBSVM model file cannot hold the map that this model puts its rows through. Use to_onnx.")
+    if predictor.break_ties and machines.calibration is None:
+        raise ValueError("LIBSVM gives a tied vote to the first class, so it cannot hold break_ties=True.")
+    if predictor.task == "regression" and len(machines.intercept) > 1:
+        raise ValueError("A LIBSVM model file holds one target. Fit a model for each, or use to_onnx.")
+    labels = None
+    if predictor.task == "classification":
+        labels = _whole_labels(model.classes_)
+        if machines.order is None:  # With the second of two listed first, f = 0 gets the same label there as here.
+            machines = dataclasses.replace(
+                machines, order=np.array([1, 0]) if len(labels) == 2 else np.arange(len(labels))
+            )
+    svm_types = {name: svm_type for svm_type, name in CLASSES.items()}
+    svm_type = svm_types.get(type(model).__name__, "epsilon_svr" if labels is None else "c_svc")
+    write_model(path, LibsvmModel(svm_type, machines, labels), predictor.n_features_in_, first_index)
+
+
+def _whole_labels(classes: Matrix) -> Index:
     for label in classes.tolist():
         if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
             raise ValueError(f"LIBSVM's labels are whole numbers of 32 bits, and {label!r} is not. Encode the labels.")
-    if k > 2 and getattr(estimator, "break_ties", False) and machines.calibration is None:
-        raise ValueError("LIBSVM gives a tied vote to the first class, so it cannot hold break_ties=True.")
-    # With the second of two classes listed first, a value of exactly 0 gets the same label there as here.
-    if machines.order is None:
-        machines = dataclasses.replace(machines, order=np.array([1, 0]) if k == 2 else np.arange(k))
-    saved = LibsvmModel(svm_type or "c_svc", machines, classes.astype(np.intp))
-    write_model(path, saved, first_index)
-
-
-def _from_weights(estimator: Any) -> Model:
-    """A linear estimator as a kernel model whose vectors are its weights."""
-    w = sp.csr_array(estimator.coef_.reshape(-1, estimator.n_features_in_), dtype=np.float64)
-    k, b = w.shape[0], np.zeros(w.shape[0]) + estimator.intercept_
-    model = Model(Linear(), np.arange(k), w, np.ones(k, np.intp), np.ones((1, 1)), b)
-    if k == 1:
-        return dataclasses.replace(model, n_support=np.array([0, 1])) if hasattr(estimator, "classes_") else model
-    # The class with the highest score is the one that wins each of its pairs, by w_i - w_j.
-    i, j = np.triu_indices(k, 1)
-    signs = np.where(np.arange(k - 1)[:, None] >= np.arange(k), 1.0, -1.0)
-    return dataclasses.replace(model, dual_coef=signs, intercept=b[i] - b[j])
+    return classes.astype(np.intp)

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from dualsvm.kernels.formulas import RBF, Gaussian, Linear, Polynomial, Sigmoid
 from dualsvm.libsvm.data import to_lines, to_rows
+from dualsvm.libsvm.form import KERNELS, has_kernel, libsvm_form
 from dualsvm.libsvm.lines import MAX_LINE, LineError, Lines, Path, number, parse, reading, render, writing
 from dualsvm.model.model import Model
 from dualsvm.rows import Index, Vector
 
 TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
-KERNELS: dict[str, Any] = {"linear": Linear, "polynomial": Polynomial, "rbf": RBF, "sigmoid": Sigmoid}
 KERNEL_TYPES = (*KERNELS, "precomputed")
 WHOLE_KEYS = ("degree", "nr_class", "total_sv", "label", "nr_sv")
 REAL_KEYS = ("gamma", "coef0", "rho", "probA", "probB", "prob_density_marks")
@@ -43,23 +42,26 @@ def _flip(model: Model) -> Model:
     return dataclasses.replace(model, dual_coef=-model.dual_coef, intercept=-model.intercept, calibration=calibration)
 
 
-def write_model(path: Path, saved: LibsvmModel, first_index: int = 1) -> None:
-    """Write a model file, with every digit. `first_index` is the index of the first feature."""
-    model = saved.model.without_cancellation()
+def write_model(path: Path, saved: LibsvmModel, width: int, first_index: int) -> None:
+    """Write a model file, with every digit. Of the `width` features, the first has the index `first_index`."""
+    if not has_kernel(saved.model):
+        raise ValueError(
+            f"LIBSVM has only these kernels: {', '.join(KERNEL_TYPES)}. The model's is {saved.model.kernel!r}."
+        )
+    model = libsvm_form(saved.model, width)
     labels = saved.labels
     if labels is not None and model.order is not None and len(labels) > 1:
         labels = labels[model.order]
         model = _flip(model.reordered(model.order))
     count = len(model.support)
-    kernel = RBF(model.kernel.gamma) if type(model.kernel) is Gaussian else model.kernel
+    kernel = model.kernel
     if kernel == "precomputed":
         header: dict[str, Any] = {"kernel_type": kernel}
         lines = Lines(model.dual_coef.T, model.support + 1.0, np.zeros(count, np.int32), np.arange(count + 1))
-    elif names := [name for name, kind in KERNELS.items() if type(kernel) is kind]:
-        header = {"kernel_type": names[0]} | {key: [value] for key, value in vars(kernel).items()}
-        lines = to_lines(model.dual_coef.T, model.support_vectors, first_index)
     else:
-        raise ValueError(f"LIBSVM has only these kernels: {', '.join(KERNEL_TYPES)}. The model's is {kernel!r}.")
+        (name,) = (name for name, kind in KERNELS.items() if type(kernel) is kind)
+        header = {"kernel_type": name} | {key: [value] for key, value in vars(kernel).items()}
+        lines = to_lines(model.dual_coef.T, model.support_vectors, first_index)
     k = 2 if labels is None else len(labels)
     header |= {"nr_class": [k], "total_sv": [count], "rho": 0.0 - model.intercept, "label": labels}
     if model.calibration is not None:

@@ -10,8 +10,9 @@ import numpy as np
 from dualsvm.gram.prediction import on_cpu
 from dualsvm.libsvm.commands import C_SVC, EPSILON_SVR, NU_SVC, NU_SVR, ONE_CLASS, PRECOMPUTED, TrainOptions
 from dualsvm.libsvm.data import to_rows
+from dualsvm.libsvm.form import KERNELS
 from dualsvm.libsvm.lines import read_lines
-from dualsvm.libsvm.model import KERNEL_TYPES, KERNELS, MARKS, TYPES, LibsvmModel, serials, write_model
+from dualsvm.libsvm.model import KERNEL_TYPES, MARKS, TYPES, LibsvmModel, serials, write_model
 from dualsvm.libsvm.predict import LAPLACE, accuracy, answers, fastest, kernel_values, regression_scores
 from dualsvm.model.model import Model
 from dualsvm.model.pairs import pair_classes
@@ -44,7 +45,7 @@ def train_file(data: str, output: str, options: TrainOptions) -> None:
     with Pool() as pool:
         trainer = Trainer(data, options, pool)
         if not options.folds:
-            return write_model(output, trainer.final_model(), trainer.first_index)
+            return write_model(output, trainer.final_model(), trainer.X.shape[1], trainer.first_index)
         if options.folds > len(trainer.y):
             warnings.warn("# folds > # data. Will use # folds = # data instead (leave-one-out)", stacklevel=1)
         predicted = trainer.cross_validate(options.folds)

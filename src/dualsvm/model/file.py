@@ -12,15 +12,21 @@ from zlib import crc32
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.rows import Matrix, canonical
+from dualsvm.rows import CHUNK, Matrix, canonical, spans
 from dualsvm.runtime.files import atomic
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"\x89DUALSVM"
 PREFIX = struct.Struct("<8sIIQQ")  # MAGIC, VERSION, the CRC-32 of all that follows, and the sizes of text and data.
 ALIGN = 64
 MAX_TEXT = 1 << 27  # Bytes of JSON. Whatever grows with the rows is in the arrays.
 DTYPE = re.compile(r"\|b1|\|[iu]1|<[iu][248]|<f[248]|(<U|\|S)[1-9]\d{0,6}|<[Mm]8(\[\d*[a-zA-Z]+\])?")
+NARROWER = {  # For each type that is worth narrowing, the others that may hold its values. "bits" holds 0 and 1.
+    "<f8": ("bits", "|u1", "|i1", "<u2", "<i2", "<f2", "<f4", "<i4"),
+    "<i8": ("|u1", "<u2", "<i4"),
+    "<i4": ("|u1", "<u2"),
+}
+NARROW_FROM = 256  # Entries. Fewer take less room than the record that would describe them.
 
 Record = dict[str, Any]  # Its key "$" says what it stands for.
 
@@ -37,6 +43,9 @@ def write(path: str | os.PathLike[str], root: Any, pack: Callable[[Any], Record]
         if not DTYPE.fullmatch(flat.dtype.str):
             raise ValueError(f"A model file cannot hold an array of type {value.dtype}.")
         record = {"$": "array", "dtype": flat.dtype.str, "shape": value.shape, "order": order, "offset": size}
+        if stored := narrowest(flat):
+            record["stored"] = stored
+            flat = np.packbits(flat != 0) if stored == "bits" else flat.astype(stored)
         pieces.extend([flat.view(np.uint8), bytes(-flat.nbytes % ALIGN)])
         size += flat.nbytes + len(pieces[-1])
         return record
@@ -84,17 +93,21 @@ def read(path: str | os.PathLike[str], unpack: Callable[[Record], Any]) -> Any:
     text, data = _contents(path)
     end = 0
 
-    def array(dtype: str, shape: list[int], order: Any, offset: int) -> Matrix:
+    def array(dtype: str, shape: list[int], order: Any, offset: int, stored: str | None = None) -> Matrix:
         nonlocal end
         need(DTYPE.fullmatch(dtype) and order in ("C", "F"), f"an array has the unknown type {dtype!r}")
         need(all(type(length) is int and 0 <= length < 2**48 for length in shape), "an array has an impossible shape")
         # No byte serves twice, so the work of loading is bounded by the size of the file.
         need(end <= offset and not offset % ALIGN, "the arrays are out of order")
-        end = offset + np.dtype(dtype).itemsize * math.prod(shape)
+        need(stored is None or stored in NARROWER[dtype], f"an array is stored in the unknown type {stored!r}")
+        count = math.prod(shape)
+        end = offset + (-(-count // 8) if stored == "bits" else np.dtype(stored or dtype).itemsize * count)
         need(end <= len(data), "an array is larger than the file")
-        flat = data[offset:end].view(dtype)
+        raw = data[offset:end]
+        flat = np.unpackbits(raw, count=count) if stored == "bits" else raw.view(stored or dtype)
         need(flat.dtype.kind != "U" or flat.view("<u4").max(initial=0) <= 0x10FFFF, "a text is not Unicode")
-        return flat.astype(flat.dtype.newbyteorder("="), copy=False).reshape(shape, order=order)
+        is_small = 2 * len(raw) < len(data)  # As a view, it would keep the whole file in memory.
+        return flat.astype(np.dtype(dtype).newbyteorder("="), copy=is_small).reshape(shape, order=order)
 
     builders: dict[str, Callable[..., Any]] = {
         "array": array,
@@ -114,7 +127,7 @@ def read(path: str | os.PathLike[str], unpack: Callable[[Record], Any]) -> Any:
 
     try:
         return json.loads(text, object_hook=decode)
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, MemoryError) as error:
         fault = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise ValueError(f"{path} is not a consistent model: {fault}.") from error
 
@@ -122,6 +135,30 @@ def read(path: str | os.PathLike[str], unpack: Callable[[Record], Any]) -> Any:
 def need(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
+
+
+def need_array(value: Any, name: str, kind: Any, *shape: int, sparse: bool = False, infinite: bool = False) -> None:
+    is_array = type(value) is np.ndarray or (sparse and sp.issparse(value))
+    need(is_array and np.issubdtype(value.dtype, kind), f"{name} is not an array of {kind.__name__}")
+    need(value.shape == shape, f"{name} has the shape {value.shape}, which does not suit the rest of the model")
+    entries = value.data if sp.issparse(value) else value
+    ends = np.array([entries.min(initial=0), entries.max(initial=0)])  # They need no memory, and NaN reaches them.
+    need(not np.isnan(ends).any() and (infinite or np.isfinite(ends).all()), f"{name} holds NaN or infinity")
+
+
+def narrowest(flat: Matrix) -> str | None:
+    """The first of the `NARROWER` types that gives back every bit of the entries, if there is one."""
+
+    def holds(stored: str, part: Matrix) -> bool:
+        with np.errstate(all="ignore"):
+            again = part.astype(bool if stored == "bits" else stored).astype(part.dtype)
+        return np.array_equal(again.view(f"i{part.itemsize}"), part.view(f"i{part.itemsize}"))
+
+    if len(flat) < NARROW_FROM:
+        return None
+    parts = [flat[:: len(flat) // NARROW_FROM], *(flat[part] for part in spans(len(flat), CHUNK // 16))]
+    types = NARROWER.get(flat.dtype.str, ())
+    return next((stored for stored in types if all(holds(stored, part) for part in parts)), None)
 
 
 def _contents(path: str | os.PathLike[str]) -> tuple[bytes, Matrix]:

@@ -11,12 +11,11 @@ import scipy.sparse as sp
 
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model import pairs
-from dualsvm.model.numpy_gram import NumpyGram, central_row, dense, shift, squared_norms
+from dualsvm.model.numpy_gram import NumpyGram, central_row, dense, shift
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, narrow, row_count, select_columns, spans, take
 
 LEAST_PROBABILITY = 1e-7  # Of either side of a pair, as in LIBSVM.
 ZERO_SUM = 1e-10  # Coefficients whose sum is under this share of their sizes add up to 0, but for rounding.
-NEGLIGIBLE = 1e-7  # An error in f. The margin is 1, and `tol` a thousandth of that.
 VALUES_AT_ONCE = 4 * CHUNK  # Of the machines, for all the rows that are answered together.
 ENTRIES_AT_ONCE = 16 * CHUNK  # Of those rows.
 ROWS_AT_ONCE = CHUNK // 4
@@ -114,6 +113,10 @@ class Model:
         w = (shift(vectors, centre).T @ coef + centre.T @ sp.csr_array(sums)).tocsr()
         return w.toarray() if 4 * w.nnz >= w.shape[0] * w.shape[1] else w, columns
 
+    def vectors_at(self, used: Index) -> Rows:
+        """Some of the support vectors. A precomputed kernel has none."""
+        return self.support_vectors if isinstance(self.kernel, str) else take(self.support_vectors, used)
+
     def machine(self, number: int) -> "Model":
         """One machine as a model of its own, with only its own support vectors."""
         if len(self.intercept) == 1:
@@ -123,17 +126,7 @@ class Model:
         used = starts.searchsorted(entries, side="right") - 1
         intercept = self.intercept[number : number + 1]
         count = np.array([len(used)])
-        return Model(self.kernel, self.support[used], self._vectors(used), count, values[entries][None], intercept)
-
-    def without_cancellation(self) -> "Model":
-        """The same model for a program that sums a linear kernel's terms as they come: its vectors, near zero."""
-        if not isinstance(self.kernel, Linear) or not self.support_vectors.size or self.coefficient_sums.any():
-            return self
-        centre = central_row(self.support_vectors)
-        rounding = np.finfo(float).eps * squared_norms(centre)[0] * np.abs(self.dual_coef).sum(axis=1).max()
-        if rounding < NEGLIGIBLE:
-            return self
-        return dataclasses.replace(self, support_vectors=shift(self.support_vectors, centre))
+        return Model(self.kernel, self.support[used], self.vectors_at(used), count, values[entries][None], intercept)
 
     def reordered(self, order: Index) -> "Model":
         """The same classifier, with class `order[i]` as class i. Where a pair swaps, its f and its B change sign."""
@@ -151,7 +144,7 @@ class Model:
         return Model(
             self.kernel,
             self.support[used],
-            self._vectors(used),
+            self.vectors_at(used),
             self.n_support[order],
             np.hstack(blocks),
             signs * self.intercept[numbers],
@@ -175,11 +168,15 @@ class Model:
         """A probability for each class. The model must be calibrated."""
         return self._stream(X, lambda rows: self._probabilities(self._values(rows, pool), pool))
 
+    @property
+    def second_wins_at_zero(self) -> bool:
+        """LIBSVM gives a value of exactly 0 to the class that its file lists later."""
+        return self.order is not None and self.order[0] == 0
+
     def winners(self, values: Matrix) -> Index:
         """`classify`, from the values of the machines."""
         if len(self.n_support) <= 2:
-            second_wins_at_zero = self.order is not None and self.order[0] == 0
-            return (values[:, 0] >= 0 if second_wins_at_zero else values[:, 0] > 0).astype(np.intp)
+            return (values[:, 0] >= 0 if self.second_wins_at_zero else values[:, 0] > 0).astype(np.intp)
         if self.order is None:
             return self._tally(values, False)[0].argmax(axis=1)
         numbers, signs = self._listed_pairs
@@ -212,9 +209,6 @@ class Model:
         if not isinstance(self.kernel, Linear):
             return False
         return len(self.support) > TOY_VECTORS or abs(self.support_vectors).max() > TOY_ENTRY
-
-    def _vectors(self, used: Index) -> Rows:
-        return self.support_vectors if isinstance(self.kernel, str) else take(self.support_vectors, used)
 
     def _stream(self, X: Rows, answer: Callable[[Rows], Matrix]) -> Matrix:
         """`answer` for a bounded number of rows at a time."""

@@ -42,6 +42,11 @@ def machine_table(k: int) -> Index:
     return pair_number(np.minimum(own, other), np.maximum(own, other), k)
 
 
+def is_second(k: int) -> Matrix:
+    """Where in `machine_table` the class is the second of its pair."""
+    return np.arange(k - 1) < np.arange(k)[:, None]
+
+
 def coefficient_row(own: Any, other: Any) -> Any:
     """The row of `dual_coef` with the coefficients of class `own` in its machine against `other`."""
     return other - (other > own)
