@@ -28,19 +28,19 @@ def dualsvm(capsys, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["breast-cancer", "iris", "wine", "digits"])
 def test_examples(dualsvm, name):
-    status, out, err = dualsvm(f"train --example {name} --json")
+    status, out, err = dualsvm(f"train --example {name} --kernel rbf --json")
     result = json.loads(out)
     assert (status, err) == (0, "")
     assert result["task"] == "classification" and result["beats_baseline"] is True
     assert result["metrics"]["accuracy"] > 0.9 > result["baseline"]["accuracy"]
-    assert result["rows"]["train"] > result["support_vectors"] > 0 and result["rows"]["test"] > 0
+    assert result["fitted_rows"] > result["support_vectors"] > 0 and result["rows"]["test"] > 0
     assert result["optimality"]["converged"] is True
 
 
 @pytest.mark.parametrize("width", [50, 160])
 def test_the_summary(dualsvm, monkeypatch, width):
     monkeypatch.setenv("COLUMNS", str(width))
-    out = dualsvm("train data.csv --target KIND")[1]
+    out = dualsvm("train data.csv --target KIND -C 1")[1]
     for part in ("Accuracy", "33.3%", "Support vectors", "KKT violation", "Fit time", "Left out 'name'", *LABELS):
         assert part in out
 

@@ -228,16 +228,30 @@ def test_tuning_a_table_cleans_inside_each_fold(monkeypatch):
     seen, fit_cleaning = [], tuning.fit_cleaning
     monkeypatch.setattr(tuning, "fit_cleaning", lambda values: seen.append(values.shape[0]) or fit_cleaning(values))
     frame = pl.DataFrame(X[:125], orient="row").with_columns(y=TARGET[:125])
-    found = tables.train(frame, "y", tune=True, C=2.0).to_json()
-    assert seen == [100, *[80] * 5] and {point["C"] for point in found["tuning"]["points"]} == {2}
+    found = tables.train(frame, "y", tune=True, C=2.0, refit=False).to_json()
+    assert seen == [125, 100, *[80] * 5] and {point["C"] for point in found["tuning"]["points"]} == {2}
     assert found["tuning"]["best_parameters"].items() <= found["parameters"].items()
 
 
 def test_tune_on_the_command_line(capsys, tmp_path):
-    assert not run(["train", "--example", "wine", "--tune", "--json", "--model", str(tmp_path / "wine.dsvm")])
+    assert not run(
+        [
+            "train",
+            "--example",
+            "wine",
+            "--kernel",
+            "rbf",
+            "--tune",
+            "--test-size",
+            "0.2",
+            "--json",
+            "--model",
+            str(tmp_path / "wine.dsvm"),
+        ]
+    )
     found = json.loads(capsys.readouterr().out)
     assert found["tuning"]["best_score"] == dualsvm.load(tmp_path / "wine.dsvm").estimator.best_score_ > 0.95
-    assert not run(["train", "--example", "iris", "--tune", "--balanced"])
+    assert not run(["train", "--example", "iris", "--tune", "-C", "1", "--balanced"])
     assert "Tuned" in capsys.readouterr().out
     assert run(["train", "--example", "iris", "--tune", "--task", "outliers"]) == 1
     assert "Tuning needs a target" in capsys.readouterr().err

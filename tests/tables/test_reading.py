@@ -222,7 +222,7 @@ def test_numbers_that_fit_both_marks(read):
         (CLEAN + "Paris, TX,1,2023-01-01,1,no\n", "row 42, has more cells"),
         (SAVED["spaces"] + "Paris 2023-01-01 1 no\n", "row 42, has fewer cells"),
         (CLEAN + '"Paris,1,2023-01-01,1,no\nParis,1,2023-01-01,1,no\n', "row 42: a cell opens a quotation mark"),
-        ("5.1,3.5,setosa\n" * 9, "Add a first row that names the columns"),
+        ("5.1,3.5,setosa\n" * 9, "first row is data: give a number, or add a row of names"),
         (CLEAN.replace("units", "price"), "2 columns named 'price'"),
         ("x,sold\n" + "".join(f"{i % 7},label {i}\n" for i in range(5000)), "5,000 different labels"),
         ("id,sold\n" + "".join(f"A{i},{i % 2}\n" for i in range(50)), "no column to learn from.*identifier"),
@@ -231,7 +231,7 @@ def test_numbers_that_fit_both_marks(read):
         (b"PAR1 and no more", "damaged"),
         (gzip.compress(CLEAN.encode())[:-20], "table.csv is damaged"),
         (b"BZh9 and no more", "table.csv is damaged"),
-        ("x,sold\n" + "1.5,EU\n2.5,NA\n" * 9, "only the label 'EU'. Skipped 9 rows with no 'sold' .'NA'"),
+        ("x,sold\n" + "1.5,EU\n1.5,NA\n" * 9, "only the label 'EU'. Skipped 9 rows with no 'sold' .'NA'"),
     ],
     ids=range(16),
 )

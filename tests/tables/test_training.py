@@ -20,7 +20,7 @@ from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 import dualsvm
 from dualsvm import tables
 from dualsvm.tables.evaluation import evaluate_classes, evaluate_numbers
-from dualsvm.tables.split import split
+from dualsvm.tables.split import hold_out
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -36,7 +36,7 @@ def people(n=200, seed=0):
 
 @pytest.fixture(scope="module")
 def run():
-    return tables.train(people(), "buys")
+    return tables.train(people(), "buys", kernel="rbf", refit=False)
 
 
 def test_a_run_is_scikit_learns_pipeline_on_the_training_rows(run):
@@ -57,7 +57,7 @@ def test_a_run_is_scikit_learns_pipeline_on_the_training_rows(run):
 def test_held_out_rows_do_not_touch_the_model(run):
     frame = people()
     frame.loc[run.test.rows, ["age", "city"]] = [900.5, "Elsewhere"]
-    other = tables.train(frame, "buys")
+    other = tables.train(frame, "buys", kernel="rbf", refit=False)
     assert other.model.cleaning == run.model.cleaning
     assert np.array_equal(other.model.estimator.dual_coef_, run.model.estimator.dual_coef_)
 
@@ -65,7 +65,7 @@ def test_held_out_rows_do_not_touch_the_model(run):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_split_is_stratified(seed):
     y = np.random.default_rng(seed).permutation(np.repeat(range(4), [100, 53, 7, 1]))
-    train, test = split(y, 0.3, seed)
+    train, test = hold_out(y, 0.3, seed)
     assert sorted([*train, *test]) == list(range(161)) and len(test) == 48
     assert np.abs(np.bincount(y[test], minlength=4) - 0.3 * np.bincount(y)).max() < 1
     assert set(y[train]) == {0, 1, 2, 3}
@@ -108,17 +108,17 @@ def test_number_scores(n):
 
 def test_regression_answers_in_the_users_units():
     frame = people().drop(columns="buys")
-    run = tables.train(frame, "income")
+    run = tables.train(frame, "income", C=1, refit=False)
     test = frame.iloc[run.test.rows]
     assert run.model.task == "regression" and run.evaluation.beats_baseline
     assert run.evaluation.metrics["mae"] == pytest.approx(np.abs(run.model.predict(test) - test.income).mean())
-    small = tables.train(frame.assign(income=frame.income / 1e9), "income")
+    small = tables.train(frame.assign(income=frame.income / 1e9), "income", C=1, refit=False)
     assert small.evaluation.metrics["r2"] == pytest.approx(run.evaluation.metrics["r2"], abs=1e-3)
 
 
 def test_a_row_of_totals_is_not_scored(tmp_path):
     frame = people().dropna()
-    model = tables.train(frame, "income").model
+    model = tables.train(people(seed=1), "income", C=1).model
     totals = frame.sum(numeric_only=True).to_frame().T.assign(city="Alle")
     pd.concat([frame, totals]).to_csv(tmp_path / "totals.csv", index=False)
     assert model.evaluate(tmp_path / "totals.csv") == model.evaluate(frame)
@@ -126,7 +126,7 @@ def test_a_row_of_totals_is_not_scored(tmp_path):
 
 def test_one_new_row_is_read_by_the_habits_of_training(tmp_path):
     people().dropna().round(2).to_csv(tmp_path / "train", sep=";", decimal=",", index=False)
-    model = tables.train(tmp_path / "train", "buys", probability=True).model
+    model = tables.train(tmp_path / "train", "buys", C=1, probability=True).model
     expected = next(model.predictions(pl.DataFrame({"age": [41.125], "city": ["Oslo"], "income": [52000]})))
     for content in ("age;city;income\n41,125;Oslo;52.000\n", "age,city,income\n41.125,Oslo,52000\n"):
         (tmp_path / "new").write_text(content)
@@ -156,12 +156,13 @@ def test_noise_does_not_beat_the_baseline():
     ],
 )
 def test_a_column_that_gives_the_target_away(target, leak):
-    (warning,) = tables.train(people().assign(receipt=leak), target).warnings
+    (warning,) = tables.train(people().assign(receipt=leak), target, C=1).warnings
     assert "The column 'receipt' gives the target away" in warning
 
 
 def test_copied_rows_are_noticed():
-    assert "same features as a training row" in tables.train(pd.concat([people(80)] * 3), "buys").warnings[-1]
+    test = pd.concat([people()[:50], people(50, seed=1)])
+    assert "About 50% of the test rows are rows that" in tables.train(people(), "buys", C=1, test=test).warnings[0]
 
 
 def test_new_rows(run):
@@ -185,7 +186,7 @@ def test_libsvm_files_stay_sparse(tmp_path):
     y = np.where(X[:, 0] + X[:, 2] / 100 > 0, 1, -1)
     for name, rows, width in [("train", slice(120), 4), ("wide", slice(120, 160), 5), ("narrow", slice(120, 160), 3)]:
         dump_svmlight_file(X[rows, :width], y[rows], str(tmp_path / name), zero_based=False)
-    run = tables.train(tmp_path / "train", test=tmp_path / "narrow")
+    run = tables.train(tmp_path / "train", test=tmp_path / "narrow", C=1)
     peer = make_pipeline(MaxAbsScaler(), sklearn.svm.SVC()).fit(X[:120, :4], y[:120])
     assert sp.issparse(run.train.X) and run.train.X.nnz == np.count_nonzero(X[:120, :4])
     assert run.evaluation.metrics["accuracy"] == peer.score(X[120:, :4] * [1, 1, 1, 0], y[120:])
@@ -234,7 +235,10 @@ def test_format_version_1_still_opens():
         lambda s: s["target"].update(labels=["a", ["b"]]),
         lambda s: s["target"].update(majority=2),
         lambda s: s.pop("holdout"),
-        lambda s: s["holdout"].update(test_size=1.5),
+        lambda s: s.update(holdout={"test_size": 1.5, "seed": 0}),
+        lambda s: s.update(row_mask=[1]),
+        lambda s: s["sketch"].update(smallest=np.zeros(3)),
+        lambda s: s["columns"][0].update(extras=["moon"]),
     ],
 )
 def test_an_inconsistent_state_is_refused(run, damage):
@@ -266,7 +270,7 @@ def test_percentages_and_bare_numbers_are_not_mixed_up():
     points = np.arange(60) % 30
     forms = {"signs": [f"{x}%" for x in points], "shares": points / 100, "points": points}
     frames = {form: pl.DataFrame({"off": x, "won": points > 14}) for form, x in forms.items()}
-    models = {form: tables.train(frame, "won").model for form, frame in frames.items()}
+    models = {form: tables.train(frame, "won", C=1).model for form, frame in frames.items()}
     for trained, given in ("signs", "shares"), ("shares", "signs"):
         assert models[trained].predict(frames[given]).tolist() == (points > 14).tolist()
     for trained, given in ("signs", "points"), ("points", "signs"):
@@ -279,6 +283,6 @@ def test_pandas_labels_keep_their_type_and_durations_are_numbers(labels, dtype):
     hours = np.arange(60) * 7 % 60 + 0.5
     y = [labels[int(h > 30)] for h in hours]
     frame = pd.DataFrame({"wait": pd.to_timedelta(hours, "h"), "y": pd.Series([*y[:-1], None], dtype=dtype)})
-    run = tables.train(frame, "y")
+    run = tables.train(frame, "y", C=1)
     assert run.model.predict(frame.head(3)).tolist() == y[:3]
     assert run.train.values.columns["wait"].x == pytest.approx(hours[run.train.rows] / 24)

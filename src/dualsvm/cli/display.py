@@ -4,6 +4,7 @@ import contextlib
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from rich.table import Table
 from rich.text import Text
 
 from dualsvm.tables import Evaluation, Note, Run
-from dualsvm.tables.evaluation import SCORES, class_rows, commonest_errors, figure, score_rows
+from dualsvm.tables.evaluation import class_rows, commonest_errors, score_rows
 from dualsvm.tables.messages import count, listing, quote
 
-MOST_NOTES = 12  # Of one action. --json has them all.
-_KINDS = {"number": "numeric", "category": "categorical", "date": "date"}
+MOST_NOTES = 12  # Of one action. --json has them all,
+MOST_COLUMNS = 6  # and all the columns that matter.
+_KINDS = {"number": "numeric", "category": "categorical", "date": "date", "text": "text"}
 _BASELINES = {"classification": "Majority baseline", "regression": "Mean baseline", "outliers": "Asked for"}
 
 
@@ -29,14 +31,15 @@ def working(title: str, show: bool) -> contextlib.AbstractContextManager[Any]:
 def show_run(run: Run, saved: Path | None) -> None:
     """What was read, what was fitted, and how good it is."""
     console, result = Console(), run.to_json()
-    _data(console, run, Counter(result["columns"].values()))
+    _data(console, run, result)
     console.print()
     _model(console, run, result, saved)
     console.print()
-    show_evaluation(run.evaluation, [], run.warnings)
+    show_evaluation(run.evaluation, [run.split.description], run.warnings, run.linear)
 
 
-def _data(console: Console, run: Run, kinds: Counter[str]) -> None:
+def _data(console: Console, run: Run, result: dict[str, Any]) -> None:
+    kinds, sides = Counter(result["columns"].values()), result["rows"]
     target, features = run.model.target, f"{run.model.cleaning.width:,}"
     task = run.model.task if target is None else f"{run.model.task} of {quote(target.column.name)}"
     if target and target.labels:
@@ -44,7 +47,9 @@ def _data(console: Console, run: Run, kinds: Counter[str]) -> None:
     if kinds:
         used = ", ".join(f"{n:,} {_KINDS[kind]}" for kind, n in sorted(kinds.items()))
         features += f", from {count(kinds.total(), 'column')}: {used}"
-    rows = f"{len(run.train.rows):,} to train, {len(run.test.rows):,} held out to test"
+    rows = f"{sides['train']:,} to train, {sides['test']:,} held out to test"
+    if len(run.split.folds) > 1:
+        rows = f"{sum(sides.values()):,}, each held out once to test"
     _heading(console, f"Data: {run.source}")
     _facts(console, ("Task", task), ("Rows", rows), ("Features", features))
     _notes(console, run.notes)
@@ -53,38 +58,53 @@ def _data(console: Console, run: Run, kinds: Counter[str]) -> None:
 def _model(console: Console, run: Run, result: dict[str, Any], saved: Path | None) -> None:
     optimality, parameters = result["optimality"], result["parameters"]
     settings = [type(run.model.estimator).__name__, f"{parameters['kernel']} kernel"]
-    for name in run.options.in_effect(run.model.task):
+    for name in replace(run.options, kernel=parameters["kernel"]).in_effect(run.model.task):
         value = parameters[name]
-        settings.append(f"{name}={value}" if isinstance(value, str) else f"{name}={value:g}")
+        settings.append(f"{name}={value}" if isinstance(value, str) else f"{name}={value:.4g}")
     state = "optimal" if optimality["converged"] else "stopped early"
+    fitted = count(result["fitted_rows"], "row")
+    size = "Fitted on", fitted
+    if result["support_vectors"] is not None:
+        size = "Support vectors", f"{result['support_vectors']:,} of {fitted}"
     _heading(console, f"Model: {', '.join(settings)}")
     _facts(
         console,
-        *_tuning(result["tuning"]),
-        ("Support vectors", f"{result['support_vectors']:,} of {count(len(run.train.rows), 'row')}"),
+        *_tuning(result["tuning"], "Tuned" if run.options.tune else "Chosen"),
+        *_importances(run.importances),
+        size,
         ("KKT violation", f"{optimality['kkt_violation']:.1e} ({state}; duality gap {optimality['duality_gap']:.1e})"),
         ("Fit time", f"{run.seconds:.3f} s"),
         ("Saved to", str(saved)) if saved else ("Not saved", "give --model FILE to keep it"),
     )
 
 
-def _tuning(found: dict[str, Any] | None) -> list[tuple[str, str]]:
+def _tuning(found: dict[str, Any] | None, title: str) -> list[tuple[str, str]]:
     if found is None:
         return []
     if found["best_score"] is None:
         return [("Not tuned", "no setting was scored")]
-    name, form = SCORES[found["scoring"]]
     scored = sum(point["score"] is not None for point in found["points"])
-    tried = f"the best of {count(scored, 'setting')}, by {found['folds']} folds of the training rows"
-    return [("Tuned", f"{name} {figure(found['best_score'], form)}: {tried}")]
+    tried = f"the best of {count(scored, 'setting')}, by {count(found['folds'], 'fold')} of the training rows"
+    return [(title, tried)]  # Its own score would flatter it.
 
 
-def show_evaluation(evaluation: Evaluation, notes: Sequence[Note], warnings: Iterable[str]) -> None:
+def _importances(shares: dict[str, float] | None) -> list[tuple[str, str]]:
+    if not shares:
+        return []
+    shown = [f"{quote(name)} {share:.0%}" for name, share in list(shares.items())[:MOST_COLUMNS] if share >= 0.005]
+    return [("What matters", ", ".join(shown) or "many columns, each a little")]
+
+
+def show_evaluation(
+    evaluation: Evaluation, remarks: Sequence[Note | str], warnings: Iterable[str], linear: Evaluation | None = None
+) -> None:
     """The scores beside the baseline's. The warnings and the verdict come last, where they stay on the screen."""
     console, metrics = Console(), evaluation.metrics
     _heading(console, f"Evaluation on {count(evaluation.rows, 'row')}")
-    _notes(console, notes)
-    _grid(console, ["", "Model", "95% interval", _BASELINES[evaluation.task]], score_rows(evaluation))
+    for remark in remarks:
+        _line(console, str(remark))
+    rivals = ["Linear model"] * bool(linear) + [_BASELINES[evaluation.task]]
+    _grid(console, ["", "Model", "95% interval", *rivals], score_rows(evaluation, linear))
     if "classes" in metrics:
         _classes(console, metrics["classes"], metrics["confusion"])
     for warning in warnings:

@@ -7,9 +7,11 @@ from typing import Annotated, Any
 import typer
 
 from dualsvm.cli.shared import (
+    AllRows,
     Dates,
     Decimal,
     Encoding,
+    Header,
     Json,
     ModelFile,
     Sheet,
@@ -40,6 +42,8 @@ def explain(
     dates: Dates = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
+    header: Header = None,
+    all_rows: AllRows = False,
 ) -> None:
     """Show a saved model's multipliers and check that they are optimal, or explain one prediction.
 
@@ -55,7 +59,7 @@ def explain(
     from dualsvm.explanation import Explanation, saved
     from dualsvm.tables.messages import recorded
 
-    table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet)
+    table, spelling = load_model(model), tables.Spelling(decimal, dates, encoding, sheet, header, all_rows)
     source: Any = data if example is None else tables.example(example)[0]
     found: Any
     with recorded() as cautions:
@@ -68,7 +72,7 @@ def explain(
     if pair:
         found = found.pair(*(_label(name, found.fitted.labels) for name in pair))
     if out is not None:
-        write_out([found.to_frame()], out, table)
+        write_out([found.to_frame()], out)
     if json:
         print_json(found.to_json())
     else:
@@ -76,11 +80,11 @@ def explain(
 
 
 def _label(name: str, labels: list[Any]) -> Any:
+    from dualsvm.tables.columns import Cells, Column
     from dualsvm.tables.messages import listing, quote
-    from dualsvm.tables.spellings import key
 
-    for label in labels:
-        if key(str(label)) == key(name):
-            return label
+    (at,) = Cells(Column("label", "category"), None, (name,)).places_in(list(map(str, labels)))
+    if at is not None:
+        return labels[at]
     classes = f"Its classes are {listing(labels, most=12)}." if labels else "It is no classifier."
     raise ValueError(f"The model has no class {quote(name)}. {classes}")

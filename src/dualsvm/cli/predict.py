@@ -8,9 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from dualsvm.cli.shared import (
+    AllRows,
     Dates,
     Decimal,
     Encoding,
+    Header,
     Json,
     ModelFile,
     Sheet,
@@ -30,10 +32,21 @@ def predict(
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column to the output. Repeat for more.")
     ] = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Answer the second of two classes from this probability or decision value on."),
+    ] = None,
+    interval: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Add a low and a high value that hold the truth this often.")
+    ] = None,
+    flag: Annotated[bool, typer.Option("--flag", help="Name each row's columns outside the training range.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Accept short rows, and blank or unknown columns.")] = False,
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
+    header: Header = None,
+    all_rows: AllRows = False,
 ) -> None:
     """Predict each row of a table, as CSV.
 
@@ -47,16 +60,19 @@ def predict(
     from dualsvm.tables.messages import count, recorded
 
     fitted, notes = load_model(model), list[Note]()
+    spelling = Spelling(decimal, dates, encoding, sheet, header, all_rows)
     quiet = not sys.stderr.isatty() or (out is None and sys.stdout.isatty())
 
     def batches() -> Iterator[Any]:
         with tqdm(desc="Predicting", unit=" rows", unit_scale=True, delay=1, leave=False, disable=quiet) as bar:
-            for batch in fitted.predictions(data, Spelling(decimal, dates, encoding, sheet), keep or (), notes):
+            for batch in fitted.predictions(
+                data, spelling, keep or (), notes, threshold=threshold, interval=interval, flag=flag, force=force
+            ):
                 bar.update(len(batch))
                 yield batch
 
     with recorded() as cautions:
-        rows = write_out(batches(), out, fitted)
+        rows = write_out(batches(), out)
     written = [] if out is None else [f"Wrote {count(rows, 'prediction')} to {out}."]
     for sentence in (*notes, *cautions, *written):
         print(sentence, file=sys.stderr)
@@ -70,6 +86,8 @@ def evaluate(
     dates: Dates = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
+    header: Header = None,
+    all_rows: AllRows = False,
 ) -> None:
     """Score a saved model on a table that has the true answers.
 
@@ -81,7 +99,7 @@ def evaluate(
 
     fitted, notes = load_model(model), list[Note]()
     with recorded() as cautions, display.working("Evaluating", show=not json):
-        evaluation = fitted.evaluate(data, Spelling(decimal, dates, encoding, sheet), notes)
+        evaluation = fitted.evaluate(data, Spelling(decimal, dates, encoding, sheet, header, all_rows), notes)
     if json:
         print_json(evaluation.to_json() | {"notes": [note._asdict() for note in notes], "warnings": cautions})
     else:

@@ -1,9 +1,14 @@
 """The options and checks that several commands have."""
 
+import codecs
+import contextlib
 import json
 import math
 import os
+import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,6 +16,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from dualsvm.tables import TableModel
 
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".parquet", ".json", ".html", ".gz", ".bz2", ".xz", ".zip")
@@ -30,10 +37,27 @@ Encoding = Annotated[
     typer.Option(metavar="NAME", help="If not UTF-8, UTF-16 or Windows-1252: cp1251, gbk, ...", rich_help_panel=_FILE),
 ]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.", rich_help_panel=_FILE)]
+Header = Annotated[
+    bool | None,
+    typer.Option("--header/--no-header", help="Whether a row names the columns.", rich_help_panel=_FILE),
+]
+AllRows = Annotated[
+    bool, typer.Option("--all-rows", help="Skip no row as a total, units or a footnote.", rich_help_panel=_FILE)
+]
+
+# How each kind of output starts. Only a file that starts so may be replaced by it.
+_KINDS = {
+    "--model": ("a saved model", rb"\x89DUALSVM"),
+    "--report": ("a report", rb"\s*<!DOCTYPE html>(?s:.*)dualsvm"),
+    "--out": ("an earlier output", rb"(\xef\xbb\xbf)?row[,\t].*\b(prediction|role)\b"),
+}
+# A spreadsheet runs a cell that starts like this, unless it is a number or only signs, as the labels "+" and "-" are.
+_FORMULA = r"^\s*[=@+\-\uff1d\uff20\uff0b\uff0d]|^[\t\r]"
+_HARMLESS = r"^([-+]+|[-+]?[0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?)$"
 
 
 def check_output(option: str, output: Path | None, *inputs: Path | None) -> None:
-    """Refuse, before any work is done, an output that would replace an input or that cannot be written."""
+    """Refuse, before any work, an output that cannot be written, or would replace an input or another kind of file."""
     if output is None:
         return
     for path in inputs:
@@ -44,6 +68,11 @@ def check_output(option: str, output: Path | None, *inputs: Path | None) -> None
         raise ValueError(f"{option} {output} is a folder. Give the name of a file.")
     if not output.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise ValueError(f"{option} {output}: its folder {'is read-only' if folder.is_dir() else 'does not exist'}.")
+    if option in _KINDS and output.is_file() and output.stat().st_size:
+        kind, start = _KINDS[option]
+        with open(output, "rb") as file:
+            if not re.match(start, file.read(1 << 16)):
+                raise ValueError(f"{option} {output} would replace a file that is not {kind}. Choose another name.")
 
 
 def check_out(out: Path | None, *inputs: Path | None) -> None:
@@ -53,19 +82,40 @@ def check_out(out: Path | None, *inputs: Path | None) -> None:
         raise ValueError(f"--out writes plain text. Give it a name that ends in .csv or .tsv, not {out.suffix}.")
 
 
-def write_out(batches: Iterable[Any], out: Path | None, model: "TableModel") -> int:
-    """Write Polars frames as one table, to `out` or else to stdout. Return the number of rows."""
+def write_out(batches: Iterable["pl.DataFrame"], out: Path | None) -> int:
+    """Write frames as one table in UTF-8, to `out` or else to stdout. Return the number of rows."""
     from dualsvm.runtime.files import atomic
-    from dualsvm.tables.model import write_predictions
 
-    if out is None:
-        rows = write_predictions(batches, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
-        return rows
-    # Without a byte-order mark, Excel misreads text that is not ASCII.
-    accents = not "".join(map(str, model.target.labels if model.target else ())).isascii()
-    with atomic(out) as file:
-        return write_predictions(batches, file, "\t" if out.suffix.lower() == ".tsv" else ",", bom=accents)
+    rows, is_ascii = 0, True
+    with contextlib.nullcontext(sys.stdout.buffer) if out is None else tempfile.TemporaryFile() as body:
+        for batch in batches:
+            text = _as_csv(batch, "\t" if out and out.suffix.lower() == ".tsv" else ",", with_header=not rows)
+            body.write(text.encode())
+            rows += len(batch)
+            is_ascii &= text.isascii()
+        body.flush()
+        if out is not None:
+            body.seek(0)
+            with atomic(out) as file:
+                file.write(b"" if is_ascii else codecs.BOM_UTF8)  # Without it, Excel misreads accents.
+                shutil.copyfileobj(body, file)
+    return rows
+
+
+def _as_csv(batch: "pl.DataFrame", separator: str, with_header: bool) -> str:
+    """Delimited text that a spreadsheet shows, and never runs."""
+    import polars as pl
+
+    from dualsvm.tables.columns import as_text
+
+    def inert(cells: pl.Series) -> pl.Series:
+        risky = cells.str.contains(_FORMULA) & ~cells.str.contains(_HARMLESS)
+        return ("'" + cells).zip_with(risky, cells) if risky.any() else cells
+
+    header = pl.DataFrame([inert(pl.Series(batch.columns)).to_list()], orient="row")
+    cells = pl.DataFrame({str(j): c if c.dtype.is_numeric() else inert(as_text(c)) for j, c in enumerate(batch)})
+    parts = (header, cells) if with_header else (cells,)
+    return "".join(part.write_csv(separator=separator, include_header=False) for part in parts)
 
 
 def load_model(path: Path) -> "TableModel":

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from dualsvm.cli.shared import Dates, Decimal, Encoding, Json, Sheet, check_output, print_json
+from dualsvm.cli.shared import AllRows, Dates, Decimal, Encoding, Header, Json, Sheet, check_output, print_json
 from dualsvm.kernels.formulas import NAMED
 
 Kernel: Any = Literal[tuple(NAMED)]
@@ -43,16 +43,34 @@ def train(
     drop: Annotated[list[str] | None, _option("Columns", "COLUMN", "Leave a column out. Repeat for more.")] = None,
     number: Annotated[list[str] | None, _option("Columns", "COLUMN", "Use a column as numbers.")] = None,
     category: Annotated[list[str] | None, _option("Columns", "COLUMN", "Use a column as categories.")] = None,
-    test: Annotated[Path | None, _option("Evaluation", "FILE", "Evaluate on this file; train on all of DATA.")] = None,
-    test_size: Annotated[float | None, _option("Evaluation", "SHARE", "Rows to hold out; 0.2 by default.")] = None,
-    seed: Annotated[int, _option("Evaluation", "N", "Decides which rows are held out.")] = 0,
-    kernel: Annotated[Kernel, _option("Model", "NAME", f"One of {', '.join(NAMED)}.")] = "rbf",
-    tune: Annotated[
-        bool, _option("Model", None, "Choose C, gamma and epsilon by cross-validation, unless given.", "--tune")
-    ] = False,
-    C: Annotated[
-        float | None, _option("Model", "X", "The price of an error; 1 by default. Higher fits closer.", "--C", "-C")
+    text: Annotated[list[str] | None, _option("Columns", "COLUMN", "Use a column as free text.")] = None,
+    missing: Annotated[
+        list[str] | None, _option("Columns", "TEXT", "What marks a missing value, in place of all guesses. Repeat it.")
     ] = None,
+    match_case: Annotated[
+        bool | None, _option("Columns", None, "Whether a and A are two categories.", "--match-case/--ignore-case")
+    ] = None,
+    group: Annotated[str | None, _option("Evaluation", "COLUMN", "Keep the rows of each value together.")] = None,
+    time: Annotated[str | None, _option("Evaluation", "COLUMN", "Test on the latest rows by this column.")] = None,
+    split: Annotated[
+        Literal["random", "group", "time"] | None,
+        _option("Evaluation", "KIND", "random, group or time. By default the rows decide."),
+    ] = None,
+    refit: Annotated[
+        bool, _option("Evaluation", None, "Fit on all the rows in the end, or keep the evaluated model.")
+    ] = True,
+    test: Annotated[Path | None, _option("Evaluation", "FILE", "Evaluate on this file; train on all of DATA.")] = None,
+    test_size: Annotated[
+        float | None, _option("Evaluation", "SHARE", "Rows to hold out: 0.2, or of a small table each in turn.")
+    ] = None,
+    seed: Annotated[int, _option("Evaluation", "N", "Decides which rows are held out.")] = 0,
+    kernel: Annotated[
+        Kernel | None, _option("Model", "NAME", f"Fit a plain SVM, and choose nothing: {', '.join(NAMED)}.")
+    ] = None,
+    tune: Annotated[
+        bool, _option("Model", None, "Search harder; with --kernel, for its C, gamma and epsilon.", "--tune")
+    ] = False,
+    C: Annotated[float | None, _option("Model", "X", "The price of an error. Higher fits closer.", "--C", "-C")] = None,
     gamma: Annotated[
         str | None, _option("Model", "X", "A number, scale (the default) or auto. Higher is more local.")
     ] = None,
@@ -66,6 +84,9 @@ def train(
     probability: Annotated[
         bool, _option("Model", None, "Also learn each class's probability.", "--probability")
     ] = False,
+    max_support_vectors: Annotated[
+        int | None, _option("Model", "N", "The most rows that the model may hold. Fewer are quicker.")
+    ] = None,
     jobs: Annotated[int | None, _option("Model", "N", "Threads; all cores by default.")] = None,
     max_time: Annotated[float | None, _option("Model", "SECONDS", "Stop the fit after this long.")] = None,
     backend: Annotated[
@@ -77,6 +98,8 @@ def train(
     dates: Dates = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
+    header: Header = None,
+    all_rows: AllRows = False,
 ) -> None:
     """Train a model on a table, and evaluate it on rows that it has not seen.
 
@@ -123,13 +146,21 @@ def train(
             drop=drop or (),
             numbers=number or (),
             categories=category or (),
-            test_size=tables.Options.test_size if test_size is None else test_size,
+            texts=text or (),
+            missing=missing,
+            match_case=match_case,
+            max_support_vectors=max_support_vectors,
+            split=split,
+            group=group,
+            time=time,
+            refit=refit,
+            test_size=test_size,
             seed=seed,
             n_jobs=jobs,
             max_time=max_time,
             backend=where,
             verbose=sys.stderr.isatty() and not json,
-            spelling=tables.Spelling(decimal, dates, encoding, sheet),
+            spelling=tables.Spelling(decimal, dates, encoding, sheet, header, all_rows),
         )
     run = replace(run, source=example or run.source)
     if model is not None:

@@ -27,13 +27,11 @@ def explain_row(model: TableModel, data: Data, spelling: Spelling | None, number
 
 
 def with_training_rows(model: TableModel, data: Data, spelling: Spelling | None) -> Fitted:
-    """Repeat the split that `train` made of `data`. Raise ValueError unless the support vectors turn up in it."""
-    target, count = model.target, model.final_estimator.shape_fit_[0]
+    """Find the rows of `data` that were fitted. Raise ValueError unless the support vectors turn up in it."""
+    target, count = model.target, model.fitted_rows
     (batch,) = read_rows(data, model.cleaning, target, spelling, [], whole=True)
     y = target.values(batch.target, []) if target and batch.target else None
-    kept = np.arange(len(batch.rows))
-    if model.holdout and len(kept) > count:
-        kept = model.holdout.split(model.task, y, len(kept))[0]
+    kept = model.training_rows(batch.rows, y)
     values, y = batch.values[kept], None if target is None or y is None else target.scaled(y[kept])
     fitted = Fitted(model, Part(batch.rows[kept], values, model.cleaning.transform(values), y))
     if fitted.is_training:

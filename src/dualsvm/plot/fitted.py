@@ -33,8 +33,8 @@ class Fitted:
     """
 
     def __init__(self, model: Any, X: Any = None, y: Any = None) -> None:
-        if hasattr(model, "train"):  # A run. Importing its class would import Polars.
-            model, X = model.model, model.train if X is None else X
+        if hasattr(model, "held_out"):  # A run. Importing its class would import Polars.
+            model, X = model.model, model.fitted if X is None else X
         if isinstance(model, Solution):
             X, y = (model.X, model.y) if X is None else (X, y)
             model = _as_estimator(model)

@@ -5,7 +5,7 @@
 True
 
 The stages: `read` finds the rows; `columns` judges each column and reads its cells; `dataset` joins the two;
-`split` holds rows out; `cleaning` makes features; `training` fits, and `evaluation` scores.
+`dependence` and `split` hold rows out; `cleaning` makes features; `training` fits, and `evaluation` scores.
 """
 
 from dualsvm.tables.cleaning import fit_cleaning

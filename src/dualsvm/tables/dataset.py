@@ -1,7 +1,8 @@
 """A file read whole for training: its useful columns as values, and its target."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,20 @@ import polars as pl
 
 from dualsvm.rows import Index, Matrix
 from dualsvm.tables import limits
-from dualsvm.tables.columns import Cells, Column, Kind, Values, as_text, categories
-from dualsvm.tables.columns.meaning import IDENTIFIER, guess_columns, meaning_of_numbers, useless_text
-from dualsvm.tables.columns.parsing import Parser, Sums
+from dualsvm.tables.columns import Cells, Column, Kind, Values, as_text, categories, sample, words
+from dualsvm.tables.columns.meaning import FREE_TEXT, IDENTIFIER, guess_columns, meaning_of_numbers, useless_text
+from dualsvm.tables.columns.numbers import missing_codes
+from dualsvm.tables.columns.parsing import Parser, without_codes
+from dualsvm.tables.evidence import CLEAR_GAP, FULL_GAP, WITNESSES, are_told_apart, is_quantity, words_tell
 from dualsvm.tables.messages import Note, count, listing, quote
 from dualsvm.tables.options import Options, Task
-from dualsvm.tables.read import Data, Table, is_libsvm, name_of, read_libsvm
-from dualsvm.tables.read.layout import ROW
-from dualsvm.tables.spellings import key, name_key
+from dualsvm.tables.read import Data, Table, check_fork, is_libsvm, name_of, read_libsvm
+from dualsvm.tables.read.layout import ROW, Totals, skipped_rows
+from dualsvm.tables.spellings import MISSING, key, name_key, number_key, places_of
 
 MOST_NUMBERED_CLASSES = 20  # More whole numbers than this are a quantity, unless the column's name says otherwise.
+MOST_CODES = 50  # More numbers than this measure something, however they are spelt.
+EXAMPLES = {"breast-cancer": "diagnosis", "iris": "species", "wine": "cultivar", "digits": "digit"}
 
 
 @dataclass(frozen=True)
@@ -35,55 +40,19 @@ class Target:
         """Numbers in the user's units, or positions among `labels` and then `unseen`, which grows to hold new ones."""
         if not self.labels:
             return cells.x
-        known = [*map(str, self.labels), *unseen]
-        keys = set(map(key, known))
-        new = [level for level in cells.levels if key(level) not in keys]
-        unseen += new
-        advice = "Is it the column that the model was trained on?"
-        limits.check(
-            len(unseen), limits.CLASSES, "The target has more than {} labels that the model never saw.", advice
-        )
-        return cells.positions_in(known + new, -1, -1)
+        places = cells.places_in([*map(str, self.labels), *unseen])
+        unseen += {key(level): level for level, at in zip(cells.levels, places) if at is None}.values()
+        fault = "The target has more than {} labels that the model never saw."
+        limits.check(len(unseen), limits.CLASSES, fault, "Is it the column that the model was trained on?")
+        return cells.positions_in([*map(str, self.labels), *unseen], -1, -1)
+
+    def cells(self, y: Matrix) -> Cells:
+        """The inverse of `values`."""
+        return Cells(self.column, y, tuple(map(str, self.labels)))
 
     def scaled(self, y: Matrix) -> Matrix:
         """`values` as the estimator takes them: numbers become z-scores."""
         return y if self.labels else (y - self.mean) / self.scale
-
-
-def task_of(cells: Cells) -> Task:
-    """Classes for text and for a few numbers that repeat; otherwise a quantity.
-
-    >>> [task_of(Cells(Column("y", "number"), y)) for y in (np.arange(9.0) % 3, np.arange(9.0))]
-    ['classification', 'regression']
-    """
-    if cells.column.kind == "category":
-        return "classification"
-    x = cells.x[~cells.missing]
-    distinct = np.unique(x)
-    most = limits.CLASSES if re.search(r"class|label|category", key(cells.column.name)) else MOST_NUMBERED_CLASSES
-    few = len(distinct) <= min(most, len(x) / 3) and not np.any(distinct % 1)
-    return "classification" if few or len(distinct) <= 2 else "regression"
-
-
-def check_classes(name: str, classes: int, rows: int) -> None:
-    """Refuse a target whose labels no classifier can learn."""
-    if classes > limits.CLASSES or classes > max(10, rows / 2):
-        raise ValueError(
-            f"The target {quote(name)} has {count(classes, 'different label')} in {count(rows, 'row')}; the limit is "
-            f"{limits.CLASSES}, with two rows or more to a label. If it is a quantity, give --task regression; "
-            "if it is an identifier, pick another target; otherwise group the rare labels."
-        )
-
-
-def typed_labels(levels: tuple[str, ...], dtype: pl.DataType) -> tuple[Any, ...]:
-    """Labels in the type that the user's frame has them in.
-
-    >>> typed_labels(("0", "1"), pl.Int8()), typed_labels(("false", "true"), pl.Boolean())
-    ((0, 1), (False, True))
-    """
-    if dtype == pl.Boolean:
-        return tuple(level == "true" for level in levels)
-    return tuple(map(int if dtype.is_integer() else float if dtype.is_float() else str, levels))
 
 
 @dataclass(frozen=True)
@@ -94,135 +63,340 @@ class Dataset:
     values: Any
     target: Target | None
     y: Matrix | None
-    rows: Index
+    rows: Index  # Their numbers in the file.
     notes: list[Note]
+    aside: dict[str, pl.Series] = field(default_factory=dict)  # Columns that are no features, but may guide the split.
+
+    @property
+    def target_cells(self) -> Cells | None:
+        return None if self.target is None or self.y is None else self.target.cells(self.y)
+
+    def without(self, name: str | None, reason: str) -> "Dataset":
+        """The rows without a feature, if they have one of this name."""
+        if not isinstance(self.values, Values) or name not in self.values.columns:
+            return self
+        if not (others := {other: cells for other, cells in self.values.columns.items() if other != name}):
+            raise ValueError(f"There is no column to learn from but {quote(name)}, and {reason}.")
+        return replace(self, values=Values(others), notes=[*self.notes, Note("left out", name, reason)])
+
+    def __getitem__(self, at: Index) -> "Dataset":
+        return Dataset(
+            self.task, self.values[at], self.target, None if self.y is None else self.y[at], self.rows[at], []
+        )
 
 
 def read_dataset(data: Data, target: str | None, options: Options) -> Dataset:
-    """Read a table, or a LIBSVM file."""
+    """Read a table, or a LIBSVM file.
+
+    >>> found = read_dataset(pl.DataFrame({"x": [0.5, 2.5, 1.5], "y": ["a", "B", "b"]}), "y", Options())
+    >>> found.task, found.y.tolist(), list(found.values.columns)
+    ('classification', [0, 1, 1], ['x'])
+    """
     if not is_libsvm(data):
-        return read_table(data, target, options)
-    if target is not None or options.drop or options.numbers or options.categories:
+        return _Reading(data, target, options).dataset()
+    named = options.drop, options.numbers, options.categories, options.texts, options.group, options.time
+    if target is not None or any(named):
         raise ValueError(f"{name_of(data)} is a LIBSVM file, which names no columns: each line starts with its target.")
     X, labels, rows = read_libsvm(data)
     if options.task == "outliers":
         return Dataset("outliers", X, None, None, rows, [])
     # As its name is "label", whole numbers are classes, as LIBSVM has it.
     cells = Cells(Column("label", "number"), labels.cast(pl.Float64).to_numpy())
-    task, found, y = _target(cells, labels, np.ones(len(rows), bool), options.task, [])
-    return Dataset(task, X, found, y, rows, [])
+    task = options.task or task_of(cells, [])
+    return Dataset(task, X, *_target(task, cells, labels), rows, [])
 
 
-def read_table(data: Data, target: str | None, options: Options) -> Dataset:
-    """Read `data`, work out what each column means, and keep the rows that have a target.
+class _Reading:
+    """A table on its way from cells to values. Each step settles one question, and notes what it found."""
 
-    >>> found = read_table(pl.DataFrame({"x": [0.5, 2.5, 1.5], "y": ["a", "B", "b"]}), "y", Options())
-    >>> found.task, found.y.tolist(), list(found.values.columns)
-    ('classification', [0, 1, 1], ['x'])
-    """
-    table = Table(data, [] if target is None else [target], options.spelling)
-    header, notes = table.header, table.notes
-    at, places, forced = _chosen(table, target, options)
-    cells = table.whole()
-    guesses = guess_columns(cells[[str(j) for j in places]], [header[j] for j in places])
-    columns = {j: replace(column, kind=forced[j]) if j in forced else column for j, column in zip(places, guesses)}
+    def __init__(self, data: Data, target: str | None, options: Options) -> None:
+        self.options = options
+        self.table = table = Table(data, [] if target is None else [target], options.spelling)
+        self.notes = table.notes
+        if target is None and options.task != "outliers":
+            names = listing(filter(None, table.header), "or", 20)
+            raise ValueError(f"Name the column to predict with --target: {names}.")
+        if target is not None and options.task == "outliers":
+            raise ValueError(f"Outliers are found with no target. To leave {quote(target)} out, give it to --drop.")
+        self.target = None if target is None else table.header[table.locate([target])[0]]
+        self.left_out = dict.fromkeys(self._named(options.drop), "you asked")
+        if self.target in self.left_out:
+            raise ValueError(f"The target {quote(target)} cannot be left out too.")
+        if self.target in self._named([name for name in (options.group, options.time) if name]):
+            raise ValueError(f"The target {quote(target)} cannot decide the split too.")
+        self.forced = self._forced_kinds()
+        table.locate([name for name in table.header if name and name not in self.left_out])  # No name may repeat.
+        self.cells = table.whole()
+        self.raw = dict(zip(table.header, self.cells.get_columns()[1:]))
+        self.parsed: dict[str, Cells] = {}
 
-    left_out = {j: "you asked" for j, name in enumerate(header) if name and j not in columns}
-    left_out |= {j: "it has no name" for j, name in enumerate(header) if not name and cells[str(j)].count()}
-    for j in [j for j, column in columns.items() if column.kind == "category"]:
-        if j == at and options.task != "regression":
-            spellings = as_text(cells[str(j)]).drop_nulls().n_unique()
-            if spellings > 4 * limits.CLASSES:  # Too many to be a few labels spelt in many ways, and slow to compare.
-                check_classes(header[j], spellings, len(cells))
-        elif j != at and j not in forced and (why := useless_text(cells[str(j)], header[j])):
-            left_out[j] = why
-    kept = [j for j in places if j not in left_out]
-    parsed = dict(zip(kept, Parser(table, cells, [columns[j] for j in kept], kept).parse()))
-    for j in forced.keys() & parsed.keys():
-        if parsed[j].strays and parsed[j].missing.all():
-            raise ValueError(f"The column {quote(header[j])} holds no numbers, but {listing(dict(parsed[j].strays))}.")
+    def dataset(self) -> Dataset:
+        self._parse()
+        self._skip_totals()
+        for name in [name for name, cells in self.parsed.items() if cells.column.kind == "number"]:
+            self._judge_numbers(name)
+        self._judge_spellings()
+        task: Task = "outliers"
+        target = y = None
+        if self.target is not None:
+            self._skip_rows_without(self.target)
+            task = self._task(self.target)
+            target, y = _target(task, self.parsed.pop(self.target), self.raw[self.target])
+        self._read_texts(None if target is None or y is None else target.cells(y))
+        self._note_columns_left_out()
+        if not self.parsed:
+            reasons = " ".join(str(note) for note in self.notes if note.action == "left out")
+            raise ValueError(f"{self.table.name} has no column to learn from. {reasons}".strip())
+        # In order of name, so that the model does not depend on the order of the file's columns.
+        values = Values({name: self.parsed[name] for name in sorted(self.parsed, key=lambda n: (name_key(n), n))})
+        rows = self.cells[ROW].to_numpy().astype(np.intp)
+        return Dataset(task, values, target, y, rows, self.notes, {name: self.raw[name] for name in self.left_out})
 
-    keep = np.ones(len(cells), bool)
-    if Sums().end(list(parsed.values())):
-        keep[-1] = False
-        notes.append(Note("skipped", None, f"row {cells[ROW][-1]}: totals"))
-    task: Task = "outliers"
-    found = y = None
-    if at is not None:
-        task, found, y = _target(parsed.pop(at), cells[str(at)], keep, options.task, notes)
-    rows = slice(None) if keep.all() else keep  # A slice copies nothing.
+    def _named(self, names: Sequence[str]) -> list[str]:
+        """The header's spelling of each name. A name may stand for several columns."""
+        header = self.table.header
+        return [header[j] for name in names for j in places_of(name, header) or self.table.locate([name])]
 
-    for j in [j for j, numbers in parsed.items() if numbers.column.kind == "number" and j not in forced]:
-        meaning = meaning_of_numbers(header[j], parsed[j].x[rows])
+    def _forced_kinds(self) -> dict[str, Kind]:
+        options, forced = self.options, dict[str, Kind]()
+        asked: dict[Kind, Any] = {"number": options.numbers, "category": options.categories, "text": options.texts}
+        for kind, names in asked.items():
+            for name in self._named(names):
+                if forced.setdefault(name, kind) != kind:
+                    plural = {"number": "numbers", "category": "categories", "text": "text"}
+                    raise ValueError(
+                        f"The column {quote(name)} cannot be both {plural[forced[name]]} and {plural[kind]}."
+                    )
+        if forced.get(self.target or "") == "text":
+            raise ValueError(f"The target {quote(self.target)} cannot be free text.")
+        return forced
+
+    def _others(self, name: str) -> list[Cells]:
+        return [cells for other, cells in self.parsed.items() if other != name]
+
+    def _keep(self, rows: Matrix) -> None:
+        self.cells = self.cells.filter(rows)
+        self.raw = dict(zip(self.table.header, self.cells.get_columns()[1:]))
+        self.parsed = {name: cells[rows] for name, cells in self.parsed.items()}
+
+    def _parse(self) -> None:
+        names = [name for name in self.raw if name and name not in self.left_out]
+        columns = []
+        for column in guess_columns(pl.DataFrame([self.raw[name] for name in names]), names):
+            name = column.name
+            column = replace(column, kind=self.forced[name]) if name in self.forced else column
+            if column.kind == "category" and name == self.target and self.options.task != "regression":
+                spellings = as_text(self.raw[name]).drop_nulls().n_unique()
+                if spellings > 4 * limits.CLASSES:  # Too many to be a few labels spelt in many ways, and slow to code.
+                    _check_classes(name, spellings, len(self.cells))
+            is_guessed = column.kind == "category" and name != self.target and name not in self.forced
+            if is_guessed and (why := useless_text(self.raw[name], name)):
+                self.left_out[name] = why
+                continue
+            columns.append(column if self.options.missing is None else self._with_given_marks(column))
+        places = [int(self.raw[column.name].name) for column in columns]
+        self.parsed = {cells.column.name: cells for cells in Parser(self.table, self.cells, columns, places).parse()}
+        for name in self.forced.keys() & self.parsed.keys():
+            if (cells := self.parsed[name]).unparsed and cells.missing.all():
+                raise ValueError(f"The column {quote(name)} holds no numbers, but {listing(dict(cells.unparsed))}.")
+
+    def _with_given_marks(self, column: Column) -> Column:
+        given = tuple(map(key, self.options.missing or ()))
+        marks = self._marks(column.name) if column.kind == "category" else []
+        return replace(column, missing_codes=given, literals=tuple(mark for mark in marks if mark not in given))
+
+    def _marks(self, name: str) -> list[str]:
+        """The usual marks for a missing value that a column holds."""
+        keys = set(map(key, as_text(self.raw[name]).drop_nulls().unique()))
+        return sorted(filter(MISSING.fullmatch, keys - {""}))
+
+    def _skip_totals(self) -> None:
+        if self.options.spelling.all_rows:
+            return
+        numbers = [cells.x for cells in self.parsed.values() if cells.column.kind == "number"]
+        if found := Totals().find(numbers, self.cells):
+            self.notes.append(skipped_rows(self.cells[ROW].gather(found).to_list(), "totals"))
+            self._keep(~np.isin(np.arange(len(self.cells)), found))
+
+    def _judge_numbers(self, name: str) -> None:
+        """Numbers may hold codes for no value; or be codes themselves, or serial numbers."""
+        cells = self.parsed[name]
+        if self.options.missing is None and (codes := [f"{code:.15g}" for code in missing_codes(cells.x)]):
+            cells = without_codes(replace(cells, column=replace(cells.column, missing_codes=tuple(codes))))
+            self.parsed[name] = cells
+            self.notes.append(Note("read", name, f"{listing(codes)} as no value (--missing lists the marks yourself)"))
+        if cells.inexact:
+            some = f"{count(sum(dict(cells.inexact).values()), 'value')} such as {quote(cells.inexact[0][0])}"
+            self.notes.append(Note("read", name, f"{some} as the number named"))
+        if name in self.forced:
+            return
+        meaning = "number" if name == self.target else meaning_of_numbers(name, cells.x)
         if meaning == IDENTIFIER:
-            left_out[j] = IDENTIFIER
-        elif meaning == "category":
-            parsed[j] = categories(Column(header[j], "category"), as_text(cells[str(j)]))
-    notes += [Note("left out", header[j] or f"column {j + 1}", left_out[j]) for j in sorted(left_out)]
-    # In order of name, so that the model does not depend on the order of the file's columns.
-    useful = sorted((j for j in parsed if j not in left_out), key=lambda j: (name_key(header[j]), header[j]))
-    if not useful:
-        reasons = " ".join(str(note) for note in notes if note.action == "left out")
-        raise ValueError(f"{table.name} has no column to learn from. {reasons}".strip())
-    values = Values({header[j]: parsed[j][rows] for j in useful})
-    return Dataset(task, values, found, y, cells[ROW].to_numpy().astype(np.intp)[rows], notes)
+            self.left_out[name] = IDENTIFIER
+            del self.parsed[name]
+        elif meaning == "category" or self._are_codes(name):
+            column = Column(name, "category", missing_codes=cells.column.missing_codes)
+            self.parsed[name] = categories(column, as_text(self.raw[name]))
+
+    def _are_codes(self, name: str) -> bool:
+        """Whether one number has two spellings that the rows tell apart, as clauses 2.1 and 2.10 have."""
+        raw = self.raw[name]
+        is_quantity = name == self.target and self.options.task == "regression"
+        if raw.dtype != pl.String or len(self.parsed) > WITNESSES or is_quantity:
+            return False
+        head = self.parsed[name].x[:1000]
+        if not len(np.unique(head)) < raw.head(1000).n_unique() <= MOST_CODES:
+            return False
+        cells = categories(Column(name, "category"), raw)
+        pairs = _spelt_alike(cells, number_key) if len(cells.levels) <= MOST_CODES else ()
+        for spelt, first, second in pairs:
+            if are_told_apart(first, second, self._others(name)):
+                self.notes.append(Note("read", name, f"categories, since the rows of {listing(spelt)} differ"))
+                return True
+        return False
+
+    def _judge_spellings(self) -> None:
+        """Merge the spellings that differ in case, unless the rows tell them apart."""
+        spelt = {name: cells for name, cells in self.parsed.items() if cells.column.kind == "category"}
+        self.parsed |= {name: cells.merged() for name, cells in spelt.items()}
+        if self.target in spelt and self.options.missing is None:
+            spelt[self.target] = self._with_literal_labels(spelt[self.target])
+        for name, cells in spelt.items():
+            pairs = {spellings: self._are_two(name, spellings, *rows) for spellings, *rows in _spelt_alike(cells, key)}
+            if pairs or name == self.target:
+                self.parsed[name] = cells.merged({key(usual) for (usual, _), two in pairs.items() if two})
+            if two := [spellings for spellings in pairs if pairs[spellings]]:
+                self.notes.append(Note("read", name, f"{listing(two[0])} as two categories (--ignore-case makes one)"))
+            if one := [spellings for spellings in pairs if spellings[1] not in self.parsed[name].levels]:
+                more = f", and {count(len(one) - 1, 'more spelling')} likewise" if len(one) > 1 else ""
+                self.notes.append(Note("read", name, f"{quote(one[0][1])} as {quote(one[0][0])}{more}"))
+
+    def _are_two(self, name: str, spellings: tuple[str, str], first: Index, second: Index) -> bool:
+        if self.options.match_case is not None:
+            return self.options.match_case
+        # A word that changes its case partway down the file was typed by someone else from there on.
+        is_retyped = len(spellings[0]) > 2 and (first[-1] < second[0] or second[-1] < first[0])
+        gap = CLEAR_GAP if len(spellings[0]) <= 3 else FULL_GAP  # Case matters in codes, and seldom in words.
+        return not is_retyped and are_told_apart(first, second, self._others(name), gap)
+
+    def _with_literal_labels(self, cells: Cells) -> Cells:
+        """A target's NA is a class, such as North America, if its rows are unlike those of every other class."""
+        name = cells.column.name
+        marks = [mark for mark in self._marks(name) if mark.isalpha()] if cells.missing.any() else []
+        # Among other abbreviations it is likely. Elsewhere it takes more.
+        gap = CLEAR_GAP if all(re.fullmatch("[A-Z]{2,5}|[A-Z][a-z]?", level) for level in cells.levels) else FULL_GAP
+        for mark in marks:
+            literal = categories(replace(cells.column, literals=(mark,)), as_text(self.raw[name]))
+            own = np.flatnonzero(cells.missing & ~literal.missing)
+            commonest = np.argsort(-np.bincount(cells.x + 1)[1:])[:5]
+            rivals = [~cells.missing, *(cells.x == level for level in commonest)]
+            if all(are_told_apart(own, np.flatnonzero(rows), self._others(name), gap) for rows in rivals):
+                spelt = quote(literal.levels[literal.x[own[0]]])
+                self.notes.append(Note("read", name, f"{spelt} as a class (--missing {spelt} skips its rows)"))
+                return literal
+        return cells
+
+    def _skip_rows_without(self, name: str) -> None:
+        absent = self.parsed[name].missing
+        if absent.all():
+            raise ValueError(f"The target {quote(name)} has no values.")
+        if absent.any():
+            marks = as_text(self.raw[name].filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
+            spelt = f" ({listing(filter(None, marks), 'or')})" if any(marks) else ""
+            self.notes.append(
+                note := Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}")
+            )
+            self._keep(~absent)
+            if len(levels := self.parsed[name].levels) == 1 and spelt:
+                advice = "If that is a class, give --missing ''."
+                raise ValueError(f"The target {quote(name)} has only the label {quote(levels[0])}. {note} {advice}")
+
+    def _task(self, name: str) -> Task:
+        cells = self.parsed[name]
+        task = self.options.task or task_of(cells, self._others(name))
+        if not self.options.task and task != task_of(cells, []):
+            why = "a quantity, since near values have like rows (--task classification makes classes)"
+            self.notes.append(Note("read", name, why))
+        return task
+
+    def _read_texts(self, target: Cells | None) -> None:
+        """Free text is used if there is nothing else, or if its words tell of the target. Names would only be noise."""
+        rows, is_needed = sample(len(self.cells)), not self.parsed
+        for name in [name for name, why in self.left_out.items() if why == FREE_TEXT]:
+            column, text = Column(name, "text"), as_text(self.raw[name])
+            if is_needed or (target and words_tell(words(column, text.gather(rows)), target[rows])):
+                self.parsed[name] = words(column, text)
+                del self.left_out[name]
+
+    def _note_columns_left_out(self) -> None:
+        for j, (name, cells) in enumerate(zip(self.table.header, self.cells.get_columns()[1:]), 1):
+            if name in self.left_out:
+                self.notes.append(Note("left out", name, self.left_out[name]))
+            elif not name and cells.count():
+                self.notes.append(Note("left out", f"column {j}", "it has no name"))
 
 
-def _chosen(table: Table, target: str | None, options: Options) -> tuple[int | None, list[int], dict[int, Kind]]:
-    """By position in the header: the target, the columns to read, and the kinds that the options force."""
-    header = table.header
-    if target is None and options.task != "outliers":
-        raise ValueError(f"Name the column to predict with --target: {listing(filter(None, header), 'or', 20)}.")
-    if target is not None and options.task == "outliers":
-        raise ValueError(f"Outliers are found with no target. To leave {quote(target)} out, give it to --drop.")
-    at = None if target is None else table.locate([target])[0]
-    dropped = table.locate(options.drop)
-    if at in dropped:
-        raise ValueError(f"The target {quote(target)} cannot be left out too.")
-    forced: dict[int, Kind] = dict.fromkeys(table.locate(options.numbers), "number")
-    for j in table.locate(options.categories):
-        if forced.setdefault(j, "category") == "number":
-            raise ValueError(f"The column {quote(header[j])} cannot be both numbers and categories.")
-    places = [j for j, name in enumerate(header) if name and j not in dropped]
-    table.locate([header[j] for j in places])  # Two of one name could not be told apart later.
-    return at, places, forced
+def _spelt_alike(cells: Cells, form: Any) -> Iterator[tuple[tuple[str, str], Index, Index]]:
+    """Each level that shares its `form` with a commoner one: the two spellings, and the rows of each."""
+    if len(set(map(form, cells.levels))) == len(cells.levels):
+        return
+    order = np.argsort(cells.x, kind="stable")
+    rows = np.split(order, cells.x[order].searchsorted(np.arange(len(cells.levels))))[1:]
+    commonest: dict[str, int] = {}
+    for i in sorted(range(len(rows)), key=lambda i: (-len(rows[i]), cells.levels[i])):
+        if (usual := commonest.setdefault(form(cells.levels[i]), i)) != i and len(rows[i]):
+            yield (cells.levels[usual], cells.levels[i]), rows[usual], rows[i]
 
 
-def _target(
-    parsed: Cells, cells: pl.Series, keep: Matrix, task: Task | None, notes: list[Note]
-) -> tuple[Task, Target, Matrix]:
-    """The task, the target and its values in the rows to `keep`, from which those with no target are removed."""
-    name = parsed.column.name
-    if parsed.column.kind == "date" and task != "classification":
+def task_of(cells: Cells, features: Sequence[Cells]) -> Task:
+    """Classes for text, and for a few numbers that repeat unless the `features` show a quantity.
+
+    >>> [task_of(Cells(Column("y", "number"), y), []) for y in (np.arange(9.0) % 3, np.arange(9.0))]
+    ['classification', 'regression']
+    """
+    if cells.column.kind == "category" or len(distinct := np.unique(cells.x)) <= 2:
+        return "classification"
+    is_named = re.search(r"class|label|category", key(cells.column.name))
+    if len(distinct) > min(limits.CLASSES if is_named else MOST_NUMBERED_CLASSES, len(cells.x) / 3):
+        return "regression"
+    return (
+        "regression" if np.any(distinct % 1) or (not is_named and is_quantity(cells.x, features)) else "classification"
+    )
+
+
+def _target(task: Task, cells: Cells, raw: pl.Series) -> tuple[Target, Matrix]:
+    """The target of a task, and its values."""
+    name, kind = cells.column.name, cells.column.kind
+    if kind == "date" and task != "classification":
         raise ValueError(f"The target {quote(name)} holds dates. Predict a number of days, or a class, instead.")
-    if parsed.column.kind == "category" and task == "regression":
-        raise ValueError(f"Regression needs numbers, but the target {quote(name)} holds {listing(parsed.levels)}.")
-    spelt = ""
-    if (absent := keep & parsed.missing).any():
-        marks = as_text(cells.filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
-        spelt = f" ({listing(filter(None, marks), 'or')})" if any(marks) else ""
-        notes.append(Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}"))
-        keep &= ~absent
-    if not keep.any():
-        raise ValueError(f"The target {quote(name)} has no values.")
-    parsed = parsed[keep]
-    if (task or task_of(parsed)) == "regression":
-        return "regression", Target(parsed.column), parsed.x
-    if parsed.column.kind != "category":
-        check_classes(name, len(np.unique(parsed.x)), len(parsed.x))
-    texts = as_text(cells.filter(keep))
-    labels = categories(Column(name, "category"), texts)
-    check_classes(name, len(labels.levels), len(labels.x))
-    if len(labels.levels) == 1 and spelt:
-        raise ValueError(f"The target {quote(name)} has only the label {quote(labels.levels[0])}. {notes[-1]}")
-    if others := sorted({text.strip() for text in texts.unique().to_list()}.difference(labels.levels)):
-        usual = {key(label): label for label in labels.levels}
-        more = f", and {count(len(others) - 1, 'more spelling')} likewise" if len(others) > 1 else ""
-        notes.append(Note("read", name, f"{quote(others[0])} as {quote(usual[key(others[0])])}{more}"))
-    return "classification", Target(labels.column, typed_labels(labels.levels, cells.dtype)), labels.x
+    if task == "regression":
+        if kind == "category":
+            raise ValueError(f"Regression needs numbers, but the target {quote(name)} holds {listing(cells.levels)}.")
+        return Target(cells.column), cells.x
+    if kind != "category":
+        _check_classes(name, len(np.unique(cells.x)), len(cells.x))
+        cells = categories(Column(name, "category", missing_codes=cells.column.missing_codes), as_text(raw)).merged()
+    used = np.bincount(cells.x, minlength=len(cells.levels)) > 0  # A row of totals may have had a label of its own.
+    levels = [level for level, is_used in zip(cells.levels, used) if is_used]
+    _check_classes(name, len(levels), len(cells.x))
+    return Target(cells.column, _typed(levels, raw.dtype)), cells.x if used.all() else (used.cumsum() - 1)[cells.x]
 
 
-TARGETS = {"breast-cancer": "diagnosis", "iris": "species", "wine": "cultivar", "digits": "digit"}
+def _check_classes(name: str, classes: int, rows: int) -> None:
+    """Refuse a target whose labels no classifier can learn."""
+    if classes > limits.CLASSES or classes > max(10, rows / 2):
+        raise ValueError(
+            f"The target {quote(name)} has {count(classes, 'different label')} in {count(rows, 'row')}; the limit is "
+            f"{limits.CLASSES}, with two rows or more to a label. If it is a quantity, give --task regression; "
+            "if it is an identifier, pick another target; otherwise group the rare labels."
+        )
+
+
+def _typed(levels: Sequence[str], dtype: pl.DataType) -> tuple[Any, ...]:
+    """Labels in the type that the user's frame has them in."""
+    if dtype == pl.Boolean:
+        return tuple(level == "true" for level in levels)
+    return tuple(map(int if dtype.is_integer() else float if dtype.is_float() else str, levels))
 
 
 def example(name: str) -> tuple[pl.DataFrame, str]:
@@ -232,10 +406,11 @@ def example(name: str) -> tuple[pl.DataFrame, str]:
     >>> table.shape, target
     ((150, 5), 'species')
     """
-    if name not in TARGETS:
-        raise ValueError(f"There is no example {quote(name)}. The examples are {listing(TARGETS)}.")
+    if name not in EXAMPLES:
+        raise ValueError(f"There is no example {quote(name)}. The examples are {listing(EXAMPLES)}.")
+    check_fork()
     from sklearn import datasets
 
     found = getattr(datasets, f"load_{name.replace('-', '_')}")()
     table = pl.DataFrame(found.data, schema=list(map(str, found.feature_names)), orient="row")
-    return table.with_columns(pl.Series(TARGETS[name], found.target_names[found.target])), TARGETS[name]
+    return table.with_columns(pl.Series(EXAMPLES[name], found.target_names[found.target])), EXAMPLES[name]

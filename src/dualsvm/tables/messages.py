@@ -66,10 +66,10 @@ FOR_TABLES = {
         "The model only memorises its training rows: the kernel is near zero between them, so new rows all get the"
         " same answer. gamma is too large for these features; lower it, or give --tune."
     ),
-    "max_time": f"The fit stopped at --max-time {{max_time:g}}. {_REACHED}",
+    "max_time": f"The fit stopped at --max-time. {_REACHED}",
     "rounding": f"Rounding errors keep the fit from its optimum. {_REACHED} Lower C.",
     "search_unfinished": "{fits} fits of the search ended before they were optimal.",
-    "search_max_time": "The search stopped at --max-time {max_time:g}, with {points} settings scored.",
+    "search_max_time": "The search stopped at --max-time, with {points} settings scored.",
     "rare_classes": "Some classes have fewer rows than the search has folds, so its scores say little about them.",
 }
 

@@ -1,23 +1,27 @@
 """Rows for a model that exists: its columns are found by name, and read as they were in training."""
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from dualsvm.rows import Index
-from dualsvm.tables.cleaning import Cleaning, Scaled, Scaling
+from dualsvm.tables.cleaning import Cleaning, Encoded, Scaled, Scaling
 from dualsvm.tables.columns import Cells, Column, Values, as_text, categories
-from dualsvm.tables.columns.parsing import Parser, Sums
+from dualsvm.tables.columns.parsing import Parser
 from dualsvm.tables.dataset import Target
 from dualsvm.tables.messages import Note, count, listing, quote
 from dualsvm.tables.options import Spelling
 from dualsvm.tables.read import Data, Table, is_libsvm, is_path, name_of, read_libsvm
-from dualsvm.tables.read.layout import ROW
+from dualsvm.tables.read.layout import ROW, Totals, skipped_rows
+
+WHOLLY = 20  # Rows. A column that is of no use in as many is a mistake, unless it was of no use in training either:
+PLAUSIBLE = 0.5  # in this share of the rows.
 
 
 @dataclass(frozen=True)
@@ -38,22 +42,32 @@ def read_rows(
     notes: list[Note],
     keep: Sequence[str] = (),
     whole: bool = False,
+    strict: bool = False,
 ) -> Iterator[Batch]:
-    """Read the values that `cleaning` takes, in batches or `whole`. Given a `target`, skip the rows that have none."""
-    column, surprises = target.column if target else None, Surprises(cleaning, name_of(data))
+    """Read the values that `cleaning` takes, in batches or `whole`. Given a `target`, skip the rows that have none.
+
+    If `strict`, a short row is an error, and so is a column of no use. Where there is a score, it shows such faults.
+    """
+    column = target.column if target else None
     if isinstance(cleaning, Scaling):
-        batches = _libsvm_rows(data, column, keep)
-    elif is_libsvm(data):
+        yield _libsvm_rows(data, cleaning, column, keep)
+        return
+    if is_libsvm(data):
         raise ValueError(f"The model is for a table with named columns, but {name_of(data)} is a LIBSVM file.")
-    else:
-        batches = _table_rows(data, cleaning.columns, column, spelling, notes, keep, whole)
-    for batch in batches:
-        surprises.add(batch.values)
+    wanted = cleaning.columns if column is None else [*cleaning.columns, column]
+    table = Table(data, [column.name for column in wanted], spelling, strict)
+    unusable = UnusableCells(cleaning, table.name)
+    for batch, following in pairwise(chain(_table_rows(table, wanted, target, keep, whole, is_path(data)), [None])):
+        assert batch is not None
+        unusable.add(batch)
+        if strict and following is None:  # Before the last batch, so that a short file gets no answers at all.
+            unusable.refuse_useless_columns()
         yield batch
-    surprises.report(notes)
+    notes += table.notes
+    unusable.report(notes, is_scored=target is not None)
 
 
-def _libsvm_rows(data: Data, target: Column | None, keep: Sequence[str]) -> Iterator[Batch]:
+def _libsvm_rows(data: Data, scaling: Scaling, target: Column | None, keep: Sequence[str]) -> Batch:
     if not is_path(data):
         raise ValueError("The model is for a LIBSVM file, not for a data frame.")
     if keep:
@@ -62,29 +76,24 @@ def _libsvm_rows(data: Data, target: Column | None, keep: Sequence[str]) -> Iter
     labels = None if target is None else Cells(target, y.cast(pl.Float64).to_numpy())
     if target is not None and target.kind == "category":
         labels = categories(target, as_text(y))
-    yield Batch(rows, X, labels, [])
+    if unused := scaling.unused(X).size:
+        ignored = f"ignored {count(unused, 'value')} of features that were always zero in training"
+        warnings.warn(f"{name_of(data)}: {ignored}.", stacklevel=3)
+    return Batch(rows, X, labels, [])
 
 
 def _table_rows(
-    data: Data,
-    columns: list[Column],
-    target: Column | None,
-    spelling: Spelling | None,
-    notes: list[Note],
-    keep: Sequence[str],
-    whole: bool,
+    table: Table, wanted: list[Column], target: Target | None, keep: Sequence[str], whole: bool, is_file: bool
 ) -> Iterator[Batch]:
-    wanted = columns if target is None else [*columns, target]
-    table = Table(data, [column.name for column in wanted], spelling)
-    places = table.locate([column.name for column in wanted])
-    kept, sums = table.locate(keep), Sums()
+    places, kept = table.locate([column.name for column in wanted]), table.locate(keep)
+    totals = Totals() if is_file and not table.spelling.all_rows else None  # Each row of a frame gets its answer.
     used = skipped = 0
     for batch in [table.whole()] if whole else table.batches():
         parsed = Parser(table, batch, wanted, places).parse()
         is_data = np.ones(len(batch), bool)
-        if is_path(data) and sums.end(parsed):
-            is_data[-1] = False
-            notes.append(Note("skipped", None, f"row {batch[ROW][-1]}: totals"))
+        if totals and (found := totals.find([cells.x for cells in parsed if cells.column.kind == "number"], batch)):
+            is_data[found] = False
+            table.notes.append(skipped_rows(batch[ROW].gather(found).to_list(), "totals"))
         if target is not None:
             skipped += int(np.sum(is_data & parsed[-1].missing))
             is_data &= ~parsed[-1].missing
@@ -92,49 +101,82 @@ def _table_rows(
             batch, parsed = batch.filter(is_data), [cells[is_data] for cells in parsed]
         if len(batch):
             used += len(batch)
-            yield Batch(
-                batch[ROW].to_numpy().astype(np.intp),
-                Values({cells.column.name: cells for cells in parsed[: len(columns)]}),
-                None if target is None else parsed[-1],
-                [batch[str(j)].alias(table.header[j]) for j in kept],
-            )
-    notes += table.notes
+            truth = None if target is None else parsed.pop()
+            copies = [table.as_shown(batch[str(j)]).alias(table.header[j]) for j in kept]
+            values = Values({cells.column.name: cells for cells in parsed})
+            yield Batch(batch[ROW].to_numpy().astype(np.intp), values, truth, copies)
     if target is not None and skipped:
+        name = quote(target.column.name)
         if not used:
-            raise ValueError(f"The target {quote(target.name)} has no values in {table.name}.")
-        notes.append(Note("skipped", None, f"{count(skipped, 'row')} with no {quote(target.name)}"))
+            raise ValueError(f"The target {name} has no values in {table.name}.")
+        table.notes.append(Note("skipped", None, f"{count(skipped, 'row')} with no {name}"))
 
 
-class Surprises:
-    """Counts them batch by batch, in bounded memory, so that each column is reported once."""
+class UnusableCells:
+    """Counts the cells that a model cannot use, batch by batch in bounded memory, to report each column once."""
 
-    def __init__(self, cleaning: Cleaning | Scaling, source: str) -> None:
-        self.cleaning, self.source = cleaning, source
-        self.holes, self.unusable, self.unused = Counter[str](), Counter[Any](), 0
-        self.examples: dict[Any, list[str]] = {}
+    def __init__(self, cleaning: Cleaning, source: str) -> None:
+        self.steps = {step.column.name: step for step in cleaning.steps}
+        self.source = source
+        self.rows = 0
+        self.blank = Counter[str]()
+        self.unknown = Counter[str]()  # Unreadable, or in no category of the model's.
+        self.outside = Counter[str]()  # Of the training range.
+        self.unknown_texts: dict[str, list[str]] = {}
+        self.outside_rows: dict[str, list[int]] = defaultdict(list)
 
-    def add(self, values: Any) -> None:
+    def add(self, batch: Batch) -> None:
         """Look through a batch. Refuse it if a column is mostly unreadable: it must be some other column."""
-        if isinstance(self.cleaning, Scaling):
-            self.unused += self.cleaning.unused(values).size
-            return
-        for step in self.cleaning.steps:
-            cells = values.columns[step.column.name]
+        self.rows += len(batch.rows)
+        for name, step in self.steps.items():
+            cells = batch.values.columns[name]
+            unknown = Counter(dict(cells.unparsed))
+            self.blank[name] += max(0, int(cells.missing.sum()) - unknown.total())
             if isinstance(step, Scaled):
-                texts = Counter(dict(cells.strays))
-                self.holes[step.column.name] += int(cells.missing.sum()) - texts.total()
-                if texts.total() > max(2, len(cells.x) / 2):
-                    raise ValueError(
-                        f"{self.source}, column {quote(step.column.name)}: most cells are not a {step.column.kind}, "
-                        f"such as {quote(cells.strays[0][0])}."
-                    )
+                if unknown.total() > max(2, len(cells.x) / 2):
+                    fault = f"most cells are not a {step.column.kind}, such as {quote(cells.unparsed[0][0])}"
+                    raise ValueError(f"{self._where(name)}: {fault}.")
                 self._check_percent(step, cells)
+                outside = batch.rows[step.is_outside(cells)]
+                self.outside[name] += len(outside)
+                self.outside_rows[name] = [*self.outside_rows[name], *outside[:5].tolist()][:5]
+            elif isinstance(step, Encoded):
+                unseen = cells.x[cells.positions_in(step.levels, unseen=-1, missing=0) < 0]
+                unknown = Counter({cells.levels[i]: n for i, n in Counter(unseen.tolist()).items()})
+            if unknown:
+                self.unknown[name] += unknown.total()
+                self.unknown_texts.setdefault(name, [text for text, _ in unknown.most_common(3)])
+
+    def refuse_useless_columns(self) -> None:
+        """Refuse a column that is blank or unknown in every row, where training makes that implausible."""
+        for name, step in self.steps.items():
+            if self.blank[name] + self.unknown[name] >= self.rows >= WHOLLY and step.unusable < PLAUSIBLE:
+                fault = f"all {self.rows:,} cells are blank"
+                if self.unknown[name]:
+                    fault = f"the model knows none of its values ({listing(self.unknown_texts[name])})"
+                    fault += f"; training had {listing(step.levels)}" if isinstance(step, Encoded) else ""
+                raise ValueError(f"{self._where(name)}: {fault}. To predict without it, give --force.")
+
+    def report(self, notes: list[Note], is_scored: bool) -> None:
+        """Add the missing values to `notes`, and warn of the rest."""
+        for name, n in (+self.blank).items():
+            if n == self.rows:
+                self._warn(name, "every cell is blank, so the answers do without it")
+            elif isinstance(self.steps[name], Scaled):
+                notes.append(Note("filled", name, f"{count(n, 'missing value')} with the training median"))
+        for name, n in self.unknown.items():
+            kind = self.steps[name].column.kind
+            fault = f"not read as a {kind}, and filled with the training median"
+            fault = "in no category that the model knows" if kind == "category" else fault
+            self._warn(name, f"{count(n, 'value')} {fault} ({listing(self.unknown_texts[name])})")
+        for name, n in (+self.outside).items():
+            step, rows = self.steps[name], ", ".join(map(str, self.outside_rows[name])) + ", ..." * (n > 5)
+            assert isinstance(step, Scaled)
+            where = f"{count(n, 'value')} outside the training range, {step.shown(step.low)} to {step.shown(step.high)}"
+            if is_scored:  # The score shows whether it matters.
+                notes.append(Note("read", name, where))
             else:
-                unknown = cells.x[cells.positions_in(step.levels, unseen=-1, missing=0) < 0]
-                texts = Counter({cells.levels[i]: n for i, n in Counter(unknown.tolist()).items()})
-            if texts:
-                self.unusable[step.column] += texts.total()
-                self.examples.setdefault(step.column, [text for text, _ in texts.most_common(3)])
+                self._warn(name, f"{where} ({'rows' if n > 1 else 'row'} {rows}). Trust those answers less")
 
     def _check_percent(self, step: Scaled, cells: Cells) -> None:
         """13% is read as 0.13, so a file that has only gained or lost the sign would be out by a factor of 100."""
@@ -147,17 +189,10 @@ class Surprises:
             fault = "had no % sign in training, and were too large for shares. Write 13 percent as 13"
         else:
             return
-        raise ValueError(f"{self.source}, column {quote(step.column.name)}: its values {fault}.")
+        raise ValueError(f"{self._where(step.column.name)}: its values {fault}.")
 
-    def report(self, notes: list[Note]) -> None:
-        """Add the missing values to `notes`, and warn of the rest."""
-        for name, n in (+self.holes).items():
-            notes.append(Note("filled", name, f"{count(n, 'missing value')} with the training median"))
-        for column, n in self.unusable.items():
-            fault = f"not read as a {column.kind}, and filled with the training median"
-            fault = "in no category that the model knows" if column.kind == "category" else fault
-            where = f"{self.source}, column {quote(column.name)}"
-            warnings.warn(f"{where}: {count(n, 'value')} {fault} ({listing(self.examples[column])}).", stacklevel=3)
-        if self.unused:
-            ignored = f"ignored {count(self.unused, 'value')} of features that were always zero in training"
-            warnings.warn(f"{self.source}: {ignored}.", stacklevel=3)
+    def _where(self, name: str) -> str:
+        return f"{self.source}, column {quote(name)}"
+
+    def _warn(self, name: str, fault: str) -> None:
+        warnings.warn(f"{self._where(name)}: {fault}.", stacklevel=4)

@@ -22,6 +22,8 @@ class Spelling:
     dates: Literal["day-first", "month-first"] | None = None
     encoding: str | None = None
     sheet: str | None = None
+    header: bool | None = None  # Whether the file has a row of names.
+    all_rows: bool = False  # Take every row below the header for data, though it looks like a total or a footnote.
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, "point", "comma") or self.dates not in (None, "day-first", "month-first"):
@@ -45,8 +47,8 @@ class Options:
     """
 
     task: Task | None = None  # None follows the target.
-    kernel: str = "rbf"
-    tune: bool = False  # Search for those of C, gamma and epsilon that are None.
+    kernel: str | None = None  # With no kernel and no parameter of one, all is chosen from the data. Else None is rbf.
+    tune: bool = False  # Search harder; or for those of C, gamma and epsilon that are None, if one is given.
     C: float | None = None  # Without `tune`, None is the estimator's default.
     gamma: float | str | None = None
     degree: int = 3
@@ -55,10 +57,18 @@ class Options:
     nu: float = 0.05  # Outliers: the largest share of the training rows to flag.
     balanced: bool = False  # Weigh each class alike, however rare.
     probability: bool = False
+    max_support_vectors: int | None = None
     drop: Sequence[str] = ()
     numbers: Sequence[str] = ()  # Columns to take as numbers, whatever they look like.
     categories: Sequence[str] = ()
-    test_size: float = 0.2
+    texts: Sequence[str] = ()
+    missing: Sequence[str] | None = None  # All that marks a missing value, but for an empty cell. None finds out.
+    match_case: bool | None = None  # Whether a and A are two categories. None asks the rows.
+    split: Literal["random", "group", "time"] | None = None  # None asks the rows.
+    group: str | None = None  # The column whose rows stay together.
+    time: str | None = None  # The column by which the latest rows are held out.
+    test_size: float | None = None  # None is a fifth; or, of a small table, each fifth in turn.
+    refit: bool = True  # Fit the model on all the rows in the end. If False, keep the one that was evaluated.
     seed: int = 0
     n_jobs: int | None = None
     max_time: float | None = None
@@ -69,13 +79,22 @@ class Options:
     def __post_init__(self) -> None:
         if self.task not in (None, "classification", "regression", "outliers"):
             raise ValueError(f"The task must be classification, regression or outliers; got {self.task!r}.")
-        if not 0 < self.test_size < 1:
+        if self.split not in (None, "random", "group", "time"):
+            raise ValueError(f"The split must be random, group or time; got {self.split!r}.")
+        if (self.group and self.split == "random") or (self.time and self.split in ("random", "group")):
+            raise ValueError(f"--split {self.split} does not go with --{'time' if self.time else 'group'}.")
+        if self.test_size is not None and not 0 < self.test_size < 1:
             raise ValueError(f"The test size is a share of the rows, between 0 and 1; got {self.test_size:g}.")
         if not 0 <= self.seed < 2**32:
             raise ValueError(f"The seed must be from 0 to {2**32 - 1}; got {self.seed}.")
-        for name in ("drop", "numbers", "categories"):
-            names = getattr(self, name)
-            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(map(str, names)))
+        for name in ("drop", "numbers", "categories", "texts", "missing"):
+            if (texts := getattr(self, name)) is not None:
+                object.__setattr__(self, name, (texts,) if isinstance(texts, str) else tuple(map(str, texts)))
+
+    def is_automatic(self, task: Task) -> bool:
+        """Whether the kernel and its parameters are left to `AutoSVC` or `AutoSVR`."""
+        unset = all(getattr(self, name) == getattr(Options, name) for name in ("kernel", *NUMBERS))
+        return unset and task != "outliers"
 
     def in_effect(self, task: Task) -> list[str]:
         """Those of `NUMBERS` that this kernel and `task` use.
@@ -83,5 +102,6 @@ class Options:
         >>> Options(kernel="sigmoid").in_effect("regression")
         ['C', 'epsilon', 'gamma', 'coef0']
         """
-        of_kernel = NAMED[self.kernel].parameter_names() if self.kernel in NAMED else []
+        kernel = self.kernel or "rbf"
+        of_kernel = NAMED[kernel].parameter_names() if kernel in NAMED else []
         return _OF_TASK[task] + [name for name in NUMBERS if name in of_kernel]

@@ -15,17 +15,36 @@ MISSING = re.compile(r"|\.|\?+|n/?a|n\.a|nan|nat|null|<na>|\\n|#(n/a|div/0!|valu
 NO_NUMBER = re.compile(rf"{MISSING.pattern}|[-\u2013\u2014*]+|none|missing|unknown")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff]")
 _DECIMAL = re.compile(r"[-+]?\d{1,20}([.,]\d{1,20})?(e[-+]?\d\d?)?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+
+
+@lru_cache(1 << 16)
+def tidy(cell: str) -> str:
+    """A cell without the differences that never mean anything: spaces, Unicode forms, a final stop, 1.0 for 1.
+
+    >>> tidy(" New  York. "), tidy("+1,0"), tidy("2.10"), tidy("1,000")
+    ('New York', '1', '2.10', '1,000')
+    """
+    text = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", cell)).split())
+    text = text.removesuffix(".") or text
+    if not _DECIMAL.fullmatch(text) or _THOUSANDS.fullmatch(text):
+        return text
+    return re.sub(r"^\+|\.0+$", "", text.replace(",", "."))
 
 
 @lru_cache(1 << 16)
 def key(cell: str) -> str:
-    """The form that all spellings of one category share.
+    """The form that the spellings of one category share, unless the rows show that their case matters."""
+    return tidy(cell).casefold()
 
-    >>> key(" New  York. "), key("+1,0")
-    ('new york', '1')
+
+def number_key(cell: str) -> str:
+    """Like `key`, but a number loses its idle zeros, as it does in a spreadsheet.
+
+    >>> number_key("011"), number_key("2.10")
+    ('11', '2.1')
     """
-    text = " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", cell)).casefold().split())
-    text = text.removesuffix(".") or text
+    text = key(cell)
     return format(Decimal(text.replace(",", ".")).normalize(), "f") if _DECIMAL.fullmatch(text) else text
 
 
@@ -36,7 +55,22 @@ def name_key(name: str) -> str:
     >>> name_key("Body Mass (g)") == name_key("body_mass(G)")
     True
     """
-    return key(name).removeprefix("# ").replace(" ", "").replace("_", "")
+    return number_key(name).removeprefix("# ").replace(" ", "").replace("_", "")
+
+
+def places_of(name: str, header: Sequence[str]) -> list[int]:
+    """The positions of all the columns of one name, or of the entries of a vector of that name."""
+    alike = [j for j, other in enumerate(header) if name_key(name) in (name_key(other), name_key(vector_of(other)))]
+    return [j for j in alike if header[j] == name] or alike
+
+
+def vector_of(name: str) -> str:
+    """The name of the vector that a column is an entry of, or else its own.
+
+    >>> vector_of("embedding[12]")
+    'embedding'
+    """
+    return re.sub(r"\[\d+\]$", "", name)
 
 
 def locate(wanted: Sequence[str], header: Sequence[str], where: str) -> list[int]:

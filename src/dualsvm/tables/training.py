@@ -1,31 +1,43 @@
-"""One run: read, split, clean, fit, evaluate."""
+"""One run: read, split, fit and evaluate, and then fit on all the rows."""
 
+import contextlib
+import copy
 import time
 import warnings
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+import dualsvm
 from dualsvm.rows import Index, Matrix, Rows
-from dualsvm.tables.cleaning import fit_cleaning
-from dualsvm.tables.columns import Values
+from dualsvm.tables.cleaning import NothingToLearn, fit_cleaning
+from dualsvm.tables.columns import Values, sample
 from dualsvm.tables.dataset import Dataset, Target, read_dataset
-from dualsvm.tables.evaluation import Evaluation
+from dualsvm.tables.dependence import Dependence, Sketch, find_dependence
+from dualsvm.tables.evaluation import Evaluation, HeldOut
+from dualsvm.tables.evidence import target_leaks
 from dualsvm.tables.messages import Note, count, listing, quote, recorded
-from dualsvm.tables.model import TableModel
+from dualsvm.tables.model import TableModel, mask_of
 from dualsvm.tables.new_rows import read_rows
-from dualsvm.tables.options import NUMBERS, Options, Spelling, Task
+from dualsvm.tables.options import NUMBERS, Options, Task
 from dualsvm.tables.read import Data, name_of
-from dualsvm.tables.split import Holdout, bands, copies, giveaways
+from dualsvm.tables.spellings import vector_of
+from dualsvm.tables.split import Split, make_split, search_folds
+
+TUNED_EFFORT = 4  # How much harder `tune` makes the automatic search.
+LINEAR_ROWS = 100_000  # More rows hardly improve the linear model that the automatic one is compared with.
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The training rows or the test rows of a run.
+    """Some rows of a run.
 
     >>> from dualsvm.tables import example
-    >>> train(*example("iris")).test.X.shape
+    >>> train(*example("iris"), C=1.0).test.X.shape
     (30, 4)
     """
 
@@ -40,19 +52,38 @@ class Run:
     """All that a call of `train` knows. The summary, the JSON and the report are drawn from it.
 
     >>> from dualsvm.tables import example
-    >>> train(*example("iris")).to_json()["rows"]
-    {'train': 120, 'test': 30}
+    >>> run = train(*example("iris"), C=1.0)
+    >>> run.to_json()["rows"], len(run.held_out.rows), len(run.fitted.rows)
+    ({'train': 120, 'test': 30}, 150, 150)
     """
 
     source: str
     options: Options
     model: TableModel
-    train: Part
-    test: Part
+    split: Split
+    held_out: HeldOut  # The answers that `evaluation` scores.
     evaluation: Evaluation
+    linear: Evaluation | None  # That of a linear model on the same split, beside an automatic one.
     notes: list[Note]
     warnings: list[str]
-    seconds: float  # For the fit alone, with the search if there is one.
+    seconds: float  # For the model's fits alone, with their searches.
+    _dataset: Dataset
+    _test_file: Dataset | None
+
+    @cached_property
+    def fitted(self) -> Part:
+        """The rows that `model` was fitted on."""
+        return _part(self.model, self._dataset) if self.options.refit else self.train
+
+    @cached_property
+    def train(self) -> Part:
+        """The training rows of the split, or of its first fold, as `model` cleans them."""
+        return _part(self.model, self._dataset[self.split.folds[0][0]] if self.split.folds else self._dataset)
+
+    @cached_property
+    def test(self) -> Part:
+        """The other rows of that split, or those of the test file."""
+        return _part(self.model, self._test_file or self._dataset[self.split.folds[0][1]])
 
     @property
     def features(self) -> list[str]:
@@ -64,21 +95,38 @@ class Run:
         """The user's column that each feature came from."""
         return self.model.cleaning.sources
 
+    @property
+    def importances(self) -> dict[str, float] | None:
+        """The share that each of the user's columns has in an automatic model, the largest first."""
+        if (shares := getattr(self.model.estimator, "feature_importances_", None)) is None:
+            return None
+        totals: Any = Counter()
+        for source, share in zip(self.sources, shares.tolist()):
+            totals[vector_of(source)] += share
+        return dict(totals.most_common())
+
     def to_json(self) -> dict[str, Any]:
         """What `dualsvm train --json` prints."""
         model, estimator = self.model, self.model.final_estimator
-        shown = ("kernel", *NUMBERS, "class_weight", "probability")
-        optimality = {name: np.asarray(x).item() for name, x in estimator.optimality_._asdict().items()}
+        shown = ("kernel", *NUMBERS, "class_weight", "probability", "max_support_vectors")
+        parameters = {"kernel": "linear"} | {name: x for name, x in estimator.get_params().items() if name in shown}
+        sides = self.split.folds[0] if self.split.folds else (self._dataset.rows, self.held_out.rows)
         return self.evaluation.to_json() | {
             "target": model.target and model.target.column.name,
-            "rows": {"train": len(self.train.rows), "test": len(self.test.rows)},
+            "rows": {"train": len(sides[0]), "test": len(sides[1])},
+            "split": self.split.to_json(),
+            "evaluated_rows": self.evaluation.rows,
+            "fitted_rows": model.fitted_rows,
+            "linear": self.linear and self.linear.metrics,
             "columns": {column.name: column.kind for column in model.columns or ()},
             "features": model.cleaning.width,
-            "parameters": {name: x for name, x in estimator.get_params().items() if name in shown},
-            "tuning": describe(model.estimator),
+            "importances": self.importances,
+            "automatic": self.options.is_automatic(model.task),
+            "parameters": parameters,
+            "tuning": _search_as_json(model),
             "seed": self.options.seed,
-            "support_vectors": len(estimator.support_),
-            "optimality": optimality,
+            "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
+            "optimality": {name: np.asarray(x).item() for name, x in estimator.optimality_._asdict().items()},
             "seconds": self.seconds,
             "notes": [note._asdict() for note in self.notes],
             "warnings": self.warnings,
@@ -98,123 +146,232 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
     chosen = Options(**options)
     with recorded() as cautions:
         dataset = read_dataset(data, None if target is None else str(target), chosen)
-        holdout = Holdout(float(chosen.test_size), int(chosen.seed)) if test is None else None
-        cleaning, found, training, testing, unseen = _prepare(dataset, holdout, test, chosen.spelling)
-        estimator = make_estimator(dataset.task, chosen)
-        started = time.perf_counter()
-        if chosen.tune:
-            estimator = tune(estimator, training.values, training.X, training.y, chosen)
+        _check_options(dataset.task, chosen)
+        dependence = find_dependence(dataset, chosen, is_tested_apart=test is not None)
+        dataset = dataset.without(dependence.subject, "it tells whose each row is")
+        trainer = _Trainer(dataset, dependence, chosen)
+        if test is None:
+            split, test_file = make_split(dataset, dependence, chosen), None
+            model, held, evaluation, linear = trainer.with_split(split)
         else:
-            estimator.fit(training.X, training.y)
-        seconds = time.perf_counter() - started
-        model = TableModel(dataset.task, cleaning, found, estimator, holdout)
-        y = testing.y
-        if found is not None and y is not None and dataset.task == "regression":
-            y = y * found.scale + found.mean
-        evaluation = model.score([(testing.X, y)], unseen)
-    if isinstance(training.values, Values) and training.y is not None:
-        cautions += giveaways(training.values, training.y, dataset.task == "classification")
-    cautions += copies(training.X, testing.X)
-    notes = [*dataset.notes, *cleaning.describe(dataset.values)]
-    return Run(name_of(data), chosen, model, training, testing, evaluation, notes, cautions, seconds)
+            split, test_file = Split(dependence, []), trainer.read_test_file(test)
+            model, held, evaluation, linear = trainer.with_test_file(test_file)
+    if isinstance(dataset.values, Values) and dataset.y is not None:
+        cautions += target_leaks(dataset.values, dataset.y, dataset.task == "classification")
+    notes = [*dataset.notes, *model.cleaning.describe(dataset.values)]
+    found = split, held, evaluation, linear, notes, cautions, trainer.seconds
+    return Run(name_of(data), chosen, model, *found, dataset, test_file)
 
 
-def _prepare(
-    dataset: Dataset, holdout: Holdout | None, test: Data, spelling: Spelling
-) -> tuple[Any, Target | None, Part, Part, list[str]]:
-    """Split the rows and clean them. Also return the labels that only the test rows have."""
-    values, y, rows, unseen = dataset.values, dataset.y, dataset.rows, list[str]()
-    if holdout:
-        kept, held = holdout.split(dataset.task, y, len(rows))
-        test_rows, test_values, test_y = rows[held], values[held], None if y is None else y[held]
-        rows, values, y = rows[kept], values[kept], None if y is None else y[kept]
-    target = None if dataset.target is None or y is None else _fit_target(dataset.target, y)
-    cleaning = fit_cleaning(values)
-    if not holdout:
-        notes = list[Note]()
-        (batch,) = read_rows(test, cleaning, target, spelling, notes, whole=True)
-        test_rows, test_values = batch.rows, batch.values
-        test_y = target.values(batch.target, unseen) if target and batch.target else None
-        dataset.notes.extend(note._replace(reason=f"{note.reason}, in the test file") for note in notes)
+Result = tuple[TableModel, HeldOut, Evaluation, Evaluation | None]  # The last is a linear model's.
 
-    def part(rows: Index, values: Any, y: Matrix | None) -> Part:
-        return Part(rows, values, cleaning.transform(values), None if target is None or y is None else target.scaled(y))
 
-    return cleaning, target, part(rows, values, y), part(test_rows, test_values, test_y), unseen
+class _Trainer:
+    """Fits the models of one run, each with its own cleaning, and counts the seconds."""
+
+    def __init__(self, dataset: Dataset, dependence: Dependence, options: Options) -> None:
+        self.dataset = dataset
+        self.dependence = dependence
+        self.options = options
+        self.is_automatic = options.is_automatic(dataset.task)
+        self.seconds = 0.0
+        self.whole = self._unfitted(dataset)  # First, so that a table with nothing to learn is refused at once.
+        _warn_of_rare_labels(dataset)
+
+    def read_test_file(self, test: Data) -> Dataset:
+        """The rows of the test file. Its target has the labels of training first, and then any others."""
+        target, notes, unseen = self.whole.target, list[Note](), list[str]()
+        (batch,) = read_rows(test, self.whole.cleaning, target, self.options.spelling, notes, whole=True)
+        self.dataset.notes.extend(note._replace(reason=f"{note.reason}, in the test file") for note in notes)
+        y = target.values(batch.target, unseen) if target and batch.target else None
+        target = target and replace(target, labels=(*target.labels, *unseen))
+        return Dataset(self.dataset.task, batch.values, target, y, batch.rows, [])
+
+    def with_test_file(self, tested: Dataset) -> Result:
+        """Fit on all the rows, and judge on those of a file."""
+        model = self._fit(self.whole, self.dataset, self.dependence, self.options.max_time)
+        held = _answers(model, tested)
+        labels = tested.target.labels if tested.target else ()
+        model.check_test_rows(held, labels, model.fingerprints(tested.values, tested.target_cells))
+        linear = self.is_automatic and model.judge(_answers(self._linear(model, self.dataset), tested), labels)
+        return model, held, model.judge(held, labels), linear or None
+
+    def with_split(self, split: Split) -> Result:
+        """Fit and answer each fold, and then fit on all the rows."""
+        dataset, options = self.dataset, self.options
+        limit = options.max_time and options.max_time / (2 if options.refit else 1)  # Half is for the last fit.
+        models: list[TableModel] = []
+        tested, answers, linear = [], [], []
+        for training, held in split.folds:
+            part, rest = dataset[training], dataset[held]
+            try:
+                unfitted = self._unfitted(part)
+            except NothingToLearn:  # All that varies may be in this fold's test rows.
+                if not models:
+                    raise
+                continue
+            with warnings.catch_warnings(action="ignore") if options.refit else contextlib.nullcontext():
+                model = self._fit(unfitted, part, self.dependence[training], limit and limit / len(split.folds))
+            models.append(model)
+            tested.append(held)
+            answers.append(_answers(model, rest))
+            if self.is_automatic:
+                linear.append(_answers(self._linear(model, part), rest))
+        final = judge = models[0]
+        if options.refit:
+            # The latest rows, or a fifth of a small table, may change what is best. A fifth of a large one will not.
+            is_settled = len(split.folds) == 1 and self.dependence.time is None
+            final = self._fit(self.whole, dataset, self.dependence, limit, models[0].estimator if is_settled else None)
+            judge = final if len(split.folds) > 1 else judge
+        groups = self.dependence[np.concatenate(tested)].groups
+        labels = dataset.target.labels if dataset.target else ()
+        folds = np.arange(len(tested)).repeat(list(map(len, tested)))
+        rival = judge.judge(HeldOut.joined(linear), labels, groups, folds) if linear else None
+        held_out = HeldOut.joined(answers)
+        return final, held_out, judge.judge(held_out, labels, groups, folds), rival
+
+    def _unfitted(self, part: Dataset) -> TableModel:
+        """A model with the cleaning and the target of some rows, and no estimator yet."""
+        target = None if part.target is None or part.y is None else _fit_target(part.target, part.y)
+        return TableModel(part.task, fit_cleaning(part.values, self.is_automatic), target, None)
+
+    def _fit(
+        self, model: TableModel, part: Dataset, dependence: Dependence, max_time: float | None, search: Any = None
+    ) -> TableModel:
+        """Give `model` its estimator. The choices of an earlier `search`, if there is one, are not made again."""
+        rows, options = _part(model, part), self.options
+        estimator = make_estimator(part.task, replace(options, max_time=max_time))
+        with self._timed():
+            if self.is_automatic and search is not None:
+                estimator = search.refit(rows.X, rows.y, groups=dependence.groups)
+            elif self.is_automatic:
+                cv = None if dependence.time is None else search_folds(part, dependence, options.seed)
+                estimator.set_params(cv=cv).fit(rows.X, rows.y, groups=None if cv else dependence.groups)
+                estimator.set_params(cv=None)  # A saved model need not list the rows.
+            elif options.tune and search is not None:
+                best = estimator.set_params(**search.best_params_).fit(rows.X, rows.y)
+                estimator = copy.copy(search)
+                estimator.best_estimator_ = best
+            elif options.tune:
+                estimator = _tuned(estimator, rows, search_folds(part, dependence, options.seed), options)
+            else:
+                estimator.fit(rows.X, rows.y)
+        sketch = Sketch.of(model.fingerprints(part.values, part.target_cells), dependence.has_copies)
+        return replace(model, estimator=estimator, sketch=sketch, row_mask=mask_of(part.rows))
+
+    def _linear(self, model: TableModel, part: Dataset) -> TableModel:
+        """A linear model on the same features."""
+        estimator: Any = dualsvm.LinearSVR(loss="squared_epsilon_insensitive")
+        rows = sample(len(part.rows), LINEAR_ROWS)
+        if part.task == "classification":
+            estimator = dualsvm.LinearSVC(class_weight="balanced" if self.options.balanced else None)
+            rows = np.union1d(rows, np.unique(np.asarray(part.y), return_index=True)[1])  # Each class is among them.
+        some = _part(model, part[rows])
+        with warnings.catch_warnings(action="ignore"):  # Its faults are what its score is there to show.
+            estimator.set_params(random_state=0, n_jobs=self.options.n_jobs).fit(some.X, some.y)
+        return replace(model, estimator=estimator)
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - started
 
 
 def make_estimator(task: Task, options: Options) -> Any:
     """The unfitted estimator that the options describe."""
-    import dualsvm
+    names = ["n_jobs", "max_time", "backend", "verbose", "max_support_vectors"]
+    is_automatic = options.is_automatic(task)
+    names += [] if is_automatic else ["kernel", *options.in_effect(task)]
+    given = {name: x for name in names if (x := getattr(options, name)) is not None}
+    if is_automatic and options.tune:
+        given["effort"] = TUNED_EFFORT
+    if task == "outliers":
+        return dualsvm.OneClassSVM(**given)
+    if task == "regression":
+        return (dualsvm.AutoSVR if is_automatic else dualsvm.SVR)(**given)
+    given |= {"class_weight": "balanced" if options.balanced else None, "probability": options.probability}
+    return (dualsvm.AutoSVC if is_automatic else dualsvm.SVC)(random_state=options.seed, **given)
 
+
+def _check_options(task: Task, options: Options) -> None:
     if task != "classification" and (options.balanced or options.probability):
         raise ValueError(f"Class balance and probabilities are for classification, but the task is {task}.")
-    used = options.in_effect(task)
+    if task == "outliers" and options.tune:
+        raise ValueError("Tuning needs a target to score against, and outlier detection has none.")
+    if task == "outliers" and options.max_support_vectors is not None:
+        raise ValueError("--max-support-vectors is for classification and regression.")
     for name in NUMBERS:
-        if name not in used and getattr(options, name) != getattr(Options, name):
-            warnings.warn(f"--{name} has no effect on {task} with the {options.kernel} kernel.", stacklevel=2)
-    names = [*used, "kernel", "n_jobs", "max_time", "backend", "verbose"]
-    shared = {name: x for name in names if (x := getattr(options, name)) is not None}
-    if task == "outliers":
-        return dualsvm.OneClassSVM(**shared)
-    if task == "regression":
-        return dualsvm.SVR(**shared)
-    weights = "balanced" if options.balanced else None
-    return dualsvm.SVC(class_weight=weights, probability=options.probability, random_state=options.seed, **shared)
+        if name not in options.in_effect(task) and getattr(options, name) != getattr(Options, name):
+            warnings.warn(f"--{name} has no effect on {task} with the {options.kernel or 'rbf'} kernel.", stacklevel=2)
+
+
+def _tuned(plain: Any, rows: Part, folds: list[Any], options: Options) -> Any:
+    """A fitted `SVCCV` or `SVRCV` like the unfitted `plain`. A parameter that the options give is not searched."""
+    search: Any = dualsvm.SVRCV()
+    if isinstance(plain, dualsvm.SVC):
+        search = dualsvm.SVCCV(scoring="balanced_accuracy" if options.balanced else None)
+    given = plain.get_params() | {"cv": folds}
+    given |= {f"{name}s": [x] for name in ("C", "gamma", "epsilon") if (x := getattr(options, name)) is not None}
+    search.set_params(**{name: given[name] for name in search.get_params() if name in given})
+    search._fit(rows.X, rows.y, None, None, lambda train: fit_cleaning(rows.values[train]).transform(rows.values))
+    return search.set_params(cv=max(2, len(folds)))  # A saved model need not list the rows.
+
+
+def _part(model: TableModel, rows: Dataset) -> Part:
+    """Rows as a model's estimator takes them."""
+    y, target = rows.y, model.target
+    if target and rows.target and y is not None:
+        is_alike = target.labels == rows.target.labels[: len(target.labels)]
+        y = target.scaled(y if is_alike else target.values(rows.target.cells(y), []))
+    return Part(rows.rows, rows.values, model.cleaning.transform(rows.values), y)
+
+
+def _answers(model: TableModel, rows: Dataset) -> HeldOut:
+    """A model's answers, among the labels of `rows`. The rows that it was fitted on may have lacked some."""
+    answers, scores = model.answer(rows.values)
+    if model.target and rows.target and scores is not None and model.target.labels != rows.target.labels:
+        own = np.array([rows.target.labels.index(label) for label in model.target.labels])
+        known = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        answers, scores = own[answers], np.full((len(known), len(rows.target.labels)), known.min() - 1)
+        scores[:, own] = known
+    return HeldOut(rows.rows, rows.y, answers, scores)
 
 
 def _fit_target(target: Target, y: Matrix) -> Target:
-    name = quote(target.column.name)
+    """The mean and the scale of some rows' numbers, or the labels that they have."""
     if y.min() == y.max():
         only = quote(target.labels[y[0]]) if target.labels else f"{y[0]:g}"
-        raise ValueError(f"The target {name} is {only} in every training row. It needs two different values at least.")
+        fault = f"The target {quote(target.column.name)} is {only} in every training row."
+        raise NothingToLearn(f"{fault} It needs two different values at least.")
     if not target.labels:
         return replace(target, mean=float(y.mean()), scale=float(y.std()))
     sizes = np.bincount(y)
-    if len(rare := np.flatnonzero(sizes < min(3, sizes.max() / 5))):
-        labels = f"{count(len(rare), 'label')} of {name}: {listing(target.labels[i] for i in rare)}"
+    labels = tuple(label for label, size in zip(target.labels, sizes) if size)
+    return replace(target, labels=labels, majority=int(sizes[sizes > 0].argmax()))
+
+
+def _warn_of_rare_labels(dataset: Dataset) -> None:
+    if dataset.target is None or dataset.y is None or not dataset.target.labels:
+        return
+    sizes, target = np.bincount(dataset.y), dataset.target
+    if len(rare := np.flatnonzero(sizes < min(4, sizes.max() / 5))):
+        labels = (
+            f"{count(len(rare), 'label')} of {quote(target.column.name)}: {listing(target.labels[i] for i in rare)}"
+        )
         warnings.warn(f"There are too few training rows to learn {labels}. Check the spelling.", stacklevel=2)
-    return replace(target, majority=int(sizes.argmax()))
 
 
-FOLDS = 5
-
-
-def tune(plain: Any, values: Any, X: Rows, y: Matrix | None, options: Options) -> Any:
-    """A fitted `SVCCV` or `SVRCV` like the unfitted `plain`. A parameter that the options give is not searched."""
-    from dualsvm.estimators.search import SVCCV, SVRCV
-
-    if y is None:
-        raise ValueError("Tuning needs a target to score against, and outlier detection has none.")
-    given = plain.get_params()
-    search = SVRCV() if "epsilon" in given else SVCCV(scoring="balanced_accuracy" if options.balanced else None)
-    given |= {f"{name}s": [x] for name in ("C", "gamma", "epsilon") if (x := getattr(options, name)) is not None}
-    search.set_params(**{name: given[name] for name in search.get_params() if name in given})
-    folds = deal(bands(y) if "epsilon" in given else y, options.seed)
-    search.cv = [(np.flatnonzero(folds != k), np.flatnonzero(folds == k)) for k in np.unique(folds)]
-    search._fit(X, y, None, None, lambda train: fit_cleaning(values[train]).transform(values))
-    return search.set_params(cv=len(search.cv))  # A saved model need not list the rows.
-
-
-def deal(strata: Matrix, seed: int) -> Index:
-    """Each row's fold. The rows are shuffled, and each stratum is dealt out evenly.
-
-    >>> np.bincount(deal(np.array([0] * 10 + [1] * 5), seed=0)[10:]).tolist()
-    [1, 1, 1, 1, 1]
-    """
-    order = np.lexsort((np.random.default_rng(seed).random(len(strata)), strata))
-    return order.argsort() % FOLDS
-
-
-def describe(estimator: Any) -> dict[str, Any] | None:
-    """The search as JSON values, or None if there was none."""
-    if (results := getattr(estimator, "cv_results_", None)) is None:
+def _search_as_json(model: TableModel) -> dict[str, Any] | None:
+    """The search that chose the model, or None if there was none."""
+    search = model.estimator
+    if (results := getattr(search, "cv_results_", None)) is None:
         return None
     scores = [score if np.isfinite(score) else None for score in results["mean_test_score"].tolist()]
     return {
-        "scoring": estimator.scoring or ("r2" if "epsilon" in estimator.best_params_ else "accuracy"),
-        "folds": estimator.n_splits_,
-        "best_parameters": estimator.best_params_,
-        "best_score": scores[estimator.best_index_],
+        "scoring": search.scoring or ("r2" if model.task == "regression" else "accuracy"),
+        "folds": search.n_splits_,
+        "best_parameters": search.best_params_,
+        "best_score": scores[search.best_index_],
         "points": [point | {"score": score} for point, score in zip(results["params"], scores)],
     }

@@ -21,8 +21,15 @@ _DATE = (
     r"(?:[t ,]+(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))? ?(?P<half>[ap]m)?"
     r" ?(?:z|utc|[a-z]{2,3}t)? ?(?:[-+][0-9]{1,2}(?::?[0-9]{2})?)?)?$"  # The local clock's time is kept.
 )
+_PERIODS = {  # A month or a quarter is read as its first day.
+    r"^([0-9]{4})[-/]([01][0-9])$": "${1}-${2}-01",
+    r"^([a-z]{3,9})[- ]([0-9]{4})$": "1 ${1} ${2}",
+    **{rf"^([0-9]{{4}})[- ]?q{q + 1}$|^q{q + 1}[- ]([0-9]{{4}})$": f"${{1}}${{2}}-{3 * q + 1}-01" for q in range(4)},
+}
+_PERIOD = re.compile(rf"(1[89]|20)\d\d([-/](0\d|1[012])|[- ]?q[1-4])|({'|'.join(_MONTH)}|q[1-4])[- ](1[89]|20)\d\d")
 CLOCK = "h:mm:ss"  # The unit of a column of times of day, or of durations. They count in days too.
-_TIME = r"^ *(?P<hour>[0-9]+):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]m)? *$"
+_TIME = r"^ *(?:1899-12-3[01] |1900-01-(?P<days>[0-9]{2}) )?"  # A workbook's times fall on its first days.
+_TIME += r"(?P<hour>[0-9]+):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]m)? *$"
 
 
 def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vector:
@@ -60,7 +67,10 @@ def _iso_days(cells: pl.Series) -> Vector | None:
 
 def _readings(cells: pl.Series) -> tuple[Vector, Vector, Vector, Vector]:
     """Each cell's day if its order is certain, its day if read day-first and month-first, and its time of day."""
-    parts = cells.str.normalize("NFKC").str.to_lowercase().str.strip_chars().str.extract_groups(_DATE).struct.unnest()
+    text = cells.str.normalize("NFKC").str.to_lowercase().str.strip_chars()
+    for period, first_day in _PERIODS.items() if text.str.contains(f"^({_PERIOD.pattern})$").any() else ():
+        text = text.str.replace(period, first_day)
+    parts = text.str.extract_groups(_DATE).struct.unnest()
     a, b, c = (pl.col(name).cast(pl.Int32, strict=False) for name in "abc")
     named_a, named_b = (pl.col(name).replace_strict(_MONTH, default=None, return_dtype=pl.Int32) for name in "ab")
     year = pl.when(c >= 100).then(c).when(pl.col("c").str.len_bytes() == 2).then((c + 31) % 100 + 1969)
@@ -80,8 +90,9 @@ def is_date(cell: str) -> bool:
     >>> is_date("31 Jan 2024"), is_date("40-47-84")
     (True, False)
     """
-    if not (found := re.match(_DATE, unicodedata.normalize("NFKC", cell).lower().strip())):
-        return False
+    text = unicodedata.normalize("NFKC", cell).lower().strip()
+    if not (found := re.match(_DATE, text)):
+        return bool(_PERIOD.fullmatch(text))
     a, b, c = (int(part) if part.isdigit() else _MONTH.get(part, 0) for part in found.group("a", "b", "c"))
     month, day = sorted((b, c) if a >= 1000 else (a, b))
     return 1 <= month <= 12 and day <= 31 and (a >= 1000 or len(found["c"]) > 1)
@@ -93,7 +104,8 @@ def read_times(cells: pl.Series) -> Vector:
     >>> read_times(pl.Series(["6:00 PM", "36:00:00", "0.5", "?"])).tolist()
     [0.75, 1.5, 0.5, nan]
     """
-    times = cells.str.to_lowercase().str.extract_groups(_TIME).struct.unnest().select(_time()).to_series()
+    parts = cells.str.to_lowercase().str.extract_groups(_TIME).struct.unnest()
+    times = parts.select(_time() + pl.col("days").cast(pl.Float64).fill_null(0)).to_series()
     return times.fill_null(cells.cast(pl.Float64, strict=False)).to_numpy()
 
 
@@ -112,6 +124,15 @@ def days(moments: pl.Series) -> Vector:
     seconds = moments.cast(pl.Datetime("ms")) if moments.dtype == pl.Date else moments.dt.replace_time_zone(None)
     whole, part = np.divmod(seconds.dt.epoch("ms").cast(pl.Float64).to_numpy(), 86_400_000)
     return whole + UNIX_DAY + part / 86_400_000
+
+
+def as_date(day: float) -> str:
+    """A day as people read it.
+
+    >>> as_date(45322.5)
+    '2024-01-31'
+    """
+    return str(np.datetime64(int(day // 1 - UNIX_DAY), "D"))
 
 
 def _time() -> pl.Expr:

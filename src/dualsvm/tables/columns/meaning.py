@@ -1,4 +1,4 @@
-"""What a column means to a model: a number, a category, a date, or nothing (an identifier, free text).
+"""What a column means to a model: a number, a category, a date, free text, or nothing (an identifier).
 
 The target plays no part in this, so it is judged on all the rows.
 """
@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 
 from dualsvm.rows import Vector
-from dualsvm.tables.columns import Column, as_text
+from dualsvm.tables.columns import Column, as_text, sample
 from dualsvm.tables.columns.dates import CLOCK, are_times, is_date
-from dualsvm.tables.columns.numbers import CURRENCY, read_numbers, unit_of
+from dualsvm.tables.columns.numbers import CURRENCY, read_inexact, read_numbers, unit_of
 from dualsvm.tables.spellings import MISSING, NO_NUMBER, key
 
 SAMPLE = 1000  # Cells of a column by which its kind is judged.
@@ -24,8 +24,10 @@ IDENTIFIER, FREE_TEXT = "an identifier", "free text"
 _PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
 _NUMBER_LIKE = re.compile(rf"\W*({CURRENCY})?\W*\d", re.IGNORECASE)
 _MEASURE = re.compile(r" ?[\d.,:-]{1,8} ?\D{0,6}")
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # Chinese and Japanese have no spaces.
 _CODE_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|zip|zip ?code|post(al)? ?code)$|^id[\W_]")
-_COUNTER_NAME = re.compile(r"(id|number|#|(^|[\W_])(no|nr|num|key|row|index|idx))$|^unnamed")
+_SERIAL_NAME = re.compile(r"(#|(^|[\W_])(number|no|nr|num|key|row))$|^(index|idx|unnamed.*)$")
+_TIME_NAME = re.compile("year|da(y|te)|time|week|month|age$")
 _TEXT_NAME = re.compile(r"(comments?|notes?|remarks?|description)$")
 
 
@@ -36,8 +38,8 @@ def guess_columns(cells: pl.DataFrame, names: Sequence[str]) -> list[Column]:
     >>> [column.kind for column in guess_columns(cells, ["size", "group", "day"])]
     ['number', 'category', 'date']
     """
-    sample = cells if len(cells) <= SAMPLE else cells[_spread(len(cells))]
-    columns = zip(cells.get_columns(), sample.get_columns(), names)
+    fewer = cells if len(cells) <= SAMPLE else cells[sample(len(cells), SAMPLE)]
+    columns = zip(cells.get_columns(), fewer.get_columns(), names)
     return [Column(name, "number") if _is_plain(some) else _guess(whole, name) for whole, some, name in columns]
 
 
@@ -48,14 +50,9 @@ def _is_plain(cells: pl.Series) -> bool:
     return cells.cast(pl.Float64, strict=False).null_count() == cells.null_count() < len(cells) / 2
 
 
-def _spread(rows: int) -> np.ndarray:
-    # Not evenly spaced: a table may repeat with any period.
-    return np.sort(np.random.default_rng(0).choice(rows, SAMPLE, replace=False))
-
-
 def _sample(cells: pl.Series, missing: re.Pattern[str]) -> Counter[str]:
     cells = cells.drop_nulls() if cells.null_count() else cells
-    found = Counter(as_text(cells if len(cells) <= SAMPLE else cells.gather(_spread(len(cells)))).to_list())
+    found = Counter(as_text(cells if len(cells) <= SAMPLE else cells.gather(sample(len(cells), SAMPLE))).to_list())
     return Counter({cell: n for cell, n in found.items() if cell[-1:].isdigit() or not missing.fullmatch(key(cell))})
 
 
@@ -64,26 +61,28 @@ def _guess(cells: pl.Series, name: str) -> Column:
         return Column(name, "date")
     if cells.dtype.is_numeric() or cells.dtype.is_temporal():
         return Column(name, "number", CLOCK if cells.dtype.is_temporal() else "")
-    sample = _sample(cells, NO_NUMBER)
-    texts = list(sample.elements())
+    seen = _sample(cells, NO_NUMBER)
+    texts = list(seen.elements())
     if cells.dtype != pl.String or not texts:
         return Column(name, "category")
-    if all(map(_PLAIN.fullmatch, sample)):
+    if all(map(_PLAIN.fullmatch, seen)):
         return Column(name, "number")
+    if are_times(texts):
+        return Column(name, "number", CLOCK)
     some = Counter(texts[:: len(texts) // 40 + 1])
     if sum(n for text, n in some.items() if is_date(text)) >= 0.75 * some.total():
         return Column(name, "date")
-    if are_times(texts):
-        return Column(name, "number", CLOCK)
-    if 2 * sum(n for text, n in sample.items() if _NUMBER_LIKE.match(text)) <= len(texts):
+    if 2 * sum(n for text, n in seen.items() if _NUMBER_LIKE.match(text)) <= len(texts):
         return Column(name, "category")
     x = read_numbers(pl.Series(texts), unit := unit_of(texts), lambda cell: "point")
-    strays, allowed = Counter(compress(texts, np.isnan(x))), max(1, len(texts) // 20)
+    if np.isnan(x).any() and len(seen) > min(FEW, len(texts) / 2):  # A few bounds, such as <=50K, are categories.
+        x = np.where(np.isnan(x), read_inexact(pl.Series(texts), unit, lambda cell: "point"), x)
+    unparsed, allowed = Counter(compress(texts, np.isnan(x))), max(1, len(texts) // 20)
     if len(np.unique(x[~np.isnan(x)])) > FEW:  # No set of categories, whatever else the column holds.
         allowed = len(texts)
-    elif max(strays.values(), default=0) >= 3:  # 1, 2, 3 and "more".
+    elif max(unparsed.values(), default=0) >= 3:  # 1, 2, 3 and "more".
         allowed = 0
-    is_number = strays.total() <= allowed and 2 * strays.total() < len(texts)
+    is_number = unparsed.total() <= allowed and 2 * unparsed.total() < len(texts)
     return Column(name, "number", unit) if is_number else Column(name, "category")
 
 
@@ -93,18 +92,18 @@ def useless_text(cells: pl.Series, name: str) -> str | None:
     >>> useless_text(pl.Series([f"A{i}" for i in range(50)]), "order")
     'an identifier'
     """
-    sample = _sample(cells, MISSING)
-    filled, distinct = sample.total(), len(set(map(key, sample)))
+    seen = _sample(cells, MISSING)
+    filled, distinct = seen.total(), len(set(map(key, seen)))
     if cells.count() > SAMPLE and distinct > filled / 4:  # A sample overstates how few values repeat.
         filled, distinct = cells.count(), as_text(cells).n_unique()
-    wordy = sum(len(cell.split()) for cell in sample) >= 3.5 * len(sample) > 0
+    length = sum(len(_WORD.findall(cell)) for cell in seen) / max(1, len(seen))  # In words.
+    wordy = length >= 3.5
     if wordy and (_TEXT_NAME.search(key(name)) or distinct > max(FEW, filled / 4)):
         return FREE_TEXT
     if distinct > max(FEW, min(5000, filled / (4 if is_code(name) else 2))) or distinct == filled > 5:
-        if wordy:
-            return FREE_TEXT
-        measures = not is_code(name) and all(map(_MEASURE.fullmatch, sample))
-        return "numbers in several units or forms" if measures else IDENTIFIER
+        if not is_code(name) and all(map(_MEASURE.fullmatch, seen)):
+            return "numbers in several units or forms"
+        return FREE_TEXT if length >= 1.8 else IDENTIFIER
     return None
 
 
@@ -130,19 +129,18 @@ def meaning_of_numbers(name: str, x: Vector) -> str:
 
 
 def _counts_rows(name: str, x: Vector) -> bool:
-    """Whether numbers are serial numbers."""
+    """Whether numbers are serial numbers. Years and days count up too, but they measure time."""
     if x[0] % 1 > 0:
         return False
-    head, hinted = x[:SAMPLE], bool(_COUNTER_NAME.search(name))
+    head, hinted = x[:SAMPLE], bool(_SERIAL_NAME.search(name))
     if not hinted and len(np.unique(head)) < 0.9 * len(head):
         return False
     x = x[~np.isnan(x)]
     distinct = np.unique(x)
-    if len(distinct) < FEW / 2 or np.any(distinct % 1):
+    if len(distinct) < FEW / 2 or np.any(distinct % 1) or _TIME_NAME.search(name):
         return False
     unbroken = len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
-    if not hinted:  # Years and days count up too, but they measure time.
-        is_time = re.search("year|da(y|te)|time|week|month|age$", name) or 1800 <= distinct[0] <= 2100
-        return unbroken and len(distinct) == len(x) >= FEW and not is_time
+    if not hinted:
+        return unbroken and len(distinct) == len(x) >= FEW and not 1800 <= distinct[0] <= 2100
     same_length = distinct[0] >= 1000 and distinct[-1] < 10 * distinct[0] and len(distinct) == len(x)
     return bool(same_length or (unbroken and len(distinct) >= len(x) / 4))

@@ -1,9 +1,10 @@
-"""Numbers as people write them: 1,234.5 or 1.234,5 or $12 or 7% or (3) or 80 kg."""
+"""Numbers as people write them: 1,234.5 or 1.234,5 or $12 or 7% or (3) or 80 kg; <0.5 or 1.1M; -9999 for none."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import takewhile
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,12 @@ _COMMA = _AROUND.format("[0-9]+,[0-9]+|[0-9]{1,3}([. '\xa0\u202f][0-9]{3})+,[0-9
 _POINT = _AROUND.format("[0-9]*[.][0-9]+|[0-9]{1,3}([, '\xa0\u202f][0-9]{2,3})+([.][0-9]+|,[0-9]{3})")
 _UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]{1,8}[23]?(?:/\w{1,3})?|°[CF]?)")
 CURRENCY = r"\b([a-z]{1,2}\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|kr|rs)\b)"  # Those with letters.
+_BOUND = r"^([<>≤≥~≈]=?|(less|more|greater) than|under|over|below|above|up to|at (least|most)) *| *(\+|or (more|less))$"
+_UNDETECTED = r"^(< *[a-z]+|b[dq]l|trace)$"  # Less than a laboratory can measure.
+_MAGNITUDES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9, "thousand": 1e3, "million": 1e6, "billion": 1e9}
+_RANGE = "^([^-\u2013]+?) *(?:[-\u2013]|to) *([^-\u2013]+)$"
+# Numbers that programs write for no value: a run of nines or eights, or the end of a type's range.
+_CODE = re.compile(r"-?(9+[6-9](\.9+)?|888+|777+|3276[78]|65535|214748364[78]|[\d.]+e\+[2-9]\d)|-(\d+00|1|9)")
 LARGEST = 1e150  # Squares must stay finite.
 
 
@@ -45,6 +52,64 @@ def read_numbers(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> 
     return x
 
 
+def read_inexact(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> Vector:
+    """The number that each cell names as a bound or with a magnitude, or NaN.
+
+    >>> read_inexact(pl.Series(["<0.5", "100+", "$1.5M", "20k", "<LOD", "tall"]), "", lambda cell: "point").tolist()
+    [0.5, 100.0, 1500000.0, 20000.0, 0.0, nan]
+    """
+    text = cells.str.strip_chars().str.to_lowercase()
+    bare, factor = text.str.replace_all(_BOUND, ""), np.ones(len(cells))
+    if not unit:
+        suffix = bare.str.extract("[0-9] ?([a-z]+)$")
+        factors = suffix.replace_strict(_MAGNITUDES, default=None, return_dtype=pl.Float64)
+        if not cells.str.contains(r"[0-9] ?[kKM]|\p{Sc}").any():  # With no sign of magnitudes, m is a metre.
+            factors = factors.set(suffix.is_in(["m", "b"]).fill_null(False), None)
+        bare = bare.str.replace(" ?[a-z]+$", "").zip_with(factors.is_not_null(), bare)
+        factor = factors.fill_null(1).to_numpy()
+    return np.where(text.str.contains(_UNDETECTED).to_numpy(), 0.0, read_numbers(bare, unit, decimal) * factor)
+
+
+def read_ranges(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> Vector:
+    """The middle of each range, or NaN.
+
+    >>> read_ranges(pl.Series(["10-20", "3 to 4", "2024-01"]), "", lambda cell: "point").tolist()
+    [15.0, 3.5, nan]
+    """
+    low, high = (read_numbers(cells.str.extract(_RANGE, group).fill_null(""), unit, decimal) for group in (1, 2))
+    return np.where(low < high, (low + high) / 2, np.nan)
+
+
+def missing_codes(x: Vector) -> list[float]:
+    """The values that stand for no value: they look like codes, and lie far from all the others.
+
+    >>> missing_codes(np.array([3.5, -9999, 7, 12, 0])), missing_codes(np.array([-200.0, -150, 0, 40, -200]))
+    ([-9999.0], [])
+    """
+    if not (_looks_like_code(np.fmin.reduce(x)) or _looks_like_code(np.fmax.reduce(x))):
+        return []
+    values, counts = np.unique(x[~np.isnan(x)], return_counts=True)
+    low, high = (len(list(takewhile(_looks_like_code, ends[:3]))) for ends in (values, values[::-1]))
+    if len(rest := values[low : len(values) - high]) < 2 or np.mean(rest % 10 >= 9) > 0.5:  # Prices end in nines.
+        return []
+    spread, spacing = rest[-1] - rest[0], np.diff(rest[:10]).mean()
+
+    def is_code(value: float, times: int) -> bool:
+        if times < 3 and "999" not in str(value):
+            return False
+        if value > 0:
+            return value - rest[-1] > 2 * spread
+        is_only_negative = rest[0] >= 0 and len(rest) >= 10 and rest[0] - value > 5 * spacing
+        return (value < -1 and rest[0] - value > spread) or (is_only_negative and (value < -1 or rest[0] > 1))
+
+    ends = [*range(low), *range(len(values) - high, len(values))]
+    return [float(values[i]) for i in ends if is_code(values[i], counts[i])]
+
+
+def _looks_like_code(value: float) -> bool:
+    return bool(_CODE.fullmatch(f"{value:.12g}"))
+
+
 def decimal_of(cells: Iterable[str | None]) -> str | None:
     """The decimal mark of most of the cells that can be read in one way only.
 
@@ -56,10 +121,10 @@ def decimal_of(cells: Iterable[str | None]) -> str | None:
     return None if lead == 0 else "comma" if lead > 0 else "point"
 
 
-def telling(cells: pl.Series) -> list[str]:
+def unambiguous(cells: pl.Series) -> list[str]:
     """Some cells from which `decimal_of` can learn, however far down they are.
 
-    >>> telling(pl.Series(["1.234", "17", "0,5"]))
+    >>> unambiguous(pl.Series(["1.234", "17", "0,5"]))
     ['0,5']
     """
     return cells.filter(cells.str.contains("[.,]") & ~cells.str.contains(_EITHER)).head(200).to_list()
@@ -71,7 +136,11 @@ def unit_of(cells: list[str]) -> str:
     >>> unit_of(["80 kg", "72kg", "65"]), unit_of(["1st", "2nd", "3rd"])
     ('kg', '')
     """
-    units = Counter(found[1].lower() for cell in cells if (found := _UNIT.fullmatch(_plain(cell))))
+    matches = [found for cell in cells if (found := _UNIT.fullmatch(_plain(cell)))]
+    units = Counter(found[1].lower() for found in matches)
+    are_magnitudes = len(units) > 1 or any(re.search(r"\d[kKMB]$|illion", found[0]) for found in matches)
+    if are_magnitudes and units.keys() <= _MAGNITUDES.keys():  # As in 1.5M, but not in 300 K or 1.5m.
+        return ""
     unit, times = units.most_common(1)[0] if units else ("", 0)
     return unit if times >= 0.9 * units.total() and 2 * times >= len(cells) else ""
 

@@ -3,16 +3,24 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from dualsvm.rows import Vector
-from dualsvm.tables.columns import Cells, Column, as_text, categories
+from dualsvm.tables.columns import Cells, Column, as_text, categories, words
 from dualsvm.tables.columns.dates import CLOCK, days, read_dates, read_times
-from dualsvm.tables.columns.numbers import decimal_of, finite, plain_numbers, read_numbers, telling
+from dualsvm.tables.columns.numbers import (
+    decimal_of,
+    finite,
+    plain_numbers,
+    read_inexact,
+    read_numbers,
+    read_ranges,
+    unambiguous,
+)
 from dualsvm.tables.messages import quote
 from dualsvm.tables.read import Table
 from dualsvm.tables.spellings import NO_NUMBER, key
@@ -36,31 +44,43 @@ class Parser:
                 plain[x.name] = x
         if mark == "comma":
             self.habits |= {column.name: mark for column, c in zip(self.columns, self.cells) if c.name in plain}
-        return [self._column(column, plain.get(c.name, c)) for column, c in zip(self.columns, self.cells)]
+        parsed = (self._column(column, plain.get(c.name, c)) for column, c in zip(self.columns, self.cells))
+        return list(map(without_codes, parsed))
 
     def _column(self, column: Column, cells: pl.Series) -> Cells:
         if column.kind == "category":
             return categories(column, as_text(cells))
-        # The unit "%" tells how this file writes the column, so that `surprises` can compare it with training.
+        if column.kind == "text":
+            return words(column, as_text(cells))
+        # The unit "%" tells how this file writes the column, so that `new_rows` can compare it with training.
         column = replace(column, unit="") if column.unit == "%" else column
         dtype = cells.dtype
         if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
             x = (cells if dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy()
-            return Cells(Column(column.name, column.kind, column.unit, self.habits.get(column.name, "")), finite(x))
+            habit = self.habits.get(column.name, "")
+            return Cells(column if habit == column.habit else replace(column, habit=habit), finite(x))
         if dtype in (pl.Date, pl.Datetime):
             return Cells(column, days(cells))
         if dtype in (pl.Duration, pl.Time):
             return Cells(column, cells.cast(pl.Duration("ms")).to_physical().to_numpy() / 86_400_000)
-        cells = as_text(cells)
+        cells, inexact = as_text(cells), Counter[str]()
         if column.kind == "date":
             x = read_dates(cells, lambda cell, seen: self._date_order(column, cell, seen))
         elif column.unit == CLOCK:
             x = finite(read_times(cells))
         else:
-            x = read_numbers(cells, column.unit, lambda cell: self._decimal(column, cells, cell))
+            decimal = partial(self._decimal, column, cells)
+            x = read_numbers(cells, column.unit, decimal)
+            for read in (read_inexact, read_ranges) if column.rules >= 2 else ():
+                if _unparsed(cells, x):
+                    rest = np.flatnonzero(np.isnan(x) & cells.is_not_null().to_numpy())
+                    x[rest] = read(cells.gather(rest), column.unit, decimal)
+                    inexact.update(cells.gather(rest[~np.isnan(x[rest])]))
             if 2 * cells.str.contains("%", literal=True).sum() > np.isfinite(x).sum():
                 column = replace(column, unit="%")
-        return Cells(replace(column, habit=self.habits.get(column.name, "")), x, strays=_strays(cells, x))
+        column = replace(column, habit=self.habits.get(column.name, ""))
+        unparsed = tuple((cell, n) for cell, n in _unparsed(cells, x) if key(cell) not in column.missing_codes)
+        return Cells(column, x, unparsed=unparsed, inexact=tuple(inexact.most_common()))
 
     @cached_property
     def _table_decimal(self) -> str | None:
@@ -72,7 +92,7 @@ class Parser:
 
     def _decimal(self, column: Column, cells: pl.Series, cell: str) -> str:
         """The decimal mark of a column in which `cell` reads either way."""
-        found = self.table.spelling.decimal or decimal_of(telling(cells)) or self.habits.get(column.name)
+        found = self.table.spelling.decimal or decimal_of(unambiguous(cells)) or self.habits.get(column.name)
         found = found or self._other_decimals or self._likely_decimal(column, cells, cell)
         if not found:
             raise ValueError(
@@ -85,7 +105,7 @@ class Parser:
     @cached_property
     def _other_decimals(self) -> str | None:
         """The mark that most of the table's columns show, if any shows one."""
-        marks = Counter(filter(None, map(decimal_of, map(telling, self.texts[:100]))))
+        marks = Counter(filter(None, map(decimal_of, map(unambiguous, self.texts[:100]))))
         return marks.most_common(1)[0][0] if marks else None
 
     def _likely_decimal(self, column: Column, cells: pl.Series, cell: str) -> str | None:
@@ -125,31 +145,20 @@ class Parser:
         return orders.pop() if len(orders) == 1 else None
 
 
+def without_codes(cells: Cells) -> Cells:
+    """Numbers with NaN for each of their column's codes for a missing value."""
+    if not cells.column.missing_codes or cells.column.kind != "number":
+        return cells
+    codes = pl.Series(cells.column.missing_codes).cast(pl.Float64, strict=False).to_numpy()
+    return replace(cells, x=np.where(np.isin(cells.x, codes), np.nan, cells.x))
+
+
 def _only_marks(cells: pl.Series) -> bool:
     texts = cells.to_list() if len(cells) < 100 else cells.unique().to_list()
     return all(NO_NUMBER.fullmatch(key(cell or "")) for cell in texts)
 
 
-def _strays(cells: pl.Series, x: Vector) -> tuple[tuple[str, int], ...]:
+def _unparsed(cells: pl.Series, x: Vector) -> tuple[tuple[str, int], ...]:
     unread = np.flatnonzero(np.isnan(x))
     found = Counter(cells.gather(unread).to_list() if len(unread) > cells.null_count() else ())
     return tuple((cell, n) for cell, n in found.most_common() if cell and not NO_NUMBER.fullmatch(key(cell)))
-
-
-class Sums:
-    """The running sums of a table's numbers, to know a row of totals by its arithmetic, whatever it is called."""
-
-    def __init__(self) -> None:
-        self.sums, self.terms = Counter[str](), Counter[str]()
-
-    def end(self, batch: Sequence[Cells]) -> bool:
-        """Whether the last row of `batch` holds the sums of all the rows above it."""
-        matches = []
-        for cells in [c for c in batch if c.column.kind == "number"][:20]:
-            x, name = np.nan_to_num(cells.x), cells.column.name
-            self.sums[name] += x.sum()
-            self.terms[name] += int(np.count_nonzero(x))
-            # Centred columns sum to nothing, and one lone value is its own sum: neither is evidence.
-            if x[-1] and self.terms[name] > 5:
-                matches.append(abs(self.sums[name] - 2 * x[-1]) <= 1e-4 * abs(x[-1]))
-        return bool(sum(matches) >= max(2, len(matches) / 2))

@@ -1,25 +1,34 @@
-"""Which rows are data: not the titles above the header, nor empty rows, units, totals or footnotes."""
+"""Which rows are data: not the titles above the header, nor empty rows, further header rows, totals or footnotes."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import numpy as np
 import polars as pl
 
+from dualsvm.rows import Matrix, Vector
+from dualsvm.tables.messages import Note
 from dualsvm.tables.spellings import NO_NUMBER, key, name_key
 
 ROW = "row"  # The column that holds each row's number in its file. The others are named by their position.
 HEAD = 200  # Rows among which the header is looked for.
-FOOT = 10  # Rows among which totals and footnotes are looked for.
+EDGE = 30  # Rows below the header, and at the end, that must show that they are data.
+JUDGED = 40  # Columns by which a row is judged.
+TOTALS_APART = 5000  # Rows. After as many without a total, only the last row can be one.
 
 _NUMBER = re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?", re.IGNORECASE)
+_DIGITS = re.compile(r"[-+]?[.,]?\d([\d.,]*\d)?(e[-+]?\d+)?")
+_ONE_NUMBER = re.compile(r"[^\w(\[]{0,2} ?9 ?([^\w)\]]|[kmb])?")  # The form of 12, $12, <12, 12% or 12k.
 _REMARK = re.compile(r"[^\W\d]:? |^[`*#(]")  # A sentence, and not an identifier whose row is otherwise empty.
-_TOTAL = re.compile(
-    r"((grand|sub|overall)[ -]?)?(totals?|sum|mean|average|avg|median|count|totale|totaal|gesamt|(gesamt)?summe|somme"
-    r"|suma|razem|итого|всего|合計|合计|总计|합계)( general| général| result| \(.*\))? ?:?"
+_TOTAL = (
+    r"(grand|sub|overall)?[ -]?(total[se]?|totaal|sum[a]?|somme|gesamt|(gesamt|zwischen)?(summe|ergebnis)|razem"
+    r"|итого?|всего|[合小総总][計计]|[합소]계)"
 )
+_SUMMARY = re.compile(rf"({_TOTAL}|(overall )?(mean|average|avg|median|count))( general| général| result| \(.*\))? ?:?")
+
+Fit = Literal["fits", "rare", "misfit"]
 
 
 class Header(NamedTuple):
@@ -28,13 +37,16 @@ class Header(NamedTuple):
     score: tuple[int, float]  # How many wanted names it holds, and how many rows below are as wide as it.
     at: int
     names: list[str]
+    is_data: bool = False  # The file has no header: the data starts in this row, and the names are positions.
 
 
-def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], has_header: bool | None = None) -> Header:
     """Among a file's first rows, the one that names most of `wanted`; failing that, the first full one.
 
-    >>> find_header([["Survey"], [], ["age", "smokes"], ["31", "no"]], ["smokes"])
-    Header(score=(1, 1.0), at=2, names=['age', 'smokes'])
+    >>> find_header([["Survey"], [], ["age", "smokes"], ["31", "no"]], ["smokes"])[1:]
+    (2, ['age', 'smokes'], False)
+    >>> find_header([["45", "yes"], ["31", "no"]], ["2"])[1:]
+    (0, ['1', '2'], True)
     """
     filled = {i: n for i, row in enumerate(rows) if (n := sum(map(bool, map(str.strip, row))))}
     if not filled:
@@ -53,12 +65,18 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
     header = [" ".join(cell.split()) for cell in rows[at]]
     if header[0] == "#" and len(header) == width + 1:  # As NumPy writes it.
         header = header[1:]
+    if has_header is None:  # A word that was asked for and found is a name. A number may be any row's value.
+        is_named = hits and not all(map(str.isdecimal, names))
+        has_header = not _is_data(rows[at if is_named else full[0]], [rows[i] for i in full[1:]], names)
+    if not has_header:
+        at, header = full[0], [str(j + 1) for j in range(width)]
+        hits = len(names.intersection(header))
     fit = sum(0 <= len(rows[i]) - len(header) <= 1 and len(rows[i]) == width for i in body) / len(body)
     if width == len(header) == 1:
         fit = 0.45  # Any text is one column, so that counts only where nothing else fits.
-    elif not hits and at > min(filled) and is_data(header):
+    elif not hits and at > min(filled) and not has_header:
         fit = 0.0  # The wrong separator, under which the true header looked like a title.
-    return Header((hits, round(fit, 2)), at, header)
+    return Header((hits, round(fit, 2)), at, header, not has_header)
 
 
 def _best_named(rows: Sequence[Sequence[str]], candidates: list[int], names: set[str]) -> tuple[int, int]:
@@ -76,23 +94,29 @@ def _best_named(rows: Sequence[Sequence[str]], candidates: list[int], names: set
     return at, hits
 
 
-def is_data(header: Sequence[str]) -> bool:
-    """Whether what should be a header is mostly numbers, and not ones that count up as years or positions do.
-
-    >>> is_data(["5.1", "3.5", "setosa"]), is_data(["0", "1", "2"])
-    (True, False)
-    """
-    counted = [int(name) for name in header if name.isdecimal()]
-    counts_up = len(counted) == _numbers(header) and all(b == a + 1 for a, b in pairwise(counted))
-    return 2 * _numbers(header) > len(header) and not counts_up
+def _is_data(row: Sequence[str], others: list[Sequence[str]], names: set[str]) -> bool:
+    """Whether a row that should be a header is like the `others`. Years or positions that count up are names."""
+    counted = [int(cell) for cell in row if cell.strip().isdecimal()]
+    if len(counted) == _numbers(row) > 2 and np.all(np.diff(counted) == 1):
+        return False
+    others = [other for other in others if other != row]
+    for j, name in enumerate(map(name_key, row)):
+        if name in names and not name.isdecimal() and not any(row[j] in other[j : j + 1] for other in others):
+            return False
+    fits = Counter[Fit]()
+    for fit in _fits(row, others):
+        if fit == "misfit":
+            return False
+        fits[fit] += 1
+    return fits["fits"] > fits["rare"]
 
 
 def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bool) -> Iterator[tuple[int, str]]:
     """The positions in a batch of the rows that are not data, each with what it is instead. Empty rows are gone.
 
-    >>> cells = pl.DataFrame({"0": ["Ann", "Bo", "Total"], "1": ["3", "4", "7"]})
+    >>> cells = pl.DataFrame({"0": ["text", "Ann", "Bo", "Total"], "1": ["years", "3", "4", "7"]})
     >>> list(other_rows(cells, ["name", "age"], first=True, last=True))
-    [(2, 'totals')]
+    [(0, 'part of the header'), (3, 'totals')]
     """
     named = next(j for j, name in enumerate(header) if name)
     for i in (cells.to_series(named) == header[named]).arg_true().to_list():
@@ -100,27 +124,76 @@ def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bo
             yield i, "a repeated header"
     if cells.width < 2:
         return
-    lead = cells.to_series(0)
-    for i in lead.str.contains("^ *(?i-u:(sub|grand)[ -]?total|# )").arg_true().to_list():
-        if "#" not in lead[i]:
-            yield i, "totals"
-        elif not any(cells.row(i)[1:]):
+    for i in cells.to_series(0).str.starts_with("# ").arg_true().to_list():
+        if not any(cells.row(i)[1:]):
             yield i, "a comment"
-    if first and len(cells) > 3:
-        if _is_units(_texts(cells.row(0)), cells.slice(1, 50)):
-            yield 0, "units"
-        elif _is_total(cells, 0):
-            yield 0, "totals"
-    if not last:
-        return
-    for i in reversed(range(max(1, len(cells) - FOOT), len(cells))):
-        row = _texts(cells.row(i))
-        if _is_total(cells, i):
-            yield i, "totals"
-        elif len(row) > 2 and not any(row[1:]) and _REMARK.search(row[0]) and (lead == lead[i]).sum() == 1:
-            yield i, "a footnote"
-        else:
-            break
+    top = range(min(EDGE, len(cells) - 1) if first else 0)
+    bottom = range(len(cells) - 1, max(0, len(cells) - EDGE), -1) if last else ()
+    for edge, what in (top, "part of the header"), (bottom, "a footnote"):
+        for i in edge:
+            if _is_summary(cells, i):
+                yield i, "totals"
+            elif _is_remark(cells, i) or _fits_nowhere(cells, i, at_top=edge is top):
+                yield i, what
+            else:
+                break
+
+
+def skipped_rows(rows: Sequence[int], what: str) -> Note:
+    """The note that the rows of these numbers were not data."""
+    more = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+    return Note("skipped", None, f"row {min(rows)}{more}: {what}")
+
+
+def _fits(row: Sequence[str], others: Sequence[Sequence[str]]) -> Iterator[Fit]:
+    """How each cell suits its column: a "misfit" is a word above numbers, and "rare" is new among categories.
+
+    An empty cell tells nothing, and nor does one in a column of names or sentences.
+    """
+    for j, cell in enumerate(row[:JUDGED]):
+        if not (form := _form(cell)):
+            continue
+        if _ONE_NUMBER.fullmatch(form):
+            yield "fits"
+            continue
+        forms = Counter(filter(None, (_form(other[j]) for other in others if j < len(other))))
+        if form in forms:
+            yield "fits"
+        elif 2 * sum(n for text, n in forms.items() if re.match(r"\W{0,3}9", text)) > forms.total():
+            yield "misfit"
+        elif 4 * len(forms) <= forms.total() > 0:
+            yield "rare"
+
+
+def _form(cell: str) -> str:
+    """A cell with 9 for each number in it, so that 80 kg is like 7.5 kg. Empty if it is a mark for no value."""
+    text = " ".join(cell.lower().split())
+    return "" if NO_NUMBER.fullmatch(text) else _DIGITS.sub("9", text)
+
+
+def _fits_nowhere(cells: pl.DataFrame, i: int, at_top: bool) -> bool:
+    """Whether no cell of row `i` suits its column, as in a row of units, types or survey questions."""
+    row = _texts(cells.row(i))
+    forms = list(map(_form, row[:JUDGED]))
+    if any(map(_ONE_NUMBER.fullmatch, forms)):  # The usual case, seen without the other rows.
+        return False
+    if not any(forms):
+        return all(cell.startswith("--") for cell in row)  # A ruled line.
+    middle = range(len(cells))[max(0, len(cells) // 2 - 50) :][:100]
+    fits = Counter(_fits(row, [_texts(other) for other in cells[[k for k in middle if k != i], :JUDGED].rows()]))
+    if len(cells) < 4 and 2 * fits["misfit"] < sum(map(bool, forms)):  # So few rows hardly show what a column holds.
+        return False
+    # A full row may well be of new categories alone, unless it is the first and they are many.
+    is_odd = fits["rare"] > 1 and at_top if all(row) else fits["rare"] > 0
+    return not fits["fits"] and bool(fits["misfit"] or is_odd)
+
+
+def _is_remark(cells: pl.DataFrame, i: int) -> bool:
+    """Whether row `i` is a sentence in the first cell, which a separator inside it may have cut in two."""
+    row, lead = _texts(cells.row(i)), cells.to_series(0)
+    pieces = sum(map(bool, row))
+    is_alone = len(row) > 2 and (pieces == 1 or (":" in row[0] and pieces < len(row) and all(row[:pieces])))
+    return is_alone and bool(_REMARK.search(row[0])) and (lead == lead[i]).sum() == 1
 
 
 def _texts(row: Sequence[str | None]) -> list[str]:
@@ -131,26 +204,86 @@ def _numbers(row: Sequence[str]) -> int:
     return sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
 
 
-def _is_units(row: list[str], below: pl.DataFrame) -> bool:
-    """Whether `row` holds nothing but dashes, or words that stand above numbers and nothing that recurs below."""
-    if any(map(_NUMBER.fullmatch, row)):
-        return False
-    words = [
-        (cell, column) for cell, *column in zip(row, *map(_texts, below.rows())) if not NO_NUMBER.fullmatch(key(cell))
-    ]
-    if not words:
-        return any(cell.startswith("-") for cell in row)
-    above_numbers = any(2 * _numbers(column) > len(column) for _, column in words)
-    return above_numbers and not any(cell in column for cell, column in words)
-
-
-def _is_total(cells: pl.DataFrame, i: int) -> bool:
-    """Whether the only word in row `i` is one such as "Total", which its column holds nowhere else."""
+def _is_summary(cells: pl.DataFrame, i: int) -> bool:
+    """Whether the only word in row `i` is one such as "Total" or "Mean", which its column holds nowhere else."""
     row = _texts(cells.row(i))
     words = [j for j, cell in enumerate(row) if not _NUMBER.fullmatch(cell) and not NO_NUMBER.fullmatch(key(cell))]
-    if len(words) != 1 or not _TOTAL.fullmatch(key(row[words[0]])):
+    if len(cells) < 3 or len(words) != 1 or not _SUMMARY.fullmatch(key(row[words[0]])):
         return False
     column = cells.to_series(words[0])
     # "Average" may as well be a rating, in a row or two. Then the other values of its column repeat too.
     is_category = column.n_unique() <= 20 and all(row) and not column.str.contains(r"\d").any()
     return (column == column[i]).sum() == 1 and not (is_category and "tota" not in key(row[words[0]]))
+
+
+class Totals:
+    """Finds the rows that add up those since an earlier total, or since the start, batch after batch.
+
+    >>> cells = pl.DataFrame({"0": ["a", "a", "a total", "b", "b", "b total"]})
+    >>> Totals().find([np.array([3.0, 4, 7, 1, 5, 6])], cells)
+    [2, 5]
+    """
+
+    def __init__(self) -> None:
+        self.sums: Vector = np.zeros(1)  # Of each column, over the rows of data so far.
+        self.starts = [self.sums]  # What `sums` was at the start, and after each total.
+
+    def find(self, numbers: Sequence[Vector], cells: pl.DataFrame) -> list[int]:
+        """The positions of a batch's totals, given its columns of `numbers`. They stand below their rows, or above."""
+        if not (numbers := numbers[:20]):
+            return []
+        if (below := self._scan(numbers, cells)) or len(cells) > TOTALS_APART:
+            return below
+        return [len(cells) - 1 - i for i in Totals()._scan([x[::-1] for x in numbers], cells.reverse())][::-1]
+
+    def _scan(self, numbers: Sequence[Vector], cells: pl.DataFrame) -> list[int]:
+        n = len(cells)
+        head = np.abs(_stack(numbers, slice(200)))
+        typical = np.array([np.median(x[x > 0]) if x.any() else np.inf for x in head.T])
+        found: dict[int, bool] = {}  # Whether the arithmetic alone proves each.
+        at, size = 0, 32
+        while at < n:
+            if size > TOTALS_APART:
+                self.sums = self.sums + [np.nansum(x[at : n - 1]) for x in numbers]
+                at = n - 1
+            window = _stack(numbers, slice(at, at + size))
+            above = self.sums + window.cumsum(axis=0) - window
+            total = self._first_total(window, above, typical, cells.slice(at, size))
+            if total is None:
+                self.sums = above[-1] + window[-1]
+                at, size = at + size, 4 * size
+            else:
+                i, found[at + total[0]] = total
+                self.sums = above[i]
+                self.starts.append(self.sums)
+                at, size = at + i + 1, 32
+        # A small sum can be chance, but not in a chain of them that runs through the table.
+        is_chain = max(found, default=0) >= max(5, n / 2)
+        return [i for i, is_proven in found.items() if is_proven or is_chain]
+
+    def _first_total(
+        self, window: Matrix, above: Matrix, typical: Vector, cells: pl.DataFrame
+    ) -> tuple[int, bool] | None:
+        def adding_up(x: Matrix, sums: Matrix) -> Matrix:
+            equal = (np.abs(sums - x) <= 1e-3 * np.abs(x)) & (x != 0)  # The cells may be rounded.
+            return equal & (2 * equal.sum(-1, keepdims=True) >= (x != 0).sum(-1, keepdims=True))
+
+        equal = adding_up(window, above - self.starts[-1])
+        starts = np.array(np.broadcast_arrays(self.starts[0], *self.starts[-200:]))
+        for i in 0, -1:  # A total of totals follows one of them, or ends the table.
+            equal[i] |= adding_up(window[i], above[i] - starts).any(axis=0)
+        for i in np.flatnonzero(equal.any(axis=1)).tolist():
+            sizes = np.abs(window[i] / typical)[equal[i]]
+            large = sizes[sizes > 2.5]
+            if len(large) > 1 and large.sum() >= 10 and (i > 2 or len(self.starts) > 1):
+                return i, True
+            texts = [key(str(cell)) for cell in cells.row(i)[:JUDGED] if cell is not None]
+            has_word = any(re.search(rf"\b{_TOTAL}\b|[計计]$", text) for text in texts)
+            has_gap = i > 1 and any(x is None and y is not None for x, y in zip(cells.row(i), cells.row(i - 1)))
+            if has_word or (has_gap and sizes.max() > 1):
+                return i, False
+        return None
+
+
+def _stack(numbers: Sequence[Vector], rows: slice) -> Matrix:
+    return np.nan_to_num(np.column_stack([x[rows] for x in numbers]))

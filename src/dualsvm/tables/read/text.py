@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -13,6 +14,7 @@ from dualsvm.runtime.files import unpacked
 from dualsvm.tables import limits
 from dualsvm.tables.read.layout import HEAD, Header, find_header
 
+CELLS = "cells"
 BLOCK = 8 << 20  # Characters split at a time.
 SNIFFED = 32 << 20  # Bytes by which the encoding is judged.
 SEPARATORS = "\t;|, "  # On a tie the earlier wins: commas and spaces also occur inside cells.
@@ -29,7 +31,7 @@ def encoding_of(path: Path) -> str:
     return "utf-8" if encoding == "ascii" else encoding  # Accents may come further down.
 
 
-def text_header(path: Path, encoding: str, wanted: Sequence[str]) -> tuple[Header, str]:
+def text_header(path: Path, encoding: str, wanted: Sequence[str], has_header: bool | None) -> tuple[Header, str]:
     """The header of a text file, and the separator under which it is one."""
     with unpacked(path) as content, io.TextIOWrapper(content, encoding) as file:
         head = _block(file, 1 << 16)
@@ -37,20 +39,36 @@ def text_header(path: Path, encoding: str, wanted: Sequence[str]) -> tuple[Heade
             head += more
     guesses = []
     for separator in [*filter(head.__contains__, SEPARATORS), "\x1f"]:  # The last is for a table of one column.
-        rows = list(islice(_records(_squeeze(head) if separator == " " else head, separator), HEAD))
+        text = _unescaped(_squeeze(head) if separator == " " else head, separator)
+        rows = list(islice(_records(text, separator), HEAD))
         limits.check(max(map(len, rows), default=0), limits.COLUMNS, "The table has more than {} columns.")
-        header = find_header(rows, wanted)
-        below = [row for row in rows[header.at + 1 :] if row]
-        if separator in " \t" and set(map(len, below)) == {len(header.names) + 1} and any(row[-1] for row in below):
-            header = header._replace(names=["", *header.names])  # R writes no name above its row names.
+        header = find_header(rows, wanted, has_header)
+        if _has_row_names(header, rows, text, separator):
+            header = header._replace(names=["", *header.names])
         guesses.append((header, separator))
         if header.score >= (len(wanted), 0.9):
             break
     return max(guesses, key=lambda guess: guess[0].score)
 
 
-def text_cells(path: Path, encoding: str, separator: str, width: int) -> Iterator[pl.DataFrame]:
-    """Every row of a text file, as `width` strings. The last batch is never a small remainder."""
+def _has_row_names(header: Header, rows: list[list[str]], text: str, separator: str) -> bool:
+    """Whether each row starts with a name that has none above it, as R writes them.
+
+    A comma inside a cell makes rows as wide. So beside commas, the names must be quoted or be row numbers.
+    """
+    below = [row for row in rows[header.at + 1 :] if row]
+    if set(map(len, below)) != {len(header.names) + 1} or not any(row[-1] for row in below):
+        return False
+    names = [row[0] for row in below]
+    are_marked = f'\n"{names[0]}"' in text or names[:3] == ["1", "2", "3"]
+    return separator in " \t" or (are_marked and len(set(names)) == len(names))
+
+
+def text_cells(path: Path, encoding: str, separator: str, width: int, counted: bool) -> Iterator[pl.DataFrame]:
+    """Every row of a text file, as `width` strings. The last batch is never a small remainder.
+
+    If `counted`, a last column tells how many cells each row had: Polars reads an absent cell as an empty one.
+    """
     with unpacked(path) as content, io.TextIOWrapper(content, encoding) as file:
         block, done = _block(file, BLOCK), 0
         while block:
@@ -58,8 +76,9 @@ def text_cells(path: Path, encoding: str, separator: str, width: int) -> Iterato
             if len(following) < BLOCK // 8:
                 block, following = block + following, ""
             block = _squeeze(block) if separator == " " else block
+            block = _well_quoted(block, separator, width, f"{path}, row", done)
             cells = pl.read_csv(
-                _well_quoted(block, separator, width, f"{path}, row", done).encode(),
+                block.encode(),
                 has_header=False,
                 separator=separator,
                 schema=dict.fromkeys(map(str, range(width)), pl.String),
@@ -68,6 +87,8 @@ def text_cells(path: Path, encoding: str, separator: str, width: int) -> Iterato
                 missing_columns="insert",
                 extra_columns="ignore",
             )
+            if counted:
+                cells = cells.with_columns(_cell_counts(block, separator).head(len(cells)).alias(CELLS))
             block, done = following, done + len(cells)
             yield cells
 
@@ -96,10 +117,28 @@ def _squeeze(text: str) -> str:
     return text.replace(" \n", "\n").replace("\n ", "\n").strip(" ")
 
 
+def _cell_counts(block: str, separator: str) -> pl.Series:
+    lines = pl.Series([block]).str.replace_all('"[^"]*"', "").str.split("\n").explode()
+    return lines.str.count_matches(separator, literal=True) + 1
+
+
+def _follows_rfc(block: str, separator: str) -> bool:
+    cell = f'(("[^"]*")+|[^"{separator}\n]*)'
+    return '"' not in block or pl.Series([block]).str.contains(f"^({cell}[{separator}\n])*{cell}$")[0]
+
+
+def _unescaped(block: str, separator: str) -> str:
+    """The block with "" for each quotation mark that a backslash escapes, unless it makes sense as it is."""
+    if '\\"' not in block or _follows_rfc(block, separator):
+        return block
+    doubled = re.sub(r'\\([\\"])', lambda found: '""' if found[1] == '"' else found[1], block)
+    return doubled if _follows_rfc(doubled, separator) else block
+
+
 def _well_quoted(block: str, separator: str, width: int, where: str, done: int) -> str:
     """The block as RFC 4180 has it. People type `a, "b, c"`, which Polars misreads, and `5" pipe`, which it refuses."""
-    cell = f'(("[^"]*")+|[^"{separator}\n]*)'
-    if '"' not in block or pl.Series([block]).str.contains(f"^({cell}[{separator}\n])*{cell}$")[0]:
+    block = _unescaped(block, separator)
+    if _follows_rfc(block, separator):
         return block
     rewritten = io.StringIO()
     writer = csv.writer(rewritten, delimiter=separator, lineterminator="\n")

@@ -1,40 +1,85 @@
 """Cells from a workbook."""
 
+import contextlib
+import posixpath
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import fastexcel
+import numpy as np
 import polars as pl
 
+from dualsvm.rows import Index
 from dualsvm.tables import limits
 from dualsvm.tables.messages import listing, quote
+from dualsvm.tables.options import Spelling
 from dualsvm.tables.read.layout import HEAD, Header, find_header
 from dualsvm.tables.spellings import name_key
 
 
-def sheet_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> tuple[pl.DataFrame, Header, str | None]:
-    """The cells, as strings, of the first sheet that names the wanted columns. Also its name, if there are others."""
+def sheet_cells(path: Path, wanted: Sequence[str], spelling: Spelling) -> tuple[pl.DataFrame, Header, str | None]:
+    """The cells, as strings, of the first visible sheet that names the wanted columns. Also its name, among several."""
     _check_size(path)
     try:
         book = fastexcel.read_excel(path.read_bytes())
-        names = [name for name in book.sheet_names if sheet is None or name_key(name) == name_key(sheet)]
+        asked = spelling.sheet
+        names = [name for name in book.sheet_names if asked is None or name_key(name) == name_key(asked)]
         if not names:
-            raise ValueError(f"{path} has no sheet named {quote(sheet)}. Its sheets are {listing(book.sheet_names)}.")
+            raise ValueError(f"{path} has no sheet named {quote(asked)}. Its sheets are {listing(book.sheet_names)}.")
+
+        def load(name: str, kind: Any) -> Any:
+            return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
+
         guesses = []
         for name in names:
-            cells = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-            guesses.append((cells, find_header(cells.head(HEAD).fill_null("").rows(), wanted), name))
-            if wanted and guesses[-1][1].score[0] == len(wanted) and len(cells) > 10:
-                break
-        cells, header, name = max(guesses, key=lambda guess: (guess[1].score[0], len(guess[0])))
-        cells = _exact(cells, lambda kind: book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars())
-    except fastexcel.FastExcelError as error:
+            sheet = load(name, "string")
+            if asked is not None or sheet.visible == "visible":
+                cells, merged = sheet.to_polars(), _merged_ranges(path, name, sheet)
+                head = _filled(cells.head(HEAD), merged).fill_null("").rows()
+                guesses.append((cells, find_header(head, wanted, spelling.header), name, merged))
+                if wanted and guesses[-1][1].score[0] == len(wanted) and len(cells) > 10:
+                    break
+        if not guesses:
+            raise ValueError(f"{path} has only hidden sheets. Give --sheet with {listing(names, 'or')}.")
+        cells, header, name, merged = max(guesses, key=lambda guess: (guess[1].score[0], len(guess[0])))
+        cells = _filled(_exact(cells, lambda kind: load(name, kind).to_polars()), merged)
+    except (fastexcel.FastExcelError, ElementTree.ParseError) as error:
         raise ValueError(f"{path} is damaged, locked by a password, or not a workbook.") from error
     return cells, header, name if len(book.sheet_names) > 1 else None
+
+
+def _merged_ranges(path: Path, name: str, sheet: Any) -> list[tuple[int, int, int]]:
+    """The column, first row and end of each merged cell of an xlsx sheet. fastexcel does not tell them."""
+    if not zipfile.is_zipfile(path) or not sheet.width:
+        return []
+    with zipfile.ZipFile(path) as archive, contextlib.suppress(KeyError):  # Another kind of workbook.
+        sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind("{*}sheets/{*}sheet")
+        links = {link.get("Id"): link for link in ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))}
+        ids = {each.get("name"): value for each in sheets for field, value in each.items() if field.endswith("}id")}
+        xml = archive.read(posixpath.join("/xl", links[ids[name]].attrib["Target"]).lstrip("/"))
+        left = sheet.available_columns()[0].absolute_index + 1
+        found = re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', xml)
+        return [(_column_number(letters) - left, int(top) - 1, int(end)) for letters, top, end in found]
+    return []
+
+
+def _filled(cells: pl.DataFrame, merged: list[tuple[int, int, int]]) -> pl.DataFrame:
+    """Give a merged cell's value to each of its rows. Not to each of its columns: a title would pass for a header."""
+    sources: dict[int, Index] = defaultdict(lambda: np.arange(len(cells)))
+    for j, top, end in merged:
+        if 0 <= j < cells.width:
+            sources[j][top:end] = top
+    return cells.with_columns(cells.to_series(j).gather(rows) for j, rows in sources.items())
+
+
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda n, letter: 26 * n + letter - 64, letters, 0)
 
 
 def _exact(cells: pl.DataFrame, load: Callable[[Any], pl.DataFrame]) -> pl.DataFrame:
@@ -64,5 +109,5 @@ def _check_size(path: Path) -> None:
             with archive.open(member) as file:
                 corner = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', file.read(4096))
             if corner:
-                cells = reduce(lambda n, letter: 26 * n + letter - 64, corner[1], 0) * int(corner[2])
+                cells = _column_number(corner[1]) * int(corner[2])
                 limits.check(cells, limits.TRAINING_CELLS // 5, "A sheet spans more than {} cells.", advice)

@@ -1,0 +1,118 @@
+"""Questions about a column that its own cells cannot settle, and that the rest of each row can."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.tables.columns import Cells, Values, sample
+from dualsvm.tables.messages import listing
+
+WITNESSES = 200  # Columns that are asked.
+CLEAR_GAP = 0.4  # Between the distributions of two kinds of row, from 0 for alike to 1 for no overlap.
+FULL_GAP = 0.9  # What it takes to accept a reading that is unlikely in itself.
+ORDERED = 0.7  # The correlation of how far apart two values are with how far apart their rows are.
+GIVEN_AWAY = 0.97  # The share of the target's variation that one column accounts for.
+
+
+def indicators(cells: Cells, most: int = 10) -> Matrix:
+    """A column as centred numbers: its ranks, or a 0/1 flag for each of its `most` commonest categories."""
+    if cells.column.kind == "category":
+        commonest = np.argsort(-np.bincount(cells.x + 1), kind="stable")[:most] - 1
+        X = (cells.x[:, None] == commonest).astype(float)
+    else:
+        _, position, counts = np.unique(cells.x, return_inverse=True, return_counts=True)
+        X = (counts.cumsum() - counts / 2)[position, None]
+    return X - X.mean(axis=0)
+
+
+def are_told_apart(first: Index, second: Index, columns: Iterable[Cells], gap: float = CLEAR_GAP) -> bool:
+    """Whether some column has a clearly different distribution in two sets of rows (Kolmogorov and Smirnov).
+
+    Dates are not asked: they tell when a row was typed, and habits of typing change.
+    """
+    first, second = first[sample(len(first), 500)], second[sample(len(second), 500)]
+    for cells in islice((c for c in columns if c.column.kind in ("number", "category")), WITNESSES):
+        a, b = (np.sort(part.x[~part.missing]) for part in (cells[first], cells[second]))
+        if min(len(a), len(b)) >= 6:
+            values = np.union1d(a, b)
+            gaps = a.searchsorted(values, "right") / len(a) - b.searchsorted(values, "right") / len(b)
+            gaps = np.diff(gaps, prepend=0) if cells.column.kind == "category" else gaps
+            chance = 2.2 * np.sqrt(1 / len(a) + 1 / len(b))  # Exceeded once in 8,000 times.
+            if np.abs(gaps).max() >= np.clip(chance, gap, 0.999):
+                return True
+    return False
+
+
+def is_quantity(y: Vector, columns: Sequence[Cells]) -> bool:
+    """Whether the rows of near values of `y` are alike, and overlap: as with days in hospital, but not with digits."""
+    rows = sample(len(y))
+    _, level, sizes = np.unique(y[rows], return_inverse=True, return_counts=True)
+    k, means = len(sizes), []
+    if k < 5:  # A few classes often lie in a row by chance.
+        return False
+    for cells in islice((c for c in columns if c.column.kind != "text"), WITNESSES):
+        for x in indicators(cells[rows]).T:
+            mean = np.bincount(level, x) / sizes
+            between, within = sizes @ mean**2 / (k - 1), np.mean((x - mean[level]) ** 2)
+            if between > 3 * within:  # An F ratio that chance seldom gives.
+                means.append(mean / x.std())
+    if not means:
+        return False
+    i, j = np.triu_indices(k, 1)
+    distance = np.linalg.norm(np.array(means)[:, i] - np.array(means)[:, j], axis=0)
+    covariance = np.cov(distance, j - i, aweights=np.minimum(sizes[i], sizes[j]))
+    is_ordered = covariance[0, 1] > ORDERED * np.sqrt(covariance[0, 0] * covariance[1, 1])
+    return bool(is_ordered) and not _are_islands(level, columns, rows)
+
+
+def _are_islands(level: Index, columns: Iterable[Cells], rows: Index) -> bool:
+    """Whether some column leaves wide gaps between the classes, so that no row lies between two of them."""
+    sizes = np.bincount(level)
+    for cells in islice((c for c in columns if c.column.kind == "number"), WITNESSES):
+        x = cells.x[rows]
+        mean = np.bincount(level, x) / sizes
+        # Cutting an even spread into classes puts their means 3.5 standard deviations apart.
+        if np.median(np.diff(np.sort(mean))) > 5 * np.std(x - mean[level]) > 0:
+            return True
+    return False
+
+
+def words_tell(text: Cells, target: Cells) -> bool:
+    """Whether a row's target follows that of the other rows which have its words."""
+    has = (text.x > 0).astype(float)
+    y, weight = indicators(target), 1 / (has.sum(axis=0) + 5)  # A rare word's mean is shrunk towards 0.
+    guess = has @ (weight[:, None] * (has.T @ y)) - (has @ weight)[:, None] * y
+    agreement, scale = np.sum(guess * y, axis=0), np.sqrt(np.sum((guess * y) ** 2, axis=0))
+    return bool(np.any(agreement > 4.5 * scale))
+
+
+def target_leaks(values: Values, y: Matrix, classes: bool) -> Iterator[str]:
+    """Warn of columns that settle the target alone: rows that are neighbours in them have the same target."""
+    rows = np.random.default_rng(0).permutation(sample(len(y), 2000))  # Ties must not keep the file's order.
+    y = y[rows]
+    chance = 1 - np.sum((np.bincount(y) / len(y)) ** 2) if classes else 2 * np.var(y)
+    borders = len(np.unique(y)) - 1 if classes else 0
+    if len(y) < 20 or not chance:
+        return
+    found = []
+    for name, cells in values.columns.items():
+        if cells.column.kind == "text":
+            continue
+        x = np.nan_to_num(cells.x[rows], nan=np.inf)  # Being missing can give the target away too.
+        order = np.argsort(x, kind="stable")
+        steps = np.diff(y[order])
+        errors = (steps != 0) if classes else steps**2
+        tied = x[order][1:] == x[order][:-1]
+        if cells.column.kind == "category" or tied.mean() > 0.9:
+            error = errors[tied].mean() if tied.sum() >= 10 else chance
+        else:  # From one class to the next, the neighbours must differ once.
+            error = (errors.sum() - borders) / (len(errors) - borders)
+        if error <= (1 - GIVEN_AWAY) * chance:
+            found.append(name)
+    if found:
+        yield (
+            f"{'The column' if len(found) == 1 else 'Each of the columns'} {listing(found)} gives the target away: it "
+            "predicts it almost perfectly alone. If it will not be known when you predict, leave it out with --drop."
+        )
