@@ -226,7 +226,7 @@ def test_progress_bar(monkeypatch):
 
 def test_tuning_a_table_cleans_inside_each_fold(monkeypatch):
     seen, fit_cleaning = [], tuning.fit_cleaning
-    monkeypatch.setattr(tuning, "fit_cleaning", lambda values: seen.append(values.shape[0]) or fit_cleaning(values))
+    monkeypatch.setattr(tuning, "fit_cleaning", lambda values, *_: seen.append(values.shape[0]) or fit_cleaning(values))
     frame = pl.DataFrame(X[:125], orient="row").with_columns(y=TARGET[:125])
     found = tables.train(frame, "y", tune=True, C=2.0, refit=False).to_json()
     assert seen == [125, 100, *[80] * 5] and {point["C"] for point in found["tuning"]["points"]} == {2}

@@ -256,7 +256,9 @@ def test_cells_are_split_as_the_csv_module_splits_them(tmp_path_factory, table):
     body, path = "".join(",".join(row) + "\n" for row in table), tmp_path_factory.getbasetemp() / "cells.csv"
     path.write_text("u,v,w,x,y,z\n" + body)
     expected = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(body), skipinitialspace=True)]
-    assert [[cell.strip() for cell in row[1:]] for row in Table(path, ["z"]).whole().rows()] == expected
+    assert [
+        [cell.strip() for cell in row[1:]] for row in Table(path, ["z"], Spelling(all_rows=True)).whole().rows()
+    ] == expected
 
 
 def test_what_columns_mean():

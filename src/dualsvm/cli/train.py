@@ -10,9 +10,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 from dualsvm.cli.shared import AllRows, Dates, Decimal, Encoding, Header, Json, Sheet, check_output, print_json
-from dualsvm.kernels.formulas import NAMED
-
-Kernel: Any = Literal[tuple(NAMED)]
 
 
 def _option(panel: str, metavar: str | None, help: str, *names: str) -> Any:
@@ -65,7 +62,7 @@ def train(
     ] = None,
     seed: Annotated[int, _option("Evaluation", "N", "Decides which rows are held out.")] = 0,
     kernel: Annotated[
-        Kernel | None, _option("Model", "NAME", f"Fit a plain SVM, and choose nothing: {', '.join(NAMED)}.")
+        str | None, _option("Model", "NAME", "Fit a plain SVM with this kernel: rbf, linear, poly, laplace, ...")
     ] = None,
     tune: Annotated[
         bool, _option("Model", None, "Search harder; with --kernel, for its C, gamma and epsilon.", "--tune")
@@ -111,6 +108,7 @@ def train(
         raise typer.BadParameter("give either --test or --test-size.")
     check_output("--model", model, data, test)
     check_output("--report", report, data, test)
+    _check_kernel(kernel)
     kernel_gamma = None if gamma is None else _gamma(gamma)
     if report is not None:
         if model is not None and report.resolve() == model.resolve():
@@ -174,6 +172,13 @@ def train(
         display.show_run(run, model)
         if report is not None:
             print(f"\nWrote the report to {report}.")
+
+
+def _check_kernel(name: str | None) -> None:
+    from dualsvm.kernels.formulas import NAMED
+
+    if name is not None and name not in NAMED:
+        raise typer.BadParameter(f"{name!r} is not one of {', '.join(NAMED)}.", param_hint="--kernel")
 
 
 def _gamma(text: str) -> float | str:
