@@ -1,5 +1,6 @@
 """Rows in the two forms that the engine reads: a 2-D array of any real type, or canonical CSR."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,22 @@ Index: TypeAlias = NDArray[np.intp]
 Rows: TypeAlias = Any  # A Matrix or a csr_array; for a callable kernel, any array of objects.
 
 CHUNK = 1 << 20  # Entries converted at a time, so that no input is ever copied to float64 whole.
+
+
+class MappedRows:
+    """`function(X)`, computed for a few rows at a time and never stored. Only a fit with a limit takes it.
+
+    >>> MappedRows(np.arange(6).reshape(3, 2), np.square)[[2]]
+    array([[16, 25]])
+    """
+
+    def __init__(self, X: Rows, function: Callable[[Rows], Rows]) -> None:
+        self.X = X
+        self.function = function
+        self.shape = X.shape[0], self[:1].shape[1]
+
+    def __getitem__(self, rows: Any) -> Rows:
+        return self.function(self.X[rows])
 
 
 def canonical(X: Any) -> sp.csr_array:

@@ -44,6 +44,7 @@ class KernelEstimator(Estimator):
         "max_iter": [Interval(Integral, -1, None, closed="left")],
         "decision_function_shape": [StrOptions({"ovr", "ovo"})],
         "break_ties": ["boolean"],
+        "max_support_vectors": [Interval(Integral, 1, None, closed="left"), None],
         "backend": [StrOptions(set(HOMES))],
     }
     model_: Model
@@ -93,7 +94,15 @@ class KernelEstimator(Estimator):
         settings = Settings(
             float(self.tol), int(self.max_iter), self.shrinking, self.cache_size, self.verbose, self.backend
         )
-        return settings, vars(self).get("model_") if self.warm_start else None
+        previous = vars(self).get("model_") if self.warm_start else None
+        if previous is not None and previous.restricted and self.max_support_vectors is None:
+            previous = None  # Its coefficients are not multipliers.
+        return settings, previous
+
+    def _limited(self, fit: Callable[..., Fit], limited: Callable[..., Fit]) -> Callable[..., Fit]:
+        """The one of two training functions that `max_support_vectors` calls for."""
+        limit = getattr(self, "max_support_vectors", None)
+        return fit if limit is None else functools.partial(limited, int(limit))
 
     def _why_unfinished(self, fit: Fit, pool: Pool) -> Diagnostic:
         reached = {"violation": fit.optimality.kkt_violation, "tol": self.tol}

@@ -13,7 +13,7 @@ from dualsvm.estimators.validation import check_labels, class_weights
 from dualsvm.model.model import Model
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
-from dualsvm.training import formulations
+from dualsvm.training import formulations, restricted
 from dualsvm.training.fit import fit_classifier
 from dualsvm.training.settings import Fit
 
@@ -29,12 +29,12 @@ class PairwiseClassifier(ClassifierMixin, KernelEstimator):
         if len(classes) < 2:
             raise ValueError("The number of classes has to be greater than one; got 1 class.")
         factors = class_weights(self.class_weight, classes, codes, weight)
-        weight = weight * factors[codes]
+        weight = weight * factors[codes] if self.class_weight else weight
         present = np.bincount(codes, weight) > 0  # A class with no weight is not there at all.
         self.classes_, self.class_weight_ = classes[present], factors[present]
         if len(self.classes_) < 2:
             raise ValueError(self._one_class_left)
-        return codes if len(self.classes_) == len(classes) else (present.cumsum() - 1)[codes], weight
+        return codes if len(self.classes_) == len(classes) else (present.cumsum() - 1).clip(0)[codes], weight
 
     def decision_function(self, X: Any) -> Matrix:
         """With two classes, one value for each row: positive means `classes_[1]`.
@@ -73,7 +73,8 @@ class MarginClassifier(PairwiseClassifier):
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         (codes, weight), (settings, previous) = self._encode(y, weight), self._run()
         seed = check_random_state(self.random_state).randint(2**31 - 1) if _wants_probabilities(self) else None
-        return fit_classifier(kernel, X, codes, weight, self._formulation(), settings, pool, previous, seed)
+        fit = self._limited(fit_classifier, restricted.fit_classifier)
+        return fit(kernel, X, codes, weight, self._formulation(), settings, pool, previous, seed)
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> Matrix:
@@ -133,6 +134,7 @@ class SVC(MarginClassifier):
         warm_start: bool = False,
         max_time: float | None = None,
         backend: str = "cpu",
+        max_support_vectors: int | None = None,
     ) -> None:
         self._store(locals())
 

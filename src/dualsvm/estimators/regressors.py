@@ -9,7 +9,7 @@ from dualsvm.estimators.validation import check_targets
 from dualsvm.model.model import Model
 from dualsvm.rows import Rows, Vector
 from dualsvm.runtime.threads import Pool
-from dualsvm.training import formulations
+from dualsvm.training import formulations, restricted
 from dualsvm.training.fit import fit_single
 from dualsvm.training.settings import Fit
 
@@ -20,9 +20,8 @@ class KernelRegressor(RegressorMixin, KernelEstimator):
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         settings, previous = self._run()
-        return fit_single(
-            kernel, X, check_targets(y, len(weight)), weight, self._formulation(), settings, pool, previous
-        )
+        fit = self._limited(fit_single, restricted.fit_single)
+        return fit(kernel, X, check_targets(y, len(weight)), weight, self._formulation(), settings, pool, previous)
 
     def predict(self, X: Any) -> Vector:
         """The fitted function at each row."""
@@ -57,6 +56,7 @@ class SVR(KernelRegressor):
         warm_start: bool = False,
         max_time: float | None = None,
         backend: str = "cpu",
+        max_support_vectors: int | None = None,
     ) -> None:
         self._store(locals())
 

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, canonical, spans
+from dualsvm.rows import CHUNK, Index, MappedRows, Matrix, Rows, Vector, canonical, spans
 from dualsvm.runtime.threads import Pool
 
 REAL_TYPES = [np.dtype(code) for code in "dfe?bBhHiIlLqQ"]  # Any other type is converted to the first.
@@ -50,6 +50,9 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, tidy: bool = True, pool: 
     With `reset`, record its width and its column names on the estimator. Otherwise check them.
     Without `tidy`, CSR keeps its type, order and duplicates, which do not matter to a product.
     """
+    if isinstance(X, MappedRows):  # Whoever made it has checked its source.
+        estimator.n_features_in_ = X.shape[1]
+        return X
     sparse = sp.issparse(X)
     if sparse:
         check_indices(X)

@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,19 @@ Job = Callable[..., Any]  # job(gram, rows, pool, report) trains one machine. It
 Run = Callable[[Job, Index, Any], Any]  # run(job, rows, report) calls it where the rows are.
 
 
+class LocalRows(NamedTuple):
+    """The training rows that one computer holds."""
+
+    X: Rows
+    numbers: range  # Of these rows, among them all.
+    columns: tuple[Matrix, ...]  # Each has an entry for each row.
+
+
+Ask = Callable[..., list[Any]]  # ask(name, *arguments) calls a method, with a pool added, on each computer.
+
+
 class Backend:
+    local = "cpu"  # The back end that computes where the rows are.
     side_by_side = sys.maxsize  # The most machines that are worth training at once.
 
     def running(self) -> AbstractContextManager[None]:
@@ -70,6 +82,21 @@ class Backend:
         if threaded:
             return pool.map(lambda pair: fit(pair, run), range(count), self.side_by_side)
         return [fit(pair, run) for pair in range(count)]
+
+    def spread(
+        self,
+        X: Rows,
+        columns: tuple[Matrix, ...],
+        make: Callable[[LocalRows], Any],
+        job: Callable[[Ask], None],
+        pool: Pool,
+    ) -> None:
+        """`make` an object wherever there are rows, and run a `job` that asks them things.
+
+        If they are lost, they are made again and the job starts over.
+        """
+        held = make(LocalRows(X, range(X.shape[0]), columns))
+        job(lambda name, *arguments: [getattr(held, name)(*arguments, pool)])
 
     def place(self, model: Model) -> Model:
         """A twin of `model` that predicts on this back end."""

@@ -23,6 +23,7 @@ HOST = 1  # DLPack's code for the CPU's memory.
 
 
 class CudaBackend(Backend):
+    local = "cuda"
     side_by_side = 6  # With the products gone, most of a fit is Python, and more threads would only queue for it.
 
     def __init__(self) -> None:

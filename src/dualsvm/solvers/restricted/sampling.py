@@ -1,0 +1,61 @@
+"""Weighted samples of the rows, which several machines can draw apart and then merge."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.runtime.jit import leaf
+
+GOLDEN = 0.6180339887498949  # Its multiples fill the unit interval evenly, and follow no period of the rows.
+SCALE_UPDATES = 8  # A few are enough: the sample's size is only a wish, and any size is unbiased.
+
+
+class Sample(NamedTuple):
+    rows: Index
+    codes: Index
+    weights: Matrix  # A column for each machine of the row's class. Their sums estimate those over all the rows.
+
+    @classmethod
+    def merged(cls, samples: list["Sample"], quota: int) -> "Sample":
+        """About `quota` rows of each class, drawn from them all in proportion to their weights."""
+        rows, codes, weights = map(np.concatenate, zip(*samples))
+        kept, counts = draw(weights.sum(axis=1), codes, np.full(codes.max(initial=0) + 1, quota))
+        return cls(rows[kept], codes[kept], weights[kept] * counts[:, None])
+
+
+@leaf
+def draw(importance: Vector, codes: Index, quotas: Index) -> tuple[Index, Vector]:
+    """About `quotas[c]` rows of each class c, by stratified sampling in proportion to `importance`.
+
+    Also return the number of rows that each stands for, so that weighted sums are unbiased.
+    """
+    # A row's chance is min(1, scale * importance). Rows that are certain leave more of the quota to the others.
+    scale = np.zeros(len(quotas))
+    for _ in range(SCALE_UPDATES):
+        left, rest = np.zeros(len(quotas)), np.zeros(len(quotas))
+        for i in range(len(codes)):
+            if scale[codes[i]] * importance[i] >= 1:
+                left[codes[i]] -= 1
+            else:
+                rest[codes[i]] += importance[i]
+        for c in range(len(quotas)):
+            if rest[c] > 0:
+                scale[c] = max(scale[c], (quotas[c] + left[c]) / rest[c])
+    room = min(len(codes), quotas.sum() + len(quotas))
+    rows, counts, end = np.empty(room, np.intp), np.empty(room), 0
+    covered, strata = np.zeros(len(quotas)), np.zeros(len(quotas))
+    for i in range(len(codes)):
+        c = codes[i]
+        chance, hits = min(1.0, scale[c] * importance[i]), 0
+        if chance == 1:
+            hits = 1
+        else:
+            covered[c] += chance
+            while covered[c] > strata[c] + (strata[c] + 1) * GOLDEN % 1:
+                strata[c] += 1
+                hits += 1
+        if hits and end < room:
+            rows[end], counts[end] = i, hits / chance
+            end += 1
+    return rows[:end], counts[:end]
