@@ -1,21 +1,117 @@
 """`LinearSVC`, `LinearSVR` and `l1_min_c`."""
 
-import warnings
-from numbers import Real
+from collections.abc import Callable
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils._param_validation import Interval, StrOptions, validate_params
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.estimators import validation
-from dualsvm.estimators.linear_base import LinearSVM, true_of_all, weighted_rows
-from dualsvm.estimators.parameters import POSITIVE, check_parameters
+from dualsvm.estimators.parameters import POSITIVE, Estimator, check_parameters
+from dualsvm.gram.prediction import linear_scores
+from dualsvm.model.calibration import linear_probabilities
+from dualsvm.model.model import Optimality
 from dualsvm.rows import Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
+from dualsvm.training.diagnostics import Diagnostic
+from dualsvm.training.linear import LinearFit, LinearSettings, LinearTrainer
+
+FEW_ROWS = 200  # That usually show that a model's answers differ.
+CONSTANT_SHARE = 0.01  # Predictions within this share of the target's mean deviation are as good as a constant.
+
+
+class LinearSVM(Estimator):
+    """A model that scores rows by `X @ coef_.T + intercept_`."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = Estimator._parameter_constraints | {
+        "C": POSITIVE,
+        "dual": ["boolean", StrOptions({"auto"})],
+        "fit_intercept": ["boolean"],
+        "intercept_scaling": POSITIVE,
+        "max_iter": [Interval(Integral, 0, None, closed="left")],
+    }
+    coef_: Any
+    intercept_: Any
+    optimality_: Optimality
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _check_combination(self, penalty: str) -> None:
+        """Refuse what scikit-learn refuses, so that code which runs here also runs there."""
+        squared = self.loss.startswith("squared")
+        forced = None if isinstance(self.dual, str) else bool(self.dual)
+        if (penalty == "l1" and (forced or not squared)) or (forced is False and not squared):
+            raise ValueError(
+                "Unsupported set of arguments: penalty='l1' and dual=False need a squared loss, and penalty='l1' "
+                f"has no dual. Parameters: penalty={penalty!r}, loss={self.loss!r}, dual={self.dual!r}"
+            )
+
+    def _trainer(self, X: Rows, pool: Pool, *, l1: bool = False, joint: bool = False) -> LinearTrainer:
+        previous = None
+        if self.warm_start and hasattr(self, "optimality_"):
+            coef = np.atleast_2d(self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_)
+            previous = LinearFit(coef, self.intercept_, getattr(self, "_multipliers", []), 0, self.optimality_)
+        constant = float(self.intercept_scaling) if self.fit_intercept else 0.0
+        squared = self.loss.startswith("squared") and not joint
+        settings = LinearSettings(constant, l1, squared, joint, float(self.tol), self.max_iter, self.verbose)
+        return LinearTrainer(X, settings, pool, previous)
+
+    def _keep(self, fit: LinearFit) -> None:
+        self.coef_ = fit.coef
+        self.intercept_ = fit.intercept if self.fit_intercept else 0.0
+        self.n_iter_ = fit.rounds
+        self.optimality_ = fit.optimality
+        # They grow with the rows, so a finished model keeps them only on request.
+        self._multipliers = fit.multipliers if self.warm_start or not fit.optimality.converged else []
+
+    def _warn_if_short(self, pool: Pool) -> bool:
+        """Say why the fit stopped short of `tol`, and tell whether it did."""
+        if self.optimality_.converged:
+            return False
+        if self.n_iter_ >= self.max_iter:
+            code = "linear_max_iter"
+        elif pool.should_stop():
+            code = "linear_interrupted" if pool.interrupted else "linear_max_time"
+        else:
+            code = "linear_rounding"
+        values = {
+            "gap": self.optimality_.duality_gap,
+            "tol": self.tol,
+            "max_iter": self.max_iter,
+            "max_time": self.max_time,
+        }
+        Diagnostic(code, values).warn(ConvergenceWarning, stacklevel=3)
+        return True
+
+    def _fitted_rows(self, X: Any) -> Rows:
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        return validation.check_rows(self, X, reset=False, tidy=False)
+
+    def _scores(self, X: Rows) -> Matrix:
+        return linear_scores(X, self.coef_) + self.intercept_
+
+
+def _weighted_rows(X: Rows, y: Matrix, weight: Vector) -> tuple[Rows, Matrix, Vector]:
+    if weight.all():
+        return X, y, weight
+    rows = weight.nonzero()[0]
+    return X[rows], y[rows], weight[rows]
+
+
+def _true_of_all(test: Callable[[Rows], Any], X: Rows) -> bool:
+    """Whether `test` holds on the rows. A few of them usually refute it."""
+    return bool((X.shape[0] < 10 * FEW_ROWS or test(X[:: X.shape[0] // FEW_ROWS])) and test(X))
 
 
 class LinearSVC(ClassifierMixin, LinearSVM):
@@ -54,6 +150,9 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         Start from the previous fit.
     max_time : float or None, default=None
         Seconds after which the fit stops, warns and keeps what it has.
+    probability : bool, default=False
+        Also fit `predict_proba`, by five-fold cross-validation. Without `class_weight`, `predict` is then the most
+        probable class.
 
     Attributes
     ----------
@@ -62,6 +161,10 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     classes_ : array of shape (n_classes,)
     n_iter_ : int
     optimality_ : the `kkt_violation`, the relative `duality_gap` and `converged`; the worst over the machines
+    calibration_ : array of shape (n_classes, 3), only with `probability`
+        Each class's slope A, offset B and least probability. A softmax of `-(A * score + B)` shares out the rest.
+    most_probable_ : bool, only with `probability`
+        Whether `predict` follows the probabilities, and not the scores.
 
     Examples
     --------
@@ -76,6 +179,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         "penalty": [StrOptions({"l1", "l2"})],
         "loss": [StrOptions({"hinge", "squared_hinge"})],
         "multi_class": [StrOptions({"ovr", "crammer_singer"})],
+        "probability": ["boolean"],
         "class_weight": [None, dict, StrOptions({"balanced"})],
     }
 
@@ -97,6 +201,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        probability: bool = False,
     ) -> None:
         self._store(locals())
 
@@ -114,23 +219,28 @@ class LinearSVC(ClassifierMixin, LinearSVM):
                 raise ValueError(f"The fit needs at least 2 classes, but the data holds one class: {classes[0]!r}.")
             if np.count_nonzero(np.bincount(codes, weight, len(classes)) * factors) < 2:
                 raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
-            X, codes, C = weighted_rows(X, codes, float(self.C) * weight)
-            if self.multi_class == "ovr":
-                trainer = self._trainer(X, pool, l1=self.penalty == "l1")
-                self._keep(trainer.one_vs_rest(codes, C, factors, squared=self.loss == "squared_hinge"))
-            else:
-                self._keep(self._trainer(X, pool).crammer_singer(codes, C, factors))
+            X, codes, weight = _weighted_rows(X, codes, weight)
+            C = float(self.C) * weight
+            joint = self.multi_class == "crammer_singer"
+            trainer = self._trainer(X, pool, l1=self.penalty == "l1" and not joint, joint=joint)
+            fit = trainer.classify(codes, C, factors)
+            for name in ("calibration_", "most_probable_"):
+                vars(self).pop(name, None)
+            if self.probability:
+                self.calibration_ = trainer.calibrate(fit, codes, C, factors, weight)
+                self.most_probable_ = not self.class_weight
+                if pool.should_stop():  # The folds may have been cut short.
+                    fit = fit._replace(optimality=fit.optimality._replace(converged=False))
+            self._keep(fit)
             self.classes_ = classes
-            if not self._warn_if_short(pool) and true_of_all(lambda rows: not np.ptp(self._choices(rows)), X):
-                warnings.warn(
-                    "The model predicts one label for every training row. Try a larger C, scaled features or "
-                    "class_weight='balanced'. If those fail, no line divides the classes: try SVC().",
-                    stacklevel=2,
-                )
+            if not self._warn_if_short(pool) and _true_of_all(lambda rows: not np.ptp(self._choices(rows)), X):
+                Diagnostic("linear_one_label").warn(stacklevel=2)
         return self
 
     def _choices(self, X: Rows) -> Matrix:
         scores = self._scores(X)
+        if vars(self).get("most_probable_"):
+            return linear_probabilities(scores, self.calibration_).argmax(axis=1)
         return (scores[:, 0] > 0).view(np.int8) if scores.shape[1] == 1 else scores.argmax(axis=1)
 
     def decision_function(self, X: Any) -> Matrix:
@@ -139,9 +249,22 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> Matrix:
-        """Return the class with the highest score for each row."""
+        """Return the class with the highest score for each row, or the most probable if `most_probable_` is true."""
         choices = self._choices(self._fitted_rows(X))
         return self.classes_.take(choices)
+
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Any) -> Matrix:
+        """Return a probability for each class in `classes_`. Needs `probability=True`."""
+        scores = self._scores(self._fitted_rows(X))
+        if "calibration_" not in vars(self):
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        return linear_probabilities(scores, self.calibration_)
+
+    @available_if(lambda self: self.probability)
+    def predict_log_proba(self, X: Any) -> Matrix:
+        """Return the logarithm of `predict_proba`."""
+        return np.log(self.predict_proba(X))
 
     def sparsify(self) -> Self:
         """Store `coef_` as CSR, which saves memory after an L1 penalty."""
@@ -216,16 +339,12 @@ class LinearSVR(RegressorMixin, LinearSVM):
         with validation.all_or_nothing(self), Pool(self.n_jobs, self.max_time) as pool:
             X = validation.check_rows(self, X, reset=True)
             y = validation.check_targets(y, X.shape[0])
-            X, y, C = weighted_rows(X, y, float(self.C) * validation.check_weights(sample_weight, len(y)))
-            self._keep(self._trainer(X, pool).regress(y, C, self.epsilon, squared=self.loss.startswith("squared")))
+            X, y, C = _weighted_rows(X, y, float(self.C) * validation.check_weights(sample_weight, len(y)))
+            self._keep(self._trainer(X, pool).regress(y, C, self.epsilon))
             self.coef_ = self.coef_[0]
-            flat = 0.01 * np.abs(y - y.mean()).mean()
-            if not self._warn_if_short(pool) and true_of_all(lambda rows: np.ptp(self._scores(rows)) < flat, X):
-                warnings.warn(
-                    "The model predicts almost a constant. Try a larger C, a smaller epsilon, "
-                    "or scaled features and targets.",
-                    stacklevel=2,
-                )
+            flat = CONSTANT_SHARE * np.abs(y - y.mean()).mean()
+            if not self._warn_if_short(pool) and _true_of_all(lambda rows: np.ptp(self._scores(rows)) < flat, X):
+                Diagnostic("linear_constant").warn(stacklevel=2)
         return self
 
     def predict(self, X: Any) -> Vector:

@@ -140,7 +140,17 @@ class NormedKernel(DotKernel):
 
 
 class StationaryKernel(Kernel):
-    """A kernel of x - z alone, so that the rows may be centred. Derive from it and write `term_at` and `formula`."""
+    """A kernel of x - z alone, so that the rows may be centred. Derive from it and write `term_at` and `formula`.
+
+    >>> class Triangular(StationaryKernel):
+    ...     def term_at(self, difference, xp):
+    ...         return xp.maximum(1 - abs(difference), 0)
+    ...
+    ...     def formula(self, s, xp):
+    ...         return s
+    >>> Triangular()([[0.0, 0.0]], [[0.5, 3.0]])
+    array([[0.5]])
+    """
 
     def term(self, x: Any, z: Any, xp: Any) -> Any:
         return self.term_at(x - z, xp)
@@ -151,7 +161,14 @@ class StationaryKernel(Kernel):
 
 
 class EuclideanKernel(StationaryKernel):
-    """A function of s = |x - z|^2, which can be expanded into norms and a dot product. Write `formula`."""
+    """A function of s = |x - z|^2, which can be expanded into norms and a dot product. Write `formula`.
+
+    >>> class Cauchy(EuclideanKernel):
+    ...     def formula(self, s, xp):
+    ...         return (1 + s) ** -1
+    >>> Cauchy()([[0.0]], [[2.0]])
+    array([[0.2]])
+    """
 
     def term_at(self, difference: Any, xp: Any) -> Any:
         return difference**2

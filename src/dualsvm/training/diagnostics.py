@@ -7,6 +7,7 @@ from typing import Any
 
 _REACHED = "The KKT violation is {violation:.2g}, and tol is {tol:g}."
 _RESUME = f"{_REACHED} Fit again with warm_start=True to go on."
+_GAP = "The relative duality gap is {gap:.2g}, and tol is {tol:g}."
 FOR_PYTHON = {
     # The model is optimal, and useless.
     "one_label": (
@@ -38,6 +39,22 @@ FOR_PYTHON = {
     "rounding": (
         f"The solver reached the limit of float64: rounding errors in the gradient are larger than tol. {_REACHED}"
         " Scale the features and the target, lower C, or raise tol."
+    ),
+    # The same for `LinearSVC` and `LinearSVR`. Existing warning filters match scikit-learn's sentence on LIBLINEAR.
+    "linear_one_label": (
+        "The model predicts one label for every training row. Try a larger C, scaled features or"
+        " class_weight='balanced'. If those fail, no line divides the classes: try SVC()."
+    ),
+    "linear_constant": (
+        "The model predicts almost a constant. Try a larger C, a smaller epsilon, or scaled features and targets."
+    ),
+    "linear_interrupted": f"The fit stopped early, at Ctrl-C. {_GAP}",
+    "linear_max_time": f"The fit stopped early, at max_time={{max_time}}. {_GAP}",
+    "linear_max_iter": (
+        f"Liblinear failed to converge, increase the number of iterations. max_iter is {{max_iter}}. {_GAP}"
+    ),
+    "linear_rounding": (
+        f"The fit stalled: float64 cannot certify more. Centre and scale the features, or lower C. {_GAP}"
     ),
     # A search lost something.
     "search_unfinished": (

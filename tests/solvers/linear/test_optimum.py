@@ -6,6 +6,7 @@ import clarabel
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from reference import scores
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.exceptions import ConvergenceWarning
 
@@ -116,7 +117,7 @@ def test_float32_rows_are_read_in_float64(name, monkeypatch):
     model, X, y, _ = posed(name, "tall unscaled")
     X = X.astype(np.float32)
     expected = model.fit(X.astype(np.float64), y).coef_
-    monkeypatch.setattr("dualsvm.solvers.linear.packing.CHEAP_COPY", 0)
+    monkeypatch.setattr("dualsvm.solvers.linear.design_matrix.CHEAP_COPY", 0)
     assert np.allclose(model.fit(X, y).coef_, expected, rtol=1e-9, atol=1e-12)
 
 
@@ -248,7 +249,28 @@ def test_a_mid_sized_linear_kernel_closes_the_gap_by_either_route(apart, scale, 
 
 
 def test_l1_on_correlated_columns_too_many_to_factorise(monkeypatch):
-    monkeypatch.setattr("dualsvm.solvers.linear.lasso_step.LARGEST_GRAM", 0)
+    monkeypatch.setattr("dualsvm.solvers.linear.lasso.LARGEST_GRAM", 0)
     model, X, y, weight = posed("l1", "wide")
     X += 3 * X[:, :1]
     assert abs(excess(model.fit(X, y, weight), X, y, weight)) <= model.tol
+
+
+@pytest.mark.parametrize("C", [1e6, 1e10])
+def test_a_huge_C_on_separable_rows_gives_the_hard_margin(C):
+    X, t = shaped("wide")
+    X = 30 * X + 500
+    hard = LinearSVC(loss="hinge", C=C).fit(X, t > 0)
+    assert LinearSVC(C=C).fit(X, t > 0).coef_ == pytest.approx(hard.coef_, abs=1e-7)
+    assert LinearSVR(C=C, loss="squared_epsilon_insensitive").fit(X, t).predict(X) == pytest.approx(t, abs=1e-6)
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+@pytest.mark.parametrize("shape", ["wide", "sparse"])
+@pytest.mark.parametrize("name", ["squared hinge", "hinge", "absolute"])
+def test_dates_among_many_features(name, shape, columns):
+    """Far enough from zero, a column only frees the intercept, so its distance no longer matters."""
+    model, X, y, _ = posed(name, shape)
+    offset = np.tile(np.arange(X.shape[1]) < columns, (len(y), 1))
+    near, far = (X + size * (sp.csr_array(offset) if sp.issparse(X) else offset) for size in (900, 20240101))
+    expected = scores(model.set_params(tol=1e-6).fit(near, y), near)
+    assert scores(model.fit(far, y), far) == pytest.approx(expected, abs=0.02)

@@ -9,12 +9,10 @@ import numpy as np
 from dualsvm.rows import Index, Rows, Vector
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.linear.coordinate import typical
-from dualsvm.solvers.linear.hessian import few_features
-from dualsvm.solvers.linear.packing import pack
-from dualsvm.solvers.linear.problem import Certificate, LinearProblem
+from dualsvm.solvers.linear.design_matrix import DesignMatrix, pack
+from dualsvm.solvers.linear.newton import few_features
+from dualsvm.solvers.linear.problem import DualityCheck, LinearProblem, rough_median
 from dualsvm.solvers.linear.rounds import converge, l2_rounds
-from dualsvm.solvers.linear.table import Table
 from dualsvm.solvers.problems import DualProblem
 
 MAX_ROUNDS = 1000
@@ -41,18 +39,20 @@ def _violation(a: Vector, low: Vector, high: Vector, g: Vector) -> float:
     return np.where(a < high, g, -np.inf).max() - np.where(a > low, g, np.inf).min()
 
 
-def _table(X: Rows, rows: Index, split: int, total_C: float, pool: Pool) -> tuple[Table, float]:
+def _table(X: Rows, rows: Index, split: int, total_C: float, pool: Pool) -> tuple[DesignMatrix, float]:
     """The row of each variable, with a constant column for each group; and the height of those columns."""
     source = pack(X)[0]
-    table = Table(source, pool, rows)
+    table = DesignMatrix(source, pool, rows)
     if table.dense:  # With the sums fixed, a shift of all rows changes nothing.
-        table = Table(source, pool, rows, centre=table.combine(np.ones(table.n)) / table.n)
+        table = DesignMatrix(source, pool, rows, centre=table.combine(np.ones(table.n)) / table.n)
     # Tall columns free the offsets sooner, but worsen the condition of Newton's equations.
-    height = max(4 * typical(table.norms), 100 / total_C) ** 0.5
-    return Table(source, pool, rows, height, np.arange(len(rows)) >= split if split else None, table.centre), height
+    height = max(4 * rough_median(table.norms), 100 / total_C) ** 0.5
+    return DesignMatrix(
+        source, pool, rows, height, np.arange(len(rows)) >= split if split else None, table.centre
+    ), height
 
 
-def _relax(problem: DualProblem, table: Table, height: float, groups: list[slice]) -> LinearProblem:
+def _relax(problem: DualProblem, table: DesignMatrix, height: float, groups: list[slice]) -> LinearProblem:
     """The problem with a penalty on each offset, and no fixed sums."""
     p, low, high, start, *_ = problem
     p, origin = p.copy(), np.zeros(table.d)
@@ -105,10 +105,10 @@ def _solve(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: Pool) -
                 _restore_sum(out[group], low[group], high[group], g[group], total)
             return out
 
-        def done(certificate: Certificate) -> bool:
+        def done(check: DualityCheck) -> bool:
             origin[offsets] = w[offsets] - height * totals
             # With long rows, a violation of `tol` may be most of the objective. Another round is cheap here.
-            if not certificate.violation * relaxed.unit <= tol or (narrow and certificate.gap > tol):
+            if not check.violation * relaxed.unit <= tol or (narrow and check.gap > tol):
                 return False
             out = feasible()
             g = relaxed.p - table.times(origin + table.combine(out))
