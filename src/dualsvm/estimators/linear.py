@@ -225,7 +225,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
             trainer = self._trainer(X, pool, l1=self.penalty == "l1" and not joint, joint=joint)
             fit = trainer.classify(codes, C, factors)
             for name in ("calibration_", "most_probable_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             if self.probability:
                 self.calibration_ = trainer.calibrate(fit, codes, C, factors, weight)
                 self.most_probable_ = not self.class_weight

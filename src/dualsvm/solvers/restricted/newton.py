@@ -12,10 +12,9 @@ from dualsvm.gram.backends import Ask
 from dualsvm.gram.base import Gram
 from dualsvm.rows import Index, Matrix, Rows, Vector, spans
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.linear.cholesky import cholesky
-from dualsvm.solvers.linear.hessian import Hessian
-from dualsvm.solvers.linear.newton import next_trial
-from dualsvm.solvers.linear.table import Table
+from dualsvm.solvers.linalg import damped_cholesky
+from dualsvm.solvers.linear.design_matrix import DesignMatrix
+from dualsvm.solvers.linear.newton import Hessian, next_trial
 from dualsvm.solvers.restricted.basis import Basis, exchange, orthonormal, with_ridge
 from dualsvm.solvers.restricted.residuals import Functions, Losses, Sums
 from dualsvm.solvers.restricted.sampling import Sample
@@ -91,7 +90,7 @@ class Newton:
 
         def solve(task: tuple[int, Index, Vector]) -> None:
             machine, members, weight = task
-            hessian = Hessian(Table(coordinates, self.pool, members, self.height))
+            hessian = Hessian(DesignMatrix(coordinates, self.pool, members, self.height))
             direction[:, machine] = hessian.solve(weight, 1.0, downhill[:, machine].copy())
 
         self.pool.map(solve, list(by_machine(sample, self.losses)))
@@ -158,9 +157,9 @@ class Newton:
 
         def shift(task: tuple[int, Index, Vector]) -> None:
             machine, members, weight = task
-            L = cholesky(Table(bending, self.pool, members, self.height).gram(weight), 1.0)
+            L = damped_cholesky(DesignMatrix(bending, self.pool, members, self.height).gram(weight), 1.0).T
             own = np.nonzero((machines == machine) & (share > 0))
-            features = Table(coordinates, self.pool, own[0], self.height).matrix()
+            features = DesignMatrix(coordinates, self.pool, own[0], self.height).matrix()
             leverage = C[own[0]] * (la.solve_triangular(L, features.T, lower=True, check_finite=False) ** 2).sum(axis=0)
             others = 1 - leverage * (share[own] < 1) / self.width[machine]  # The row's own curvature leaves with it.
             pull = share[own] * leverage

@@ -13,7 +13,7 @@ from dualsvm.model.model import Coefficients
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.linear.problem import clip, shrink
+from dualsvm.solvers.linear.problem import clip, soft_threshold
 from dualsvm.solvers.restricted.sampling import Sample
 
 MOST_ROWS = 1 << 14  # In one chunk: enough to hide the interpreter, and few enough for the cache.
@@ -239,7 +239,7 @@ class Residuals:
 @leaf
 def _multiplier(r: float, label: float, low: float, high: float, tube: float, width: float) -> float:
     """The slope of the loss for C = 1. It passes from one bound to the other within `width` of the corner."""
-    return clip(label / 2 + shrink(r, max(0.0, tube - width / 2)) * (1 / width), low, high)
+    return clip(label / 2 + soft_threshold(r, max(0.0, tube - width / 2)) * (1 / width), low, high)
 
 
 @leaf
@@ -258,7 +258,7 @@ def _terms(
             sides[side, j, i] = a
             total[side, j] += a
             gain[side, j] += a * r[j, i] - losses.tube * abs(a)
-            loss[j] += C[i] * (high if r[j, i] > 0 else low) * shrink(r[j, i], losses.tube)
+            loss[j] += C[i] * (high if r[j, i] > 0 else low) * soft_threshold(r[j, i], losses.tube)
     return (loss, total, gain), sides
 
 
