@@ -60,8 +60,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], has_header
     at, hits = _best_named(rows, full[: max(3, 20_000 // width)], names)
     above = max((i for i in filled if i < at), default=at)
     named = names.intersection(map(name_key, rows[above]))
-    if named and not hits and len(rows[above]) == width and 2 * filled[above] >= typical:  # A header with blank names.
-        at, hits = above, len(named)
+    if named and not hits and 0 <= width - len(rows[above]) <= 1 and 2 * filled[above] >= typical:
+        at, hits = above, len(named)  # A header with blank names.
     header = [" ".join(cell.split()) for cell in rows[at]]
     if header[0] == "#" and len(header) == width + 1:  # As NumPy writes it.
         header = header[1:]
@@ -185,7 +185,7 @@ def _fits_nowhere(cells: pl.DataFrame, i: int, at_top: bool) -> bool:
         return False
     # A full row may well be of new categories alone, unless it is the first and they are many.
     is_odd = fits["rare"] > 1 and at_top if all(row) else fits["rare"] > 0
-    return not fits["fits"] and bool(fits["misfit"] or is_odd)
+    return not fits["fits"] and bool(fits["misfit"] or is_odd or (at_top and i and not all(row)))
 
 
 def _is_remark(cells: pl.DataFrame, i: int) -> bool:
@@ -240,7 +240,7 @@ class Totals:
         n = len(cells)
         head = np.abs(_stack(numbers, slice(200)))
         typical = np.array([np.median(x[x > 0]) if x.any() else np.inf for x in head.T])
-        found: dict[int, bool] = {}  # Whether the arithmetic alone proves each.
+        found: dict[int, Vector] = {}  # The size of each of a total's sums, in typical values of its column.
         at, size = 0, 32
         while at < n:
             if size > TOTALS_APART:
@@ -257,13 +257,17 @@ class Totals:
                 self.sums = above[i]
                 self.starts.append(self.sums)
                 at, size = at + i + 1, 32
-        # A small sum can be chance, but not in a chain of them that runs through the table.
-        is_chain = max(found, default=0) >= max(5, n / 2)
-        return [i for i, is_proven in found.items() if is_proven or is_chain]
+        proven = [i for i, sizes in found.items() if _is_proof(sizes)]
+        if max(found, default=0) < max(5, n / 2) or len(proven) == len(found):
+            return proven
+        # Small sums can be chance. But not if they run through the table, and few other rows look like them.
+        others = [i for i in range(min(n, HEAD)) if i not in found and _looks_like_total(cells, i)]
+        are_large = np.median([sizes.max() for sizes in found.values()]) >= 4
+        return list(found) if are_large or len(others) <= len(found) / 4 else proven
 
     def _first_total(
         self, window: Matrix, above: Matrix, typical: Vector, cells: pl.DataFrame
-    ) -> tuple[int, bool] | None:
+    ) -> tuple[int, Vector] | None:
         def adding_up(x: Matrix, sums: Matrix) -> Matrix:
             equal = (np.abs(sums - x) <= 1e-3 * np.abs(x)) & (x != 0)  # The cells may be rounded.
             return equal & (2 * equal.sum(-1, keepdims=True) >= (x != 0).sum(-1, keepdims=True))
@@ -274,15 +278,24 @@ class Totals:
             equal[i] |= adding_up(window[i], above[i] - starts).any(axis=0)
         for i in np.flatnonzero(equal.any(axis=1)).tolist():
             sizes = np.abs(window[i] / typical)[equal[i]]
-            large = sizes[sizes > 2.5]
-            if len(large) > 1 and large.sum() >= 10 and (i > 2 or len(self.starts) > 1):
-                return i, True
-            texts = [key(str(cell)) for cell in cells.row(i)[:JUDGED] if cell is not None]
-            has_word = any(re.search(rf"\b{_TOTAL}\b|[計计]$", text) for text in texts)
-            has_gap = i > 1 and any(x is None and y is not None for x, y in zip(cells.row(i), cells.row(i - 1)))
-            if has_word or (has_gap and sizes.max() > 1):
-                return i, False
+            follows_rows = i > 2 or len(self.starts) > 1  # The second row may just be a copy of the first.
+            if (_is_proof(sizes) and follows_rows) or _looks_like_total(cells, i):
+                return i, sizes
         return None
+
+
+def _is_proof(sizes: Vector) -> bool:
+    """Whether sums of these sizes show a total by themselves."""
+    large = sizes[sizes > 2.5]
+    return len(large) > 1 and large.sum() >= 10
+
+
+def _looks_like_total(cells: pl.DataFrame, i: int) -> bool:
+    """Whether row `i` has a word for a total, or lacks a cell that the row above has."""
+    row = cells.row(i)[:JUDGED]
+    if any(re.search(rf"\b{_TOTAL}\b|[計计]$", cell.lower()) for cell in row if isinstance(cell, str)):
+        return True
+    return i > 1 and any(cell is None and above is not None for cell, above in zip(row, cells.row(i - 1)))
 
 
 def _stack(numbers: Sequence[Vector], rows: slice) -> Matrix:
