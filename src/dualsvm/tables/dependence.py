@@ -30,7 +30,7 @@ SKETCH = 4096  # Fingerprints of its training rows that a model keeps.
 
 _SUBJECT_NAME = re.compile(
     r"(^|[\W_])(patient|subj(ect)?|participant|person|individual|respondent|user|customer|client|student|speaker"
-    r"|author|writer|player|animal|donor|household|family|pid)(s|[\W_]?(id|no|nr|num|number|code|name|#))?$"
+    r"|author|writer|player|animal|donor|household|family|pid)([\W_]?(id|no|nr|num|number|code|name|#))?$"
 )
 _TIME_NAME = re.compile(
     r"(^|[\W_])(year|date|timestamp)$|^(yr|time|day|week|month|quarter|period|t)([\W_]?(no|number|id|index|\(.*\)))?$"
@@ -178,7 +178,7 @@ def _could_be_subjects(cells: Cells, is_named: bool) -> bool:
         return True
     # Whole numbers are codes if they count up from a round start, are all as long, or follow the file's order.
     counts_up = distinct[0] % 100 in (0, 1) and len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
-    are_long = distinct[0] >= 10_000 and distinct[-1] < 10 * distinct[0] and np.mean(distinct % 10 == 0) < 0.3
+    are_long = distinct[0] >= 100_000 and distinct[-1] < 10 * distinct[0] and np.mean(distinct % 10 == 0) < 0.3
     return bool(counts_up or are_long or (np.all(np.diff(x) >= 0) and not 1800 <= distinct[0] <= 2100))
 
 
@@ -202,9 +202,10 @@ class _Shares:
         has_digits = all(re.search(r"\d", level) for level in code.levels[:50])
         if is_named:
             is_subject = alike > 0 or max(shares.get(target, 0), sum(features) / max(1, len(features))) >= RELATED
-        elif is_code(name) or has_digits:  # One category that is constant, as a shop's region is, shows too little.
+        elif is_code(name) or has_digits:  # That each of a few shops lies in one region shows too little.
             telling = [other for other in constant if other in self.measures or other == target]
-            is_subject = len(constant) >= 2 or bool(telling) or alike >= max(2, min(4, len(features) / 2))
+            is_fixed = bool(telling) or (len(constant) >= 2 and groups.max() >= 19)
+            is_subject = is_fixed or alike >= max(2, min(4, len(features) / 2))
         else:  # Words. A category has few values and many rows of each.
             is_many = (groups.max() + 1) ** 2 >= max(len(groups), 400)
             is_subject = is_many and alike >= max(2, len(features) / 2) and len(features) > 2
@@ -224,7 +225,8 @@ class _Shares:
             means = np.column_stack([np.bincount(groups, x) / sizes for x in X.T])
             share = 1 - np.sum((X - means[groups]) ** 2) / repeats / X.var(axis=0).sum()
             # What changes smoothly with a number, as a band of age does, shows that the number is a quantity.
-            is_smooth = as_quantity and np.mean(np.diff(means[in_order], axis=0) ** 2) < 0.6 * means.var(axis=0).mean()
+            steps = np.diff(means[in_order], axis=0)
+            is_smooth = as_quantity and (np.mean(steps**2) < 0.6 * means.var(axis=0).mean() or np.all(steps >= 0))
             yield cells.column.name, 0.0 if is_smooth or share < 3 / np.sqrt(repeats) < CONSTANT else float(share)
 
 
