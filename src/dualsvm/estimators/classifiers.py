@@ -46,14 +46,14 @@ class PairwiseClassifier(ClassifierMixin, KernelEstimator):
         return values if many else values[:, 0]
 
     def predict(self, X: Any) -> Matrix:
-        """The class with the most votes or, if the model has probabilities, the most probable one."""
+        """The class with the most votes or, with probabilities and no class weights, the most probable one."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         codes = self._apply(self._choose, X)
         return self.classes_[codes]
 
     def _choose(self, model: Model, X: Rows, pool: Pool) -> Index:
-        if model.calibration is not None:
+        if model.predicts_most_probable:
             return model.probabilities(X, pool).argmax(axis=1)
         if self.break_ties and len(self.classes_) > 2:
             return model.scores(X, pool).argmax(axis=1)

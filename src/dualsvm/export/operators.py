@@ -100,18 +100,22 @@ def _answers(graph: Graph, predictor: Predictor, f: Tensor) -> list[Tensor]:
     if one_vs_one and (predictor.break_ties or not predictor.by_pair):
         scores = pairs.class_scores(_votes(graph, f >= 0, k), _class_sums(graph, f, -f, k))
     decision = f if predictor.by_pair else scores
-    if model.calibration is not None:
-        chances = _probabilities(graph, model, f)
-        return [chances.argmax(axis=0), decision, chances]
+    chances = [] if model.calibration is None else [_probabilities(graph, model, f)]
+    if model.predicts_most_probable:
+        return [chances[0].argmax(axis=0), decision, *chances]
+    by_scores = k > 2 and (predictor.break_ties or not one_vs_one)
+    return [scores.argmax(axis=0) if by_scores else _winners(graph, model, f), decision, *chances]
+
+
+def _winners(graph: Graph, model: Model, f: Tensor) -> Tensor:
+    k = len(model.n_support)
     if k <= 2:
-        return [(f >= 0 if model.second_wins_at_zero else f > 0).astype(np.int64), decision]
-    if predictor.break_ties or not one_vs_one:
-        return [scores.argmax(axis=0), decision]
+        return (f >= 0 if model.second_wins_at_zero else f > 0).astype(np.int64)
     if model.order is None:
-        return [_votes(graph, f > 0, k).argmax(axis=0), decision]
+        return _votes(graph, f > 0, k).argmax(axis=0)
     numbers, signs = pairs.reordered_pairs(model.order)
     listed = _votes(graph, f[numbers] * signs[:, None].astype(float) > 0, k).argmax(axis=0)
-    return [graph.constant(model.order)[listed], decision]
+    return graph.constant(model.order)[listed]
 
 
 def _class_sums(graph: Graph, for_first: Tensor, for_second: Tensor, k: int) -> Tensor:

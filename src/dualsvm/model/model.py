@@ -68,6 +68,11 @@ class Model:
     calibration: Matrix | None = None  # [A, B] for each machine: P(positive side) = 1 / (1 + exp(A f + B)).
     order: Index | None = None  # The classes as a LIBSVM file lists them. Ties and coupling then follow that file.
     restricted: bool = False  # Whether the vectors were limited in number. The coefficients are then no multipliers.
+    by_votes: bool = False  # Whether labels ignore the calibration, because class weights asked for other decisions.
+
+    @property
+    def predicts_most_probable(self) -> bool:
+        return self.calibration is not None and not self.by_votes
 
     def fields(self) -> dict[str, Any]:
         """The arguments that make this model."""
@@ -150,6 +155,7 @@ class Model:
             signs * self.intercept[numbers],
             calibration,
             None if self.order is None else order.argsort()[self.order],
+            by_votes=self.by_votes,
         )
 
     def decision(self, X: Rows, pool: Any = None) -> Matrix:

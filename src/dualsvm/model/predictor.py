@@ -53,7 +53,8 @@ class LinearModel(Model):
         """A model with a linear kernel, reduced to its weights."""
         if isinstance(model, LinearModel):
             return model
-        return cls.of(model.w, model.intercept, len(model.n_support), calibration=model.calibration, order=model.order)
+        kept = {name: getattr(model, name) for name in ("calibration", "order", "by_votes")}
+        return cls.of(model.w, model.intercept, len(model.n_support), **kept)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LinearModel, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -104,7 +105,7 @@ class Predictor:
         rows = self._rows(X)
         if self.classes_ is None:
             return _squeezed(self.model.decision(rows))
-        if self.model.calibration is not None:
+        if self.model.predicts_most_probable:
             return self.classes_[self.model.probabilities(rows).argmax(axis=1)]
         if self.break_ties:
             return self.classes_[self.model.scores(rows).argmax(axis=1)]
