@@ -1,8 +1,11 @@
 """`dualsvm export` and `dualsvm warmup`."""
 
 import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,7 +24,7 @@ def export(
     Example: dualsvm export penguins.dsvm --out penguins.onnx
     """
     out = out or model.with_suffix(".onnx")
-    check_output("--out", out, model)
+    check_output("export --out", out, model)
 
     import dualsvm
     from dualsvm.runtime.files import atomic
@@ -33,3 +36,62 @@ def export(
     print(f"Wrote {out}.", file=sys.stderr)
     if hasattr(fitted, "cleaning"):
         print("Its input is the cleaned features, not the table. Its metadata lists them.", file=sys.stderr)
+
+
+def warmup(
+    kernel: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Compile only this kernel. Repeat for more.")
+    ] = None,
+) -> None:
+    """Compile everything now, for an image or a CI cache, so that no later run waits for it.
+
+    Example: NUMBA_CACHE_DIR=/opt/compiled dualsvm warmup --kernel rbf
+    """
+    from tqdm import tqdm
+
+    import dualsvm
+    from dualsvm.kernels.formulas import NAMED
+    from dualsvm.runtime.jit import cache_folders
+
+    if unknown := set(kernel or ()) - set(NAMED):
+        raise ValueError(f"There is no kernel {min(unknown)!r}. Choose from {', '.join(NAMED)}.")
+    folder, *elsewhere = cache_folders()
+    if elsewhere:
+        raise ValueError(f"{folder} cannot be written. Set NUMBA_CACHE_DIR to another folder, now and in later runs.")
+    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
+        for model, X, y in tqdm(list(_trial_fits(kernel or list(NAMED))), "Compiling", leave=False, disable=None):
+            model.fit(X, y)
+            for method in "predict", "decision_function":
+                for rows in (X, X[:1]) if hasattr(model, method) else ():
+                    getattr(model, method)(rows)
+        dualsvm.write_libsvm_data(data := Path(scratch, "rows"), X, y)
+        dualsvm.read_libsvm_data(data)
+    print(f"The compiled code is in {folder}.", file=sys.stderr)
+
+
+def _trial_fits(kernels: list[str]) -> Iterator[tuple[Any, Any, Any]]:
+    """Estimators, rows and targets that take every route through the compiled code."""
+    import numpy as np
+    import scipy.sparse as sp
+
+    import dualsvm
+
+    random = np.random.default_rng(0)
+    small = random.standard_normal((90, 3))
+    narrow = random.standard_normal((1500, 3))
+    dense = random.standard_normal((2500, 40))
+    sparse = sp.random_array((1500, 2000), density=0.01, format="csr", rng=random)
+    for X in small, narrow, dense, sparse:
+        number = X @ random.standard_normal(X.shape[1])
+        number = number / number.std() + random.standard_normal(len(number)) / 2
+        two, three = number > 0, np.digitize(number, [-0.5, 0.5])
+        for name in kernels:
+            yield dualsvm.SVC(kernel=name, probability=True), X, three
+            yield dualsvm.SVC(kernel=name), X, two
+            yield dualsvm.SVR(kernel=name), X, number
+        for kind in dualsvm.NuSVC, dualsvm.LSSVC, dualsvm.OneClassSVM:
+            yield kind(kernel=kernels[0]), X, three
+        yield dualsvm.SVCCV(kernel=kernels[0], Cs=[1, 30], gammas=["scale"], cv=2), X, two
+        for options in {}, {"loss": "hinge"}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}:
+            yield dualsvm.LinearSVC(**options), X, three
+        yield dualsvm.LinearSVR(), X, number

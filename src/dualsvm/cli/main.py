@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from dualsvm import __version__
-from dualsvm.cli.deploy import export
+from dualsvm.cli.deploy import export, warmup
 from dualsvm.cli.explain import explain
 from dualsvm.cli.play import play
 from dualsvm.cli.predict import evaluate, predict
@@ -17,7 +17,7 @@ from dualsvm.runtime import tune_process
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (train, predict, evaluate, explain, play, export):
+for command in (train, predict, evaluate, explain, play, export, warmup):
     app.command()(command)
 
 

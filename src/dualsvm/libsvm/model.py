@@ -125,7 +125,9 @@ def read_model(path: Path, first_index: int | None = None) -> LibsvmModel:
     has_marks = "prob_density_marks" in header and svm_type == "one_class"
     marks = np.array(get("prob_density_marks", MARKS)) if has_marks else None
     order = np.arange(k) if classifies else None
-    model = Model(kernel, support, vectors, n_support, np.ascontiguousarray(lines.heads.T), -rho, calibration, order)
+    model = Model(
+        kernel, support, vectors, n_support, np.ascontiguousarray(lines.heads.T), 0.0 - rho, calibration, order
+    )
     return LibsvmModel(svm_type, _flip(model), labels, sigma, marks)
 
 

@@ -175,7 +175,7 @@ class Trainer:
                 yield f"epsilon = {outcome['tube']:f}"
             elif kind in (C_SVC, EPSILON_SVR) and weights[0] == weights[-1]:
                 yield f"nu = {totals[number] / (C[number] * weights[0] * sizes[classes].sum()):f}"
-            yield f"obj = {-outcome['objective']:f}, rho = {rho[number]:f}"  # LIBSVM minimises.
+            yield f"obj = {0.0 - outcome['objective']:f}, rho = {rho[number]:f}"  # LIBSVM minimises.
             yield f"nSV = {used[number]:.0f}, nBSV = {bounded[number]:.0f}"
 
     def cross_validate(self, folds: int) -> Vector:
