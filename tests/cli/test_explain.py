@@ -29,7 +29,7 @@ def ask(tmp_path, monkeypatch, capsys):
     TABLE.write_csv("data.csv")
 
     def ask(*arguments, data="data.csv", **options):
-        found = tables.train("data.csv", **{"target": "kind"} | options)
+        found = tables.train("data.csv", **{"target": "kind", "kernel": "rbf"} | options)
         dualsvm.save(found.model, "model")
         status = run(["explain", "model", data, *arguments])
         return found, capsys.readouterr()[1 if status else 0]
@@ -59,11 +59,12 @@ def test_one_pair_as_json_and_as_a_file(ask):
     assert rows["label"].to_list() == TABLE["kind"].gather(rows["row"] - 2).replace("=small", "'=small").to_list()
 
 
+@pytest.mark.parametrize("kernel", ["rbf", None])
 @pytest.mark.parametrize("data", ["data.csv", "new.csv"])
 @pytest.mark.parametrize("target", ["price", "kind"])
-def test_one_row_in_the_users_terms(ask, data, target):
+def test_one_row_in_the_users_terms(ask, data, target, kernel):
     TABLE.drop(target).head(5).write_csv("new.csv")
-    found, printed = ask("--row", "4", "--json", data=data, target=target)
+    found, printed = ask("--row", "4", "--json", data=data, target=target, kernel=kernel, refit=False)
     reason, row = json.loads(printed), TABLE.drop(target).row(2, named=True)
     assert reason["prediction"] == pytest.approx(found.model.predict(TABLE)[2])
     assert {column["column"]: column["value"] for column in reason["columns"]} == row

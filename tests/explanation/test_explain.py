@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import dualsvm
-from dualsvm import LSSVC, LSSVR, SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, explain, kernels
+from dualsvm import LSSVC, LSSVR, SVC, SVCCV, SVR, SVRCV, AutoSVC, AutoSVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, explain, kernels
 
 RBF = kernels.RBF(gamma=0.3)
 rng = np.random.default_rng(0)
@@ -184,6 +184,39 @@ def test_a_search_is_explained_by_its_best_model(make, y):
     assert found.optimal and model[-1].best_params_["C"] == found.machines[0].C
 
 
+@pytest.mark.parametrize(("make", "y"), [(AutoSVC, TWO), (AutoSVR, 5e4 * QUANTITY + 2e5)])
+def test_an_auto_model_is_explained_in_the_users_terms(make, y):
+    rows = np.column_stack([X * [1, 100, 0.01], np.ones(len(X))])
+    model = make().fit(rows, y)
+    found = explain(model, rows, y)
+    assert found.optimal and 0 <= found.relative_gap < 0.01 and "learnt map" in str(found)
+    assert found.f == pytest.approx(getattr(model, "decision_function", model.predict)(rows))
+    reason = found.why(rows[5])
+    assert reason.influence.values == rows[5].tolist() and reason.influence.effects[3] == 0
+    assert reason.influence.baseline + reason.influence.effects.sum() == pytest.approx(found.f[5])
+    assert reason.b + reason.contributions.sum() == pytest.approx(found.f[5])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("make", "y"), [(LinearSVC, TWO), (LinearSVC, THREE), (LinearSVR, QUANTITY)])
+def test_a_linear_estimator_has_weights_and_no_multipliers(make, y, form):
+    model = make().fit(form(X), y)
+    found = explain(model, form(X), y)
+    reason = found.why(form(X[:1]))
+    scores = np.sort(getattr(model, "decision_function", model.predict)(X[:1]).ravel())
+    assert reason.prediction == pytest.approx(model.predict(X[:1])[0])
+    assert abs(reason.value) == pytest.approx(abs(scores[-1] - (scores[-2] if y is THREE else 0)))
+    assert reason.influence.baseline + reason.influence.effects.sum() == pytest.approx(reason.value)
+    assert "no multipliers" in str(found) and "support vector" not in str(reason) and found.to_json()["optimal"]
+    with pytest.raises(AttributeError, match="There is no alpha"):
+        _ = found.only([0]).alpha
+
+
+def test_a_prediction_comes_with_its_probability():
+    model = SVC(probability=True, random_state=0).fit(X, THREE)
+    assert f"probability of {model.predict_proba(X[:1]).max():.1%}" in str(explain(model, X, THREE).why(X[0]))
+
+
 def test_a_text_pipeline_is_explained_by_word():
     texts, y = ["good film", "good play", "bad film", "bad play"], [1, 1, 0, 0]
     reason = explain(make_pipeline(TfidfVectorizer(), SVC()).fit(texts, y), texts, y).why("a good good film")
@@ -213,7 +246,7 @@ def test_mistakes_are_named():
         explain(SVC(), X, TWO)
     with pytest.raises(TypeError, match="Pass the rows"):
         explain(model)
-    with pytest.raises(TypeError, match="dualsvm's kernel estimators"):
+    with pytest.raises(TypeError, match="dualsvm's estimators"):
         explain(sklearn.svm.SVC().fit(X, TWO), X, TWO)
     with pytest.raises(ValueError, match="One row"):
         explain(model, X, TWO).why(X[:2])

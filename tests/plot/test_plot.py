@@ -1,6 +1,7 @@
 """What the figures draw is what the models compute."""
 
 import io
+import re
 import warnings
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ from sklearn.datasets import make_blobs, make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dualsvm import LSSVC, LSSVR, SVC, SVR, NuSVR, OneClassSVM, explain, kernels, plot, textbook
+from dualsvm import LSSVC, LSSVR, SVC, SVR, AutoSVC, AutoSVR, LinearSVC, NuSVR, OneClassSVM, explain, kernels, plot, textbook
 
 X, y = make_moons(80, noise=0.2, random_state=0)
 WIDE, CLASSES = make_blobs(90, 5, centers=3, cluster_std=5, random_state=0)
@@ -44,6 +45,21 @@ def test_the_lines_are_the_boundary_and_the_margins(ax):
     assert np.array_equal(rings.get_offsets(), frame.to_numpy()[model[-1].support_[order]])
     assert np.corrcoef(rings.get_sizes(), np.abs(model[-1].dual_coef_[0, order]))[0, 1] == pytest.approx(1)
     assert drawn.ax_ is ax and (ax.get_xlabel(), ax.get_ylabel()) == ("p", "q")
+
+
+@pytest.mark.parametrize("make", [AutoSVC, LinearSVC])
+def test_the_boundary_of_other_estimators(make, ax):
+    model = make().fit(X * [100, 1], y)
+    line = plot.boundary(model, X * [100, 1], y, ax=ax).lines_.get_paths()[1].vertices
+    assert model.decision_function(line) == pytest.approx(0, abs=0.03)
+
+
+def test_an_auto_regression_is_drawn_in_the_users_units_with_short_ticks(ax):
+    prices = 3e5 + 1e5 * np.sin(3 * X[:, 0])
+    model = AutoSVR().fit(X[:, :1], prices)
+    drawn = plot.boundary(model, X[:, :1], prices, ax=ax)
+    curve = drawn.lines_[0].get_xydata()
+    assert curve[:, 1] == pytest.approx(model.predict(curve[:, :1])) and re.search(r">3\d0k<", texts(drawn))
 
 
 def test_new_rows_are_not_ringed(ax):
@@ -91,7 +107,7 @@ def test_every_model_draws_all_its_rows_on_the_kkt_line(case):
     with warnings.catch_warnings(action="ignore"):
         model.fit(rows, target)
     panels, found = Figure().subplots(1, 4), explain(model, rows, target)
-    (machine,) = found.only([found.fitted.pair()]).machines
+    (machine,) = found.only([found.fitted.number()]).machines
     shown = sum(
         len(dots.get_offsets()) for dots in plot.boundary(model, rows, target, ax=panels[0], resolution=20).points_
     )
@@ -152,9 +168,7 @@ def test_the_animation_ends_at_the_solution(ax):
 
 def test_an_irregular_search(ax):
     results = {
-        "param_C": np.ma.array([1, 1, 10, 10, 100]),
-        "param_gamma": np.ma.array([0.1, 0.1, 0.1, "scale", 0.1], object),
-        "param_epsilon": [0.1, 0.2, 0.1, 0.1, 0.1],
+        "params": [{"C": C, "svc__gamma": g} for C, g in [(1, 0.1), (1, 0.1), (10, 0.1), (10, "scale"), (100, 0.1)]],
         "mean_test_score": [0.5, 0.6, 0.7, 0.9, np.nan],
     }
     drawn = plot.search(SimpleNamespace(cv_results_=results), ax=ax)

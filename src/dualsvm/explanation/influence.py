@@ -11,14 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from dualsvm.explanation.fitted import Fitted, sample, weights
+from dualsvm.gram.prediction import CompiledModel
 from dualsvm.kernels.formulas import Linear
-from dualsvm.model.model import Model
-from dualsvm.plot.fitted import Fitted, dense
-from dualsvm.plot.shorten import sample
+from dualsvm.model.numpy_gram import dense
 from dualsvm.rows import CHUNK, Index, Matrix, Vector, row_count, spans, take
+from dualsvm.tables.columns.dates import CLOCK, as_date
 
-WORK = 1e10  # Multiply-adds to spend. It decides how many reference rows are used.
-FEWEST, MOST = 4, 100
+WORK = 1e10  # Multiply-adds to spend. It decides how many reference rows are used,
+FEWEST = 4  # from this many
+MOST = 100  # to this.
+FORMULA_COST = 30  # A kernel's formula, in multiply-adds.
 
 
 class Influence(NamedTuple):
@@ -29,46 +32,58 @@ class Influence(NamedTuple):
     references: int
 
 
-def influence(fitted: Fitted, machine: Model, x: Any, among: Index) -> Influence | None:
-    """`x` is one row as the user gives it, and `among` the rows to compare it with. None if it has no columns."""
-    if fitted.before and len(getattr(x, "shape", ())) == 2 and not sp.issparse(x):  # Ahead of the pipeline.
+def influence(fitted: Fitted, machine: CompiledModel, x: Any, cells: Any, among: Index) -> Influence | None:
+    """`x` is one row like `fitted.given`, with its `cells` if it is a table's. `among` are the rows to compare it with.
+
+    Return None if it has no columns.
+    """
+    some = among[sample(len(among), MOST)]
+    cost = cost_of(machine)
+    if fitted.pipeline and len(getattr(x, "shape", ())) == 2 and not sp.issparse(x):  # Ahead of the pipeline.
         names = list(map(str, getattr(x, "columns", [f"x{j}" for j in range(x.shape[1])])))
-        rows = take(fitted.given if hasattr(fitted.given, "shape") else np.asarray(fitted.given), among)
-        effects, baseline, count = _shapley(
-            lambda cells: fitted.values(machine, fitted.features_of(_like(x, cells))),
-            _cells(x),
-            _cells(take(rows, sample(len(among), MOST))),
-            np.arange(len(names)),
-            len(machine.support) * fitted.X.shape[1],
-        )
-        return Influence(names, _cells(x)[0].tolist(), effects, baseline, count)
+        rows = _as_array(take(fitted.given if hasattr(fitted.given, "shape") else np.asarray(fitted.given), some))
+        own = _as_array(x)
+        found = _shapley(lambda Z: fitted.f(machine, fitted.features_of(_like(x, Z))), own, rows, range(x.shape[1]), cost)
+        return Influence(names, own[0].tolist(), *found)
     if not fitted.features:
         return None
     sources = fitted.table.cleaning.sources if fitted.table else fitted.features
     position = {name: at for at, name in enumerate(dict.fromkeys(sources))}
-    groups, row = np.array([position[name] for name in sources]), fitted.features_of(x)
-    own = dense(row)
+    groups = np.array([position[name] for name in sources])[fitted.kept]
+    own = dense(fitted.features_of(x))
     if isinstance(machine.kernel, Linear):  # The order makes no difference, so this is exact.
-        w, mean = machine.support_vectors.T @ machine.dual_coef[0], fitted.X[among].mean(axis=0, dtype=float)
-        effects = np.bincount(groups, w * (own[0] - mean)).astype(float)
-        baseline, count = float(w @ mean + machine.intercept[0]), len(among)
+        w = weights(machine)
+        mean = fitted.X[among].mean(axis=0, dtype=float)
+        found = np.bincount(groups, w * (own[0] - mean)), float(w @ mean + machine.intercept[0]), len(among)
     else:
-        rows = take(fitted.X, among[sample(len(among), MOST)])
+        rows = take(fitted.X, some)
         rows = rows if sp.issparse(rows) else np.asarray(rows)
-        cost = getattr(machine.support_vectors, "size", 0) * (4 if sp.issparse(rows) else 1) + 30 * len(machine.support)
-        effects, baseline, count = _shapley(lambda cells: fitted.values(machine, cells), own, rows, groups, cost)
-    if not fitted.table:
-        values = own[0].tolist()
-    elif fitted.table.columns:
-        values = [_shown(x.values.columns[name]) for name in position]
-    else:  # A LIBSVM file's features are only scaled.
-        values = (own[0] * fitted.table.cleaning.scale).tolist()
-    return Influence(list(position), values, effects, baseline, count)
+        found = _shapley(lambda Z: fitted.f(machine, Z), own, rows, groups, cost)
+    values = dense(fitted.inputs_of(x))[0].tolist()
+    if fitted.table and fitted.table.columns:
+        values = [shown_value(cells.columns[name], 0) for name in position]
+    elif fitted.table:  # A LIBSVM file's features are only scaled.
+        values = (values * fitted.table.cleaning.scale).tolist()  # type: ignore[union-attr]
+    effects = np.pad(found[0], (0, len(position) - len(found[0]))) + 0.0  # A feature map may drop the last columns.
+    return Influence(list(position), values, effects, found[1], found[2])
 
 
-def _shapley(f: Callable[[Any], Vector], x: Matrix, rows: Any, groups: Index, cost: float) -> tuple[Vector, float, int]:
+def cost_of(model: CompiledModel) -> float:
+    """Roughly the multiply-adds that it takes to answer one row."""
+    vectors = model.support_vectors
+    entries = getattr(vectors, "size", 0) * (4 if sp.issparse(vectors) else 1)
+    if isinstance(model.kernel, Linear):
+        return entries / max(1, len(model.support)) * len(model.intercept) + 1
+    return entries + FORMULA_COST * len(model.support) + 1
+
+
+def _shapley(f: Callable[[Any], Vector], x: Matrix, rows: Any, groups: Any, cost: float) -> tuple[Vector, float, int]:
     """`groups` gives the column of each entry of a row, and `cost` is that of f at one row."""
-    rng, effects, starts, work = np.random.default_rng(0), np.zeros(groups.max() + 1), list[float](), 0.0
+    rng = np.random.default_rng(0)
+    groups = np.asarray(groups)
+    effects = np.zeros(groups.max() + 1)
+    starts = []
+    work = 0.0
     for at in rng.permutation(row_count(rows)):
         z = rows[[at]].toarray() if sp.issparse(rows) else rows[[at]]
         order = rng.permutation(np.unique(groups[(x != z)[0]]))
@@ -91,7 +106,7 @@ def _shapley(f: Callable[[Any], Vector], x: Matrix, rows: Any, groups: Index, co
     return effects / len(starts), float(np.mean(starts)), len(starts)
 
 
-def _cells(X: Any) -> Matrix:
+def _as_array(X: Any) -> Matrix:
     """A frame's cells as they are, whatever their types."""
     return np.array([X[name].to_list() for name in X.columns], object).T if hasattr(X, "columns") else np.asarray(X)
 
@@ -100,15 +115,16 @@ def _like(x: Any, cells: Matrix) -> Any:
     return type(x)(dict(zip(x.columns, cells.T.tolist()))) if hasattr(x, "columns") else cells
 
 
-def _shown(cells: Any) -> Any:
-    """The value in a table's one row."""
-    from dualsvm.tables.columns.dates import CLOCK, UNIX_DAY  # Only a table's model needs Polars.
-
-    x, column = cells.x[0], cells.column
+def shown_value(cells: Any, row: int) -> Any:
+    """One cell of a table's column, as the user would know it."""
+    cells = cells[[row]]
     if cells.missing[0]:
         return "(missing)"
-    if column.kind == "date":
-        return str(np.datetime64(int(x // 1 - UNIX_DAY), "D"))
-    if column.unit == CLOCK and abs(x) < 1000:
+    if cells.column.kind == "text":
+        return " ".join(cells.levels[word] for word in cells.x.indices)
+    x = cells.x[0]
+    if cells.column.kind == "date":
+        return as_date(x)
+    if cells.column.unit == CLOCK and abs(x) < 1000:
         return str(datetime.timedelta(seconds=round(86400 * x, 3)))
-    return cells.levels[x] if column.kind == "category" else float(x)
+    return float(x) if cells.column.kind == "number" else cells.levels[x]

@@ -2,21 +2,19 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import polars as pl
 import scipy.sparse as sp
 
-from dualsvm.explanation.blocks import Block, Document, Heading, Table, Verdict, number
+from dualsvm.explanation.fitted import Fitted
 from dualsvm.explanation.influence import Influence, influence
-from dualsvm.explanation.wording import largest, quoted
-from dualsvm.plot.fitted import Fitted
-from dualsvm.plot.shorten import plain
-from dualsvm.rows import Index, row_count
+from dualsvm.explanation.text import Block, Document, Heading, Table, Verdict, amount, number, plain, quoted
+from dualsvm.explanation.wording import largest
+from dualsvm.model.pairs import machine_table
+from dualsvm.rows import Index, Rows, row_count
 from dualsvm.runtime.threads import Pool
-
-if TYPE_CHECKING:
-    import polars as pl
 
 SHOWN = 8
 
@@ -25,7 +23,7 @@ class Reason(Document):
     """One prediction, explained. `value` is `b + contributions.sum()`, and `baseline + influence.effects.sum()`.
 
     With more than two classes it is the value of one machine: the winner's, against its closest rival.
-    A table's regression is in the user's units.
+    A linear estimator has no support vectors, and so no contributions.
 
     >>> from dualsvm import SVC, explain
     >>> X, y = [[0, 0], [2, 0]], ["no", "yes"]
@@ -36,25 +34,28 @@ class Reason(Document):
     [2.0, 0.0]
     """
 
-    def __init__(self, fitted: Fitted, x: Any, against: Any = None) -> None:
-        self.fitted, self.x = fitted, _one_row(fitted, x)
-        row, pool = fitted.features_of(self.x), Pool(1)
+    def __init__(self, fitted: Fitted, x: Any, against: Any = None, number: int = 0) -> None:
+        self.fitted = fitted
+        self.x = x.X if fitted.table else _one_row(fitted, x)
+        self.cells = x.values if fitted.table else None
+        row = fitted.features_of(self.x)
         if row_count(row) != 1:
             raise ValueError(f"One row is explained at a time, but there are {row_count(row):,}.")
-        self.pair, winner = (0, 1), int(fitted.answers(row)[0]) if fitted.labels else 0
-        if against is not None:
-            self.pair = fitted.pair([*fitted.labels[winner : winner + 1], against])
-        elif len(fitted.labels) > 2:
-            values = zip(fitted.model.decision(row, pool)[0], fitted.pairs)
-            self.pair = min((f if pair[0] == winner else -f, pair) for f, pair in values if winner in pair)[1]
-        self.machine = machine = fitted.machine(self.pair)
-        everyone = np.arange(len(machine.support))
-        self.similarity = machine.gram.cross(everyone, row, pool)[:, 0] if len(everyone) else np.empty(0)
-        self.coef = machine.dual_coef[0] * fitted.scale
-        self.contributions = self.coef * self.similarity + 0.0
-        self.b = float(machine.intercept[0] * fitted.scale + fitted.mean)
-        self.value = float(fitted.values(machine, row)[0] * fitted.scale + fitted.mean)
-        self.sides = [fitted.labels[code] for code in fitted.sides(self.pair)] if fitted.labels else []
+        self.number = number
+        self.probability: float | None = None
+        if fitted.labels or against is not None:
+            winner = int(fitted.answers(self.x)[0]) if fitted.labels else 0
+            rival = _closest_rival(fitted, row, winner) if against is None else against
+            self.number = fitted.number([*fitted.labels[winner : winner + 1], rival])
+            if hasattr(fitted.outer, "predict_proba"):
+                self.probability = float(fitted.outer.predict_proba(self.x)[0, winner])
+        self.machine = fitted.machine(self.number)
+        vectors = np.arange(fitted.support_counts[self.number])
+        self.similarity = self.machine.gram.cross(vectors, row, Pool(1))[:, 0] if len(vectors) else np.empty(0)
+        self.contributions = self.machine.dual_coef[0, vectors] * self.similarity + 0.0
+        self.b = float(self.machine.intercept[0])
+        self.value = float(fitted.f(self.machine, row)[0])
+        self.sides = [fitted.labels[code] for code in fitted.sides(self.number)] if fitted.labels else []
         if fitted.task == "outliers":
             self.prediction: Any = "normal" if self.value > 0 else "outlier"
         else:
@@ -63,24 +64,16 @@ class Reason(Document):
     @cached_property
     def influence(self) -> Influence | None:
         """How far each column moves the value from `influence.baseline`. None for a kernel that reads no columns."""
-        fitted = self.fitted
-        found = influence(fitted, self.machine, self.x, fitted.members(self.pair))
-        return found and found._replace(
-            effects=found.effects * fitted.scale + 0.0, baseline=found.baseline * fitted.scale + fitted.mean
-        )
+        return influence(self.fitted, self.machine, self.x, self.cells, self.fitted.members(self.number))
 
     @property
-    def support_vectors(self) -> "pl.DataFrame":
+    def support_vectors(self) -> pl.DataFrame:
         """A Polars frame of every support vector's part in the value, the largest first."""
-        import polars as pl
-
         return pl.DataFrame(self._vectors(np.argsort(-np.abs(self.contributions), kind="stable")))
 
     @property
-    def columns(self) -> "pl.DataFrame":
+    def columns(self) -> pl.DataFrame:
         """A Polars frame of every column's influence, the largest first."""
-        import polars as pl
-
         if self.influence is None:
             raise ValueError("This model's kernel reads no columns: it is precomputed, or takes objects.")
         names, values, effects, *_ = self.influence
@@ -97,7 +90,9 @@ class Reason(Document):
         return found | {"b": self.b, "support_vectors": self.support_vectors.to_dicts()}
 
     def _vectors(self, which: Index) -> dict[str, Any]:
-        fitted, support, coef = self.fitted, self.machine.support[which], self.coef[which]
+        fitted = self.fitted
+        support = self.machine.support[which]
+        coef = self.machine.dual_coef[0, which]
         columns = {"row": fitted.row_numbers[support]}
         if self.sides:
             # A least-squares multiplier may be negative, so its sign does not tell the class.
@@ -113,20 +108,24 @@ class Reason(Document):
     def verdict(self) -> Verdict:
         """The prediction, in a sentence."""
         if self.fitted.task == "regression":
-            return Verdict(f"The prediction is {self.value:,.6g}.", None)
+            return Verdict(f"The prediction is {amount(self.value)}.", None)
         negative, positive = map(quoted, self.sides) if self.sides else ("'outlier'", "'normal'")
         contest = "Against one rival, " if len(self.fitted.labels) > 2 else ""
         meaning = f"f(x) = {number(self.value, '+')}, where positive means {positive} and negative means {negative}."
-        return Verdict(f"The prediction is {quoted(self.prediction)}. {contest}{meaning}", None)
+        chance = "" if self.probability is None else f", with a probability of {self.probability:.1%}"
+        return Verdict(f"The prediction is {quoted(self.prediction)}{chance}. {contest}{meaning}", None)
 
     def by_support_vector(self) -> Iterator[Block]:
         """The largest contributions, as a table that sums to the value."""
+        if self.fitted.kind == "linear":
+            return
         yield Heading("By support vector")
-        yield "Each support vector adds its signed multiplier, a, times its similarity to the row, k(x_i, x)."
+        yield "Each support vector adds its coefficient, a, times its similarity to the row, k(x_i, x)."
         shown = np.argsort(-np.abs(self.contributions), kind="stable")[:SHOWN]
         columns = self._vectors(shown)
         cells = [[plain(x, 24) if name in ("row", "label") else x for x in column] for name, column in columns.items()]
-        rows, rest = [list(row) for row in zip(*cells)], np.delete(self.contributions, shown)
+        rows = [list(row) for row in zip(*cells)]
+        rest = np.delete(self.contributions, shown)
         totals = [("b", self.b), ("total", self.value)]
         if len(rest):
             totals.insert(0, (f"{len(rest):,} more", rest.sum()))
@@ -147,16 +146,27 @@ class Reason(Document):
         rows: list[list[Any]] = [["(the mean)", "", found.baseline]]
         for j in shown:
             value = found.values[j]
-            value = f"{value:,.6g}" if isinstance(value, float) else plain(value)
+            value = amount(value) if isinstance(value, float) else plain(value)
             rows.append([plain(found.columns[j]), value, number(found.effects[j], "+")])
         if len(rest := np.delete(found.effects, shown)):
             rows.append([f"{len(rest):,} more", "", number(rest.sum(), "+")])
         yield Table("<<>", ["column", "value", "influence"], [*rows, ["total", "", self.value]])
 
 
+def _closest_rival(fitted: Fitted, row: Rows, winner: int) -> Any:
+    if len(fitted.labels) == 2:
+        return fitted.labels[1 - winner]
+    rivals = np.delete(np.arange(len(fitted.labels)), winner)
+    values = fitted.model.decision(row, Pool(1))[0]
+    if fitted.kind == "linear":
+        return fitted.labels[rivals[values[rivals].argmax()]]
+    leads = np.sign(rivals - winner) * values[machine_table(len(fitted.labels))[winner]]
+    return fitted.labels[rivals[leads.argmin()]]
+
+
 def _one_row(fitted: Fitted, x: Any) -> Any:
     """A bare row, such as `X[0]` or `frame.iloc[0]`, as a table of one row."""
-    if fitted.table or hasattr(x, "columns"):
+    if hasattr(x, "columns"):
         return x
     if sp.issparse(x):
         return sp.csr_array(x.reshape(1, -1) if x.ndim == 1 else x)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.plot.shorten import plain, sample
+from dualsvm.explanation.fitted import sample
+from dualsvm.explanation.text import plain
 from dualsvm.rows import Index, Matrix, Vector
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Each class has its own shape as well.
@@ -20,6 +21,8 @@ INK = "#222222"
 SIZE = (5.4, 4.3)  # Inches.
 MOST_POINTS = 1500  # More only hide each other.
 MOST_KEYS = 12  # Classes in a legend.
+MOST_NAMES = 60  # Classes that are named on the plot instead.
+LONG_NUMBER = 1e4  # From here, ticks read 250k or 1.5M, so that they do not run into each other.
 
 
 class Display(SimpleNamespace):
@@ -63,7 +66,7 @@ def palette(pair: tuple[int, int] | None) -> Sequence[str]:
     """The colours, by class. They repeat, so a pair that would share one gets another for its second class."""
     if pair is None or colour(pair[0]) != colour(pair[1]):
         return COLOURS
-    return [colour(code + (code == pair[1])) for code in range(pair[1] + 1)]
+    return [colour(code + (code == max(pair))) for code in range(max(pair) + 1)]
 
 
 def literal(*texts: str) -> dict[str, Any]:
@@ -95,6 +98,21 @@ def caption(ax: Any, title: str, x: str = "", y: str = "") -> None:
     ax.set_xlabel(x, **literal(x))
     ax.set_ylabel(y, **literal(y))
     ax.spines[["top", "right"]].set_visible(False)
+    shorten_ticks(ax.xaxis)
+    shorten_ticks(ax.yaxis)
+
+
+def shorten_ticks(axis: Any) -> None:
+    """Give an ordinary numeric axis few ticks, and short ones."""
+    from matplotlib.ticker import EngFormatter, ScalarFormatter
+
+    def text(x: float, _: int) -> str:
+        is_long = np.abs(axis.get_view_interval()).max() >= LONG_NUMBER
+        return EngFormatter(sep="")(x) if is_long else ScalarFormatter.fix_minus(f"{round(x, 14):zg}")
+
+    if type(axis.get_major_formatter()) is ScalarFormatter:
+        axis.set_major_formatter(text)
+        axis.get_major_locator().set_params(nbins=6)
 
 
 def legend(ax: Any, keys: Sequence[tuple[Any, str]], room: int = 78) -> None:
@@ -141,14 +159,18 @@ def scatter(
     ax: Any, points: Matrix, codes: Index, labels: Sequence[Any], shades: Sequence[str] = COLOURS
 ) -> tuple[list[Any], list[tuple[Any, str]]]:
     """Draw each class in its colour and shape. Return the collections, and their keys for the legend."""
-    size, present, drawn, keys = dot_size(len(points)), np.unique(codes), [], []
+    size = dot_size(len(points))
+    present = np.unique(codes)
+    drawn = []
+    keys = []
     for code in present:
-        own, name = points[codes == code], plain(labels[code], 28) if code >= 0 else "(unknown label)"
+        own = points[codes == code]
+        name = plain(labels[code], 28) if code >= 0 else "(unknown label)"
         shade, shape = (colour(code, shades), SHAPES[code % len(SHAPES)]) if code >= 0 else (INK, ".")
         drawn.append(ax.scatter(*own.T, s=size, c=shade, marker=shape, linewidths=0, alpha=0.9, zorder=3))
         if len(present) <= MOST_KEYS:
             keys.append((key(color=shade, marker=shape, linewidth=0), name))
-        elif len(present) <= 60:  # Too many for a legend, so each name stands amid its class.
+        elif len(present) <= MOST_NAMES:  # Too many for a legend, so each name stands amid its class.
             ax.text(*np.median(own, axis=0), name, ha="center", va="center", weight="bold", zorder=6, **literal(name))
     return drawn, keys
 

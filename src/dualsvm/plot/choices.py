@@ -10,9 +10,9 @@ from sklearn.pipeline import Pipeline
 
 from dualsvm.estimators.classifiers import SVC
 from dualsvm.plot.canvas import INK, Display, axes, caption, key, legend, literal, literal_legend
-from dualsvm.plot.fitted import Fitted
-from dualsvm.plot.regions import draw_boundary
-from dualsvm.plot.shorten import plain
+from dualsvm.plot.regions import boundary
+from dualsvm.explanation.text import plain
+from dualsvm.tables import Run
 from dualsvm.rows import Index
 
 
@@ -39,7 +39,7 @@ def kernels(
         raise ValueError(f"{len(kernels)} kernels need as many axes, but ax has {len(panels)}.")
     template = SVC(coef0=1) if estimator is None else estimator
     fits = [clone(template).set_params(kernel=kernel).fit(X, y) for kernel in kernels]
-    displays = [draw_boundary(Fitted(fit, X, y), panel, 150) for fit, panel in zip(fits, panels)]
+    displays = [boundary(fit, X, y, ax=panel, resolution=150) for fit, panel in zip(fits, panels)]
     for kernel, fit, panel in zip(kernels, fits, panels):
         title = f"{plain(getattr(kernel, '__name__', kernel), 50)}: {len(fit.support_):,} support vectors"
         if "projection" in panel.get_title():
@@ -56,7 +56,7 @@ def kernels(
 
 
 def search(model: Any, *, ax: Any = None) -> Display:
-    """A heat map of the scores of `SVCCV`, `SVRCV` or a `GridSearchCV` over C and gamma.
+    """A heat map of the scores of `SVCCV`, `SVRCV`, an Auto model or a `GridSearchCV` over C and gamma.
 
     A cell has the best score over any other parameter. It is blank if it was not tried, and crossed if its fit failed.
 
@@ -68,14 +68,17 @@ def search(model: Any, *, ax: Any = None) -> Display:
     """
     if isinstance(model, Pipeline):
         model = model[-1]
-    elif hasattr(model, "train"):  # A run of tables.train.
+    elif isinstance(model, Run):
         model = model.model.estimator
     results = getattr(model, "cv_results_", None)
     if results is None or "mean_test_score" not in results:
         raise TypeError("This needs a fitted search with one score, such as SVCCV, SVRCV or GridSearchCV.")
-    scores, ax = np.asarray(results["mean_test_score"], float), axes(ax)
-    (Cs, row), (gammas, column) = (_axis(results, name, len(scores)) for name in ("C", "gamma"))
-    table, tried = np.full((len(Cs), len(gammas)), np.nan), np.zeros((len(Cs), len(gammas)), bool)
+    scores = np.asarray(results["mean_test_score"], float)
+    ax = axes(ax)
+    Cs, row = _axis(results, "C")
+    gammas, column = _axis(results, "gamma")
+    table = np.full((len(Cs), len(gammas)), np.nan)
+    tried = np.zeros(table.shape, bool)
     np.fmax.at(table, (row, column), np.where(np.isfinite(scores), scores, np.nan))
     tried[row, column] = True
     known = table[np.isfinite(table)]
@@ -101,10 +104,10 @@ def search(model: Any, *, ax: Any = None) -> Display:
     return Display(ax, image_=image, best_=chosen[0], scores_=table)
 
 
-def _axis(results: Any, name: str, count: int) -> tuple[list[str], Index]:
+def _axis(results: Any, name: str) -> tuple[list[str], Index]:
     """The values that one parameter took, in order and as text, and each candidate's position among them."""
-    found = next((results[k] for k in results if k == f"param_{name}" or k.endswith(f"__{name}")), [None] * count)
-    values = [x if isinstance(x, str) else "" if x is None or x is np.ma.masked or x != x else float(x) for x in found]
+    found = [next((x for k, x in point.items() if k.split("__")[-1] == name), None) for point in results["params"]]
+    values = [x if isinstance(x, str) else "" if x is None else float(x) for x in found]
     order = sorted(set(values), key=lambda x: (isinstance(x, str), x))
     names = [plain(x) if isinstance(x, str) else f"{x:,.0f}" if 100 <= x < 1e6 else f"{x:.3g}" for x in order]
     return names, np.array([order.index(x) for x in values])

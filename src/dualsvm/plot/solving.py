@@ -9,10 +9,10 @@ from sklearn.base import clone
 
 from dualsvm import textbook
 from dualsvm.plot.canvas import INK, Display, axes, caption, colour, key, legend, rings, scatter
-from dualsvm.plot.fitted import Fitted
-from dualsvm.plot.plane import grid
-from dualsvm.plot.regions import contours
-from dualsvm.rows import Index, Vector
+from dualsvm.explanation.fitted import Fitted, fitted_of
+from dualsvm.plot.regions import contours, grid
+
+HISTORY_POINTS = 300  # On each curve of a textbook fit.
 
 
 def convergence(model: Any, X: Any = None, y: Any = None, *, sample_weight: Any = None, ax: Any = None) -> Display:
@@ -26,12 +26,11 @@ def convergence(model: Any, X: Any = None, y: Any = None, *, sample_weight: Any 
     >>> convergence(found, ax=Figure().subplots()).lines_[0].get_ydata()[0].item()
     2.0
     """
-    if isinstance(model, textbook.Solution):
-        tol, history = model.tol, list(_textbook_history(model))
-    else:
-        fitted = Fitted(model, X, y)
-        tol, history = getattr(fitted.estimator, "tol", 0), list(_engine_history(fitted, sample_weight))
-    (count, violation, gap), ax = np.array(history).T, axes(ax)
+    fitted = fitted_of(model, X, y)
+    history = _textbook_history(model) if isinstance(model, textbook.Solution) else _refits(fitted, sample_weight)
+    count, violation, gap = np.array(list(history)).T
+    tol = fitted.parameters["tol"]
+    ax = axes(ax)
     floor = tol / 1000  # A logarithmic axis has no place for zero.
     marker = "o" if len(count) < 40 else ""
     lines = ax.plot(count, np.maximum(violation, floor), color=colour(0), marker=marker, markersize=3)
@@ -45,38 +44,34 @@ def convergence(model: Any, X: Any = None, y: Any = None, *, sample_weight: Any 
 
 
 def _textbook_history(found: textbook.Solution) -> Iterator[tuple[int, float, float]]:
-    y, K, C = found.y, found.kernel(found.X, found.X), found.C
-    for count, alpha in _replay(found, np.unique(np.linspace(0, len(found.steps), 300).astype(int))):
-        b_i, dual = textbook.offsets(alpha, y, K), textbook.dual_objective(alpha, y, K)
-        slack = np.maximum(0, y * (b_i - textbook.intercept(alpha, y, b_i, C)))
-        primal = alpha.sum() - dual + (C if np.isfinite(C) else found.alpha.max()) * slack.sum()
-        yield count, found.steps[count].violation if count < len(found.steps) else found.violation, 1 - dual / primal
+    price = found.C if np.isfinite(found.C) else found.alpha.max()  # A hard margin has the same optimum.
+    problem = textbook.classification(found.kernel(found.X, found.X), found.y, price)
+    violations = [*(step.violation for step in found.steps), found.violation]
+    counts = np.unique(np.linspace(0, len(found.steps), HISTORY_POINTS).astype(int))
+    for count, alpha in zip(counts, textbook.replay(problem.start, found.steps, counts)):
+        primal, dual = problem.objectives(alpha, textbook.intercept(alpha, found.y, problem.offsets(alpha), found.C))
+        yield count, violations[count], 1 - dual / primal
 
 
-def _engine_history(fitted: Fitted, sample_weight: Any) -> Iterator[tuple[int, float, float]]:
+def _refits(fitted: Fitted, sample_weight: Any) -> Iterator[tuple[int, float, float]]:
+    if "max_iter" not in fitted.parameters:
+        raise TypeError(f"{fitted.name} solves one linear system, so it has no steps to show.")
     copy = clone(fitted.estimator)
-    if "max_iter" not in copy.get_params():
-        raise TypeError(f"{type(copy).__name__} solves one linear system, so it has no steps to show.")
     copy.set_params(**{name: False for name in ("probability", "verbose", "warm_start") if hasattr(copy, name)})
-    y, limit = fitted.estimator.classes_[fitted.y] if fitted.labels else fitted.y, 1
+    if fitted.labels:
+        y = fitted.estimator.classes_[fitted.y]
+    else:
+        y = (fitted.y if fitted.count > 1 else fitted.y[:, 0]) / fitted.scale
+    limit = 1
     while True:
         with warnings.catch_warnings(action="ignore"):
             copy.set_params(max_iter=limit).fit(fitted.X, y, sample_weight)
-        count, (violation, gap, converged) = int(np.max(copy.n_iter_)), copy.optimality_
+        count = int(np.max(copy.n_iter_))
+        violation, gap, converged = copy.optimality_
         yield count, violation, gap
-        if converged or count < limit or 0 <= fitted.estimator.max_iter <= limit:
+        if converged or count < limit or 0 <= fitted.parameters["max_iter"] <= limit:
             return
         limit += limit // 2 + 1
-
-
-def _replay(found: textbook.Solution, counts: Index) -> Iterator[tuple[int, Vector]]:
-    """The multipliers after each of these numbers of steps, which ascend."""
-    alpha, done = np.zeros(len(found.y)), 0
-    for count in counts:
-        for step in found.steps[done:count]:
-            alpha[step.i], alpha[step.j] = step.alpha_i, step.alpha_j
-        done = int(count)
-        yield done, alpha.copy()
 
 
 def steps(found: textbook.Solution, *, ax: Any = None, frames: int = 40, interval: float = 400) -> Any:
@@ -92,15 +87,19 @@ def steps(found: textbook.Solution, *, ax: Any = None, frames: int = 40, interva
     """
     if not isinstance(found, textbook.Solution) or found.X.shape[1:] != (2,) or not found.steps:
         raise ValueError("The animation takes the result of textbook.train on rows of two columns.")
-    ax, total = axes(ax), len(found.steps)
+    ax = axes(ax)
     from matplotlib.animation import FuncAnimation
 
-    X, y, (xs, ys, nodes) = found.X, found.y, grid(found.X, 80)
-    K, to_nodes = found.kernel(X, X), found.kernel(nodes, X)
+    X, y = found.X, found.y
+    xs, ys, nodes = grid(X, 80)
+    K = found.kernel(X, X)
+    to_nodes = found.kernel(nodes, X)
+    total = len(found.steps)
     counts = np.arange(1, total + 1)
     if total > frames:
         counts = np.unique(np.geomspace(total, 1, frames).round().astype(int))
-    states, moving = list(_replay(found, counts)), list[Any]()
+    states = list(zip(counts, textbook.replay(np.zeros(len(y)), found.steps, counts)))
+    moving: list[Any] = []
     keys = scatter(ax, X, 1 * (y > 0), ["y = \N{MINUS SIGN}1", "y = +1"])[1]
     link = {"color": colour(5), "linewidth": 2, "marker": "o", "markersize": 5}
 
@@ -108,7 +107,8 @@ def steps(found: textbook.Solution, *, ax: Any = None, frames: int = 40, interva
         count, alpha = states[frame]
         while moving:
             moving.pop().remove()
-        b, step = textbook.intercept(alpha, y, textbook.offsets(alpha, y, K), found.C), found.steps[count - 1]
+        b = textbook.intercept(alpha, y, textbook.offsets(alpha, y, K), found.C)
+        step = found.steps[count - 1]
         artists, lines = contours(ax, xs, ys, to_nodes @ (alpha * y) + b, margins=True)
         ringed, ring = rings(ax, X[alpha > 0], alpha[alpha > 0], len(X))
         moving.extend([*artists.values(), ringed, *ax.plot(*X[[step.i, step.j]].T, zorder=6, **link)])

@@ -19,16 +19,17 @@ from dualsvm.plot.canvas import (
     scatter,
     thinned,
 )
-from dualsvm.plot.fitted import Fitted
+from dualsvm.explanation.fitted import Fitted, fitted_of, sample
+from dualsvm.explanation.text import plain
+from dualsvm.explanation.wording import NO_MULTIPLIERS
 from dualsvm.plot.regions import levels
-from dualsvm.plot.shorten import plain, sample
 from dualsvm.rows import take
 
 MEASURES = {"margin": "margin y f(x)", "error": "error y \N{MINUS SIGN} f(x)", "f": "f(x)"}
 MOST_VALUES = 5000
 
 
-def decision_values(model: Any, X: Any = None, y: Any = None, *, pair: Any = None, ax: Any = None) -> Display:
+def decision_values(model: Any, X: Any = None, y: Any = None, *, pair: Any = None, target: Any = None, ax: Any = None) -> Display:
     """A histogram of f(x) for each class, or of a regression's errors. `pair` is the hardest one by default.
 
     >>> from matplotlib.figure import Figure
@@ -37,30 +38,32 @@ def decision_values(model: Any, X: Any = None, y: Any = None, *, pair: Any = Non
     >>> len(decision_values(SVC().fit(X, y), X, y, ax=Figure().subplots()).bars_)
     2
     """
-    fitted = Fitted(model, X, y)
-    return draw_values(fitted, axes(ax), fitted.pair(pair))
+    fitted = fitted_of(model, X, y)
+    return draw_values(fitted, axes(ax), fitted.number(pair, target))
 
 
-def draw_values(fitted: Fitted, ax: Any, pair: tuple[int, int], most: int = MOST_VALUES) -> Display:
-    members = fitted.members(pair)
+def draw_values(fitted: Fitted, ax: Any, machine: int, most: int = MOST_VALUES) -> Display:
+    members = fitted.members(machine)
+    pair = sorted(fitted.sides(machine))
     if not len(members):
         raise ValueError("None of the rows belongs to either class of the pair.")
     shown = members[sample(len(members), most)]
-    f, y = fitted.values(fitted.machine(pair), take(fitted.X, shown)), fitted.y[shown]
+    f = fitted.f(fitted.machine(machine), take(fitted.X, shown))
+    y = fitted.y[shown]
     some = f" ({len(shown):,} of {len(members):,} rows)" if len(shown) < len(members) else ""
     groups = {code: f[y == code] for code in pair} if fitted.labels else {0: f}
     if fitted.task == "regression":
-        groups[0] = f = (y - f) * fitted.scale
-        caption(ax, "Errors" + some, f"{plain(fitted.target)} \N{MINUS SIGN} f(x)", "rows")
-        edge = (fitted.epsilon or 0) * fitted.scale
+        groups[0] = f = y[:, machine] - f
+        caption(ax, "Errors" + some, f"{plain(fitted.targets[machine])} \N{MINUS SIGN} f(x)", "rows")
+        edge = fitted.epsilon
         lines = [ax.axvline(level, color=INK, linewidth=0.9, linestyle="--") for level in {-edge, edge}]
         keys = [(lines[0], "edges of the tube" if edge else "no error")]
     else:
         caption(ax, "Decision values" + some, "decision value f(x)", "rows")
-        lines, keys = levels(ax, margins=bool(fitted.labels))
+        lines, keys = levels(fitted, ax)
     varies = np.ptp(f) > 1e-4 * np.abs(f).max()
     edges = np.histogram_bin_edges(f.astype(np.float32), int(np.clip(2 * len(f) ** 0.5, 10, 50)) if varies else 1)
-    shades = palette(pair)
+    shades = palette(fitted.sides(machine))
     bars = [
         ax.stairs(
             np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0],
@@ -89,11 +92,15 @@ def kkt(explanation: Any, *, ax: Any = None) -> Display:
     >>> kkt(explain(SVC().fit(X, y), X, y), ax=Figure().subplots()).ax_.get_xlabel()
     'margin y f(x)'
     """
-    machine, ax = max(explanation.machines, key=lambda machine: machine.n_support), axes(ax)
+    if not explanation.fitted.has_multipliers:
+        raise ValueError(f"There are no multipliers to draw. {NO_MULTIPLIERS[explanation.fitted.kind]}")
+    machine = max(explanation.machines, key=lambda machine: machine.n_support)
+    ax = axes(ax)
     kept = np.flatnonzero(machine.bound > 0)
     roles = np.argmax(machine.role[kept, None] == np.array(machine.roles), axis=1)
     shown, some = thinned(roles)
-    rows, hard = kept[shown], np.isinf(machine.C)
+    rows = kept[shown]
+    hard = np.isinf(machine.C)
     x = getattr(machine, machine.measure)[rows]
     signed = machine.a if machine.measure == "error" else machine.alpha
     height = signed[rows] if hard else signed[rows] / machine.bound[rows]
@@ -116,16 +123,18 @@ def influence(reason: Any, *, most: int = 10, ax: Any = None) -> Display:
     >>> len(influence(explain(SVC().fit(X, y), X, y).why(X[0]), ax=Figure().subplots()).bars_)
     4
     """
-    top, ax = reason.columns.head(most).reverse(), axes(ax)
-    names, effects = [plain(name, 26) for name in top["column"]], top["influence"].to_numpy()
-    codes = reason.fitted.sides(reason.pair) if reason.sides else (0, 1)
-    shades = [colour(code, palette(reason.pair)) for code in codes]
+    top = reason.columns.head(most).reverse()
+    names = [plain(name, 26) for name in top["column"]]
+    effects = top["influence"].to_numpy()
+    ax = axes(ax)
+    codes = reason.fitted.sides(reason.number)
+    shades = [colour(code, palette(codes)) for code in codes]
     shades = shades[::-1] if reason.fitted.task == "outliers" else shades  # As the outliers are coloured elsewhere.
     bars = ax.barh(range(len(names)), effects, color=np.where(effects > 0, shades[1], shades[0]))
     ax.set_yticks(range(len(names)), names, **literal(*names))
     ax.axvline(0, color=INK, linewidth=0.9)
-    ax.locator_params("x", nbins=5)
     caption(ax, "What moved this prediction", "change in f(x)" if reason.sides else "change in the result")
+    ax.locator_params("x", nbins=4)  # The names leave this axis little room.
     if reason.fitted.task != "regression":
         sides = zip(shades, reason.sides or ["outlier", "normal"])
         legend(ax, [(key(color=shade, linewidth=7), f"towards {plain(label, 22)}") for shade, label in sides], room=50)

@@ -3,17 +3,23 @@
 A plain string is a paragraph. Blocks hold text only; all of it is escaped on its way into HTML.
 """
 
+import io
 import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import rich.table
 from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
-from dualsvm.plot.shorten import plain
+from dualsvm.tables.evaluation import figure
+from dualsvm.tables.messages import count, quote
 
-WIDTH = 100
+WIDTH = 100  # Characters in a line of text.
+UNFOLDED = 8  # Rows of a long table that a page shows at first.
 
 
 class Heading(NamedTuple):
@@ -37,7 +43,23 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
 
-Block: TypeAlias = str | Heading | Code | Verdict | Table
+class Folded(NamedTuple):
+    """Blocks that a page hides until their title is clicked."""
+
+    title: str
+    blocks: Sequence[Any]
+
+
+Block: TypeAlias = str | Heading | Code | Verdict | Table | Folded
+
+
+def folded(table: Table, noun: str, plural: str = "") -> list[Block]:
+    """A long table as its first rows, and the rest behind a click."""
+    if len(table.rows) <= UNFOLDED + 2:
+        return [table]
+    rest = table._replace(rows=table.rows[UNFOLDED:])
+    title = count(len(rest.rows), f"more {noun}", plural and f"more {plural}")
+    return [table._replace(rows=table.rows[:UNFOLDED]), Folded(title, [rest])]
 
 
 class Document:
@@ -53,6 +75,21 @@ class Document:
         return f"<div>{as_html(self.blocks())}</div>"
 
 
+def plain(text: Any, most: int = 40) -> str:
+    """A user's name or label as one short line.
+
+    >>> print(plain("two\\nlines"), plain("a" * 50, 8))
+    two\\nlines aaaaa...
+    """
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def quoted(label: object) -> str:
+    """A label in a sentence. A number needs no quotes."""
+    return quote(label) if isinstance(label, str) else plain(label)
+
+
 def number(x: float, sign: str = "") -> str:
     """Four digits, or all those before the point.
 
@@ -60,6 +97,11 @@ def number(x: float, sign: str = "") -> str:
     ('0.1235', '123,457', '0', '+2', '-')
     """
     return "-" if np.isnan(x) else format(x + 0.0, sign + (",.0f" if 1e3 <= abs(x) < 1e12 else ".4g"))
+
+
+def amount(x: float) -> str:
+    """A value in the user's units: six digits, or all those before the point."""
+    return figure(x, ",.6g")
 
 
 def cell(value: Any) -> str:
@@ -92,13 +134,13 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 
 def _table_text(table: Table) -> str:
-    rows = [list(map(cell, row)) for row in ([table.header, *table.rows] if any(table.header) else table.rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*rows)]
-
-    def padded(text: str, width: int, align: str) -> str:
-        return format(text, f"{align}{width + len(text) - cell_len(text)}")  # A Chinese character takes two cells.
-
-    return "\n".join("  " + "  ".join(map(padded, row, widths, table.align)).rstrip() for row in rows)
+    grid = rich.table.Table.grid(padding=(0, 0, 0, 2), collapse_padding=False, pad_edge=True)
+    for align in table.align:
+        grid.add_column(justify="left" if align == "<" else "right")
+    for row in [table.header, *table.rows] if any(table.header) else table.rows:
+        grid.add_row(*(Text(cell(value)) for value in row))
+    Console(file=(out := io.StringIO()), width=10_000, color_system=None, force_jupyter=False).print(grid)
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
 
 
 def as_html(blocks: Iterable[Block]) -> str:
@@ -113,6 +155,8 @@ def as_html(blocks: Iterable[Block]) -> str:
 def _html(block: Block) -> str:
     if isinstance(block, str):
         return f"<p>{escape(block)}</p>"
+    if isinstance(block, Folded):
+        return f"<details><summary>{escape(block.title)}</summary>{as_html(block.blocks)}</details>"
     if isinstance(block, Verdict):
         kind = {True: "good", False: "bad", None: "open"}[block.good]
         return f'<p class="verdict {kind}"><strong>{escape(block.text)}</strong></p>'
