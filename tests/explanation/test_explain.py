@@ -20,7 +20,23 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import dualsvm
-from dualsvm import LSSVC, LSSVR, SVC, SVCCV, SVR, SVRCV, AutoSVC, AutoSVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, explain, kernels
+from dualsvm import (
+    LSSVC,
+    LSSVR,
+    SVC,
+    SVCCV,
+    SVR,
+    SVRCV,
+    AutoSVC,
+    AutoSVR,
+    LinearSVC,
+    LinearSVR,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    explain,
+    kernels,
+)
 
 RBF = kernels.RBF(gamma=0.3)
 rng = np.random.default_rng(0)

@@ -74,7 +74,7 @@ def test_in_a_browser(page):
 def test_the_columns_that_made_the_target_are_found_with_their_directions(options):
     run = tables.train(houses(), "price", refit=False, **options)
     found = {column.name: column for column in columns.ranking(run, fitted_of(run))}
-    assert [*found][0] == "area" and [*found][-1] == "noise"
+    assert list(found)[::4] == ["area", "noise"]
     assert found["area"].direction == "higher → higher 'price'" and found["age"].direction == "higher → lower 'price'"
     assert re.match(r"near [45]\d\S* → higher", found["floor"].direction)
     assert found["side"].direction.startswith("south → higher")

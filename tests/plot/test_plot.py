@@ -15,7 +15,21 @@ from sklearn.datasets import make_blobs, make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dualsvm import LSSVC, LSSVR, SVC, SVR, AutoSVC, AutoSVR, LinearSVC, NuSVR, OneClassSVM, explain, kernels, plot, textbook
+from dualsvm import (
+    LSSVC,
+    LSSVR,
+    SVC,
+    SVR,
+    AutoSVC,
+    AutoSVR,
+    LinearSVC,
+    NuSVR,
+    OneClassSVM,
+    explain,
+    kernels,
+    plot,
+    textbook,
+)
 
 X, y = make_moons(80, noise=0.2, random_state=0)
 WIDE, CLASSES = make_blobs(90, 5, centers=3, cluster_std=5, random_state=0)

@@ -43,7 +43,9 @@ def influence(fitted: Fitted, machine: CompiledModel, x: Any, cells: Any, among:
         names = list(map(str, getattr(x, "columns", [f"x{j}" for j in range(x.shape[1])])))
         rows = _as_array(take(fitted.given if hasattr(fitted.given, "shape") else np.asarray(fitted.given), some))
         own = _as_array(x)
-        found = _shapley(lambda Z: fitted.f(machine, fitted.features_of(_like(x, Z))), own, rows, range(x.shape[1]), cost)
+        found = _shapley(
+            lambda Z: fitted.f(machine, fitted.features_of(_like(x, Z))), own, rows, range(x.shape[1]), cost
+        )
         return Influence(names, own[0].tolist(), *found)
     if not fitted.features:
         return None

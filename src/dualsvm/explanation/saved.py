@@ -5,8 +5,8 @@ import warnings
 
 import numpy as np
 
-from dualsvm.explanation.reason import Reason
 from dualsvm.explanation.fitted import Fitted, fitted_of
+from dualsvm.explanation.reason import Reason
 from dualsvm.tables import Part, Spelling, TableModel
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.read import Data, name_of
@@ -37,8 +37,8 @@ def with_training_rows(model: TableModel, data: Data, spelling: Spelling | None)
     if fitted.is_training:
         return fitted
     raise ValueError(
-        f"{name_of(data)} does not give the {model.fitted_rows:,} rows that the model was trained on. Give the same file, in the"
-        " same order, and any --sheet that train was given. For a row of another file, give --row."
+        f"{name_of(data)} does not give the {model.fitted_rows:,} rows that the model was trained on. Give the same"
+        " file, in the same order, and any --sheet that train was given. For a row of another file, give --row."
     )
 
 

@@ -9,11 +9,11 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from dualsvm.estimators.classifiers import SVC
+from dualsvm.explanation.text import plain
 from dualsvm.plot.canvas import INK, Display, axes, caption, key, legend, literal, literal_legend
 from dualsvm.plot.regions import boundary
-from dualsvm.explanation.text import plain
-from dualsvm.tables import Run
 from dualsvm.rows import Index
+from dualsvm.tables import Run
 
 
 def kernels(

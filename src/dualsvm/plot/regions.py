@@ -167,7 +167,9 @@ def _regions(ax: Any, xs: Vector, ys: Vector, answers: Matrix) -> dict[str, Any]
     artists: dict[str, Any] = {"surface_": [], "lines_": []}
     for code in np.unique(answers):
         inside = uniform_filter(1.0 * (answers == code), 3)  # Or the edge would follow the grid's steps.
-        artists["surface_"].append(ax.contourf(xs, ys, inside, [0.5, 2], colors=[(colour(code), 0.16)], antialiased=True))
+        artists["surface_"].append(
+            ax.contourf(xs, ys, inside, [0.5, 2], colors=[(colour(code), 0.16)], antialiased=True)
+        )
         artists["lines_"].append(ax.contour(xs, ys, inside, [0.5], colors=INK, linewidths=0.6))
     return artists
 
@@ -208,7 +210,12 @@ def draw_projection(fitted: Fitted, ax: Any, machine: int | None, most: int = ca
         caption(ax, "A projection: truth against f(x)" + some, "prediction f(x)", plain(fitted.targets[machine]))
         return _finish(fitted, ax, machine, points, shown, keys, artists)
     points = np.column_stack([f, _components(rows)[:, 0] if has_shape else fitted.row_numbers[shown]])
-    caption(ax, (title if has_shape else "A projection") + some, "decision value f(x)", COMPONENTS[0] if has_shape else "row")
+    caption(
+        ax,
+        (title if has_shape else "A projection") + some,
+        "decision value f(x)",
+        COMPONENTS[0] if has_shape else "row",
+    )
     lines, keys = levels(fitted, ax)
     return _finish(fitted, ax, machine, points, shown, keys, {"lines_": lines})
 

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import clone
 
 from dualsvm import textbook
-from dualsvm.plot.canvas import INK, Display, axes, caption, colour, key, legend, rings, scatter
 from dualsvm.explanation.fitted import Fitted, fitted_of
+from dualsvm.plot.canvas import INK, Display, axes, caption, colour, key, legend, rings, scatter
 from dualsvm.plot.regions import contours, grid
 
 HISTORY_POINTS = 300  # On each curve of a textbook fit.

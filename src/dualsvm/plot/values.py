@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.explanation.fitted import Fitted, fitted_of, sample
+from dualsvm.explanation.text import plain
+from dualsvm.explanation.wording import NO_MULTIPLIERS
 from dualsvm.plot.canvas import (
     ALPHA,
     INK,
@@ -19,9 +22,6 @@ from dualsvm.plot.canvas import (
     scatter,
     thinned,
 )
-from dualsvm.explanation.fitted import Fitted, fitted_of, sample
-from dualsvm.explanation.text import plain
-from dualsvm.explanation.wording import NO_MULTIPLIERS
 from dualsvm.plot.regions import levels
 from dualsvm.rows import take
 
@@ -29,7 +29,9 @@ MEASURES = {"margin": "margin y f(x)", "error": "error y \N{MINUS SIGN} f(x)", "
 MOST_VALUES = 5000
 
 
-def decision_values(model: Any, X: Any = None, y: Any = None, *, pair: Any = None, target: Any = None, ax: Any = None) -> Display:
+def decision_values(
+    model: Any, X: Any = None, y: Any = None, *, pair: Any = None, target: Any = None, ax: Any = None
+) -> Display:
     """A histogram of f(x) for each class, or of a regression's errors. `pair` is the hardest one by default.
 
     >>> from matplotlib.figure import Figure

@@ -62,7 +62,9 @@ def ranking(run: Run, fitted: Fitted) -> list[Column]:
 
 def _some_rows(fitted: Fitted, uses: int) -> Rows:
     """As many rows as `WORK` can answer this many times."""
-    return fitted.given[sample(len(fitted.y), int(np.clip(WORK / cost_of(fitted.model) / uses, FEWEST_ROWS, MOST_ROWS)))]
+    return fitted.given[
+        sample(len(fitted.y), int(np.clip(WORK / cost_of(fitted.model) / uses, FEWEST_ROWS, MOST_ROWS)))
+    ]
 
 
 def _outcomes(fitted: Fitted, X: Rows) -> Matrix:
