@@ -45,8 +45,7 @@ class Column(NamedTuple):
 def ranking(run: Run, fitted: Fitted) -> list[Column]:
     """The columns that matter most, in order. The first few have their direction."""
     sources = np.array([vector_of(source) for source in run.sources])
-    shares = run.importances or _shares_by_shuffling(fitted, sources)
-    columns = [Column(*item) for item in list(shares.items())[:MOST_LISTED]]
+    columns = [Column(*item) for item in _shares_by_shuffling(fitted, sources).items()]
     rows = _some_rows(fitted, MOST_EFFECTS * len(QUANTILES))
     for at, column in enumerate(columns[:MOST_EFFECTS]):
         is_own = sources == column.name
