@@ -28,7 +28,7 @@ from dualsvm.gram import backend
 from dualsvm.kernels.formulas import NAMED
 from dualsvm.model.feature_map import FeatureMap
 from dualsvm.model.pairs import pair_number
-from dualsvm.rows import Index, Matrix, Rows, Vector
+from dualsvm.rows import Index, MappedRows, Matrix, Rows, Vector
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.progress import progress
 from dualsvm.runtime.threads import Pool
@@ -204,11 +204,13 @@ class AutoSVM(Estimator):
             self.feature_map_ = linear_map(Xs)
         left = self.max_time and max(REFIT, self.max_time - (time.monotonic() - began))
         model = self._plain(best, False, True).set_params(n_jobs=self.n_jobs, max_time=left, verbose=self.verbose)
+        is_limited = self.max_support_vectors is not None and best["kernel"] != "linear"
+        if is_limited:
+            model.max_support_vectors = self.max_support_vectors
+        Z = MappedRows(X, self.feature_map_.transform) if is_limited else self.feature_map_.transform(X)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The model (predicts|only)")
-            model.fit(
-                self.feature_map_.transform(X), self._fitted_on(y, target), None if sample_weight is None else weight
-            )
+            model.fit(Z, self._fitted_on(y, target), None if sample_weight is None else weight)
         self.best_estimator_ = model.set_params(max_time=None)
 
         shown = relevance.feature_map(1.0) if "relevance" in best else self.feature_map_
@@ -274,6 +276,7 @@ class AutoSVC(ClassifierMixin, AutoSVM):
         scoring: Any = None,
         probability: bool = False,
         class_weight: dict[Any, float] | str | None = None,
+        max_support_vectors: int | None = None,
         cache_size: float = 200,
         random_state: Any = None,
         verbose: bool | int = False,
@@ -359,6 +362,7 @@ class AutoSVR(RegressorMixin, AutoSVM):
         effort: float = 1,
         cv: Any = None,
         scoring: Any = None,
+        max_support_vectors: int | None = None,
         cache_size: float = 200,
         verbose: bool | int = False,
         n_jobs: int | None = None,
