@@ -46,6 +46,8 @@ class Scaled:
 
     @property
     def features(self) -> list[str]:
+        if not self.extras:
+            return [self.column.name]
         parts = {"missing": ["= (missing)"], "weekday": [f"= {day}" for day in WEEKDAYS]}
         suffixes = (parts.get(extra, [f"({extra}, sine)", f"({extra}, cosine)"]) for extra in self.extras)
         return [self.column.name, *(f"{self.column.name} {suffix}" for suffix in chain(*suffixes))]
@@ -62,7 +64,7 @@ class Scaled:
         np.subtract(cells.x, self.mean, out=x)
         x[np.isnan(x)] = self.fill - self.mean
         x /= self.scale
-        for j, feature in enumerate(chain(*(self._extra(extra, cells.x) for extra in self.extras)), 1):
+        for j, feature in enumerate((each for extra in self.extras for each in self._extra(extra, cells.x)), 1):
             out[:, j] = np.nan_to_num(feature)
 
     @staticmethod

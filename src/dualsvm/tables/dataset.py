@@ -127,7 +127,7 @@ class _Reading:
         self.forced = self._forced_kinds()
         table.locate([name for name in table.header if name and name not in self.left_out])  # No name may repeat.
         self.cells = table.whole()
-        self.raw = dict(zip(table.header, self.cells.get_columns()[1:]))
+        self.places = {name: j for j, name in enumerate(table.header)}
         self.parsed: dict[str, Cells] = {}
 
     def dataset(self) -> Dataset:
@@ -141,7 +141,7 @@ class _Reading:
         if self.target is not None:
             self._skip_rows_without(self.target)
             task = self._task(self.target)
-            target, y = _target(task, self.parsed.pop(self.target), self.raw[self.target])
+            target, y = _target(task, self.parsed.pop(self.target), self._raw(self.target))
         self._read_texts(None if target is None or y is None else target.cells(y))
         self._note_columns_left_out()
         if not self.parsed:
@@ -150,7 +150,7 @@ class _Reading:
         # In order of name, so that the model does not depend on the order of the file's columns.
         values = Values({name: self.parsed[name] for name in sorted(self.parsed, key=lambda n: (name_key(n), n))})
         rows = self.cells[ROW].to_numpy().astype(np.intp)
-        return Dataset(task, values, target, y, rows, self.notes, {name: self.raw[name] for name in self.left_out})
+        return Dataset(task, values, target, y, rows, self.notes, {name: self._raw(name) for name in self.left_out})
 
     def _named(self, names: Sequence[str]) -> list[str]:
         """The header's spelling of each name. A name may stand for several columns."""
@@ -171,30 +171,32 @@ class _Reading:
             raise ValueError(f"The target {quote(self.target)} cannot be free text.")
         return forced
 
+    def _raw(self, name: str) -> pl.Series:
+        return self.cells[str(self.places[name])]
+
     def _others(self, name: str) -> list[Cells]:
         return [cells for other, cells in self.parsed.items() if other != name]
 
     def _keep(self, rows: Matrix) -> None:
         self.cells = self.cells.filter(rows)
-        self.raw = dict(zip(self.table.header, self.cells.get_columns()[1:]))
         self.parsed = {name: cells[rows] for name, cells in self.parsed.items()}
 
     def _parse(self) -> None:
-        names = [name for name in self.raw if name and name not in self.left_out]
+        names = [name for name in self.places if name and name not in self.left_out]
         columns = []
-        for column in guess_columns(pl.DataFrame([self.raw[name] for name in names]), names):
+        for column in guess_columns(self.cells[[str(self.places[name]) for name in names]], names):
             name = column.name
             column = replace(column, kind=self.forced[name]) if name in self.forced else column
             if column.kind == "category" and name == self.target and self.options.task != "regression":
-                spellings = as_text(self.raw[name]).drop_nulls().n_unique()
+                spellings = as_text(self._raw(name)).drop_nulls().n_unique()
                 if spellings > 4 * limits.CLASSES:  # Too many to be a few labels spelt in many ways, and slow to code.
                     _check_classes(name, spellings, len(self.cells))
             is_guessed = column.kind == "category" and name != self.target and name not in self.forced
-            if is_guessed and (why := useless_text(self.raw[name], name)):
+            if is_guessed and (why := useless_text(self._raw(name), name)):
                 self.left_out[name] = why
                 continue
             columns.append(column if self.options.missing is None else self._with_given_marks(column))
-        places = [int(self.raw[column.name].name) for column in columns]
+        places = [self.places[column.name] for column in columns]
         self.parsed = {cells.column.name: cells for cells in Parser(self.table, self.cells, columns, places).parse()}
         for name in self.forced.keys() & self.parsed.keys():
             if (cells := self.parsed[name]).unparsed and cells.missing.all():
@@ -207,7 +209,7 @@ class _Reading:
 
     def _marks(self, name: str) -> list[str]:
         """The usual marks for a missing value that a column holds."""
-        keys = set(map(key, as_text(self.raw[name]).drop_nulls().unique()))
+        keys = set(map(key, as_text(self._raw(name)).drop_nulls().unique()))
         return sorted(filter(MISSING.fullmatch, keys - {""}))
 
     def _skip_totals(self) -> None:
@@ -236,16 +238,14 @@ class _Reading:
             del self.parsed[name]
         elif meaning == "category" or self._are_codes(name):
             column = Column(name, "category", missing_codes=cells.column.missing_codes)
-            self.parsed[name] = categories(column, as_text(self.raw[name]))
+            self.parsed[name] = categories(column, as_text(self._raw(name)))
 
     def _are_codes(self, name: str) -> bool:
         """Whether one number has two spellings that the rows tell apart, as clauses 2.1 and 2.10 have."""
-        raw = self.raw[name]
-        is_quantity = name == self.target and self.options.task == "regression"
-        if raw.dtype != pl.String or len(self.parsed) > WITNESSES or is_quantity:
+        if len(self.parsed) > WITNESSES or (name == self.target and self.options.task == "regression"):
             return False
-        head = self.parsed[name].x[:1000]
-        if not len(np.unique(head)) < raw.head(1000).n_unique() <= MOST_CODES:
+        raw, distinct = self._raw(name), len(set(self.parsed[name].x[:300].tolist()))
+        if distinct >= MOST_CODES or raw.dtype != pl.String or distinct >= raw.head(300).n_unique():
             return False
         cells = categories(Column(name, "category"), raw)
         pairs = _spelt_alike(cells, number_key) if len(cells.levels) <= MOST_CODES else ()
@@ -286,7 +286,7 @@ class _Reading:
         # Among other abbreviations it is likely. Elsewhere it takes more.
         gap = CLEAR_GAP if all(re.fullmatch("[A-Z]{2,5}|[A-Z][a-z]?", level) for level in cells.levels) else FULL_GAP
         for mark in marks:
-            literal = categories(replace(cells.column, literals=(mark,)), as_text(self.raw[name]))
+            literal = categories(replace(cells.column, literals=(mark,)), as_text(self._raw(name)))
             own = np.flatnonzero(cells.missing & ~literal.missing)
             commonest = np.argsort(-np.bincount(cells.x + 1)[1:])[:5]
             rivals = [~cells.missing, *(cells.x == level for level in commonest)]
@@ -301,7 +301,7 @@ class _Reading:
         if absent.all():
             raise ValueError(f"The target {quote(name)} has no values.")
         if absent.any():
-            marks = as_text(self.raw[name].filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
+            marks = as_text(self._raw(name).filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
             spelt = f" ({listing(filter(None, marks), 'or')})" if any(marks) else ""
             self.notes.append(
                 note := Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}")
@@ -323,17 +323,17 @@ class _Reading:
         """Free text is used if there is nothing else, or if its words tell of the target. Names would only be noise."""
         rows, is_needed = sample(len(self.cells)), not self.parsed
         for name in [name for name, why in self.left_out.items() if why == FREE_TEXT]:
-            column, text = Column(name, "text"), as_text(self.raw[name])
+            column, text = Column(name, "text"), as_text(self._raw(name))
             if is_needed or (target and words_tell(words(column, text.gather(rows)), target[rows])):
                 self.parsed[name] = words(column, text)
                 del self.left_out[name]
 
     def _note_columns_left_out(self) -> None:
-        for j, (name, cells) in enumerate(zip(self.table.header, self.cells.get_columns()[1:]), 1):
+        for j, name in enumerate(self.table.header):
             if name in self.left_out:
                 self.notes.append(Note("left out", name, self.left_out[name]))
-            elif not name and cells.count():
-                self.notes.append(Note("left out", f"column {j}", "it has no name"))
+            elif not name and self.cells[str(j)].count():
+                self.notes.append(Note("left out", f"column {j + 1}", "it has no name"))
 
 
 def _spelt_alike(cells: Cells, form: Any) -> Iterator[tuple[tuple[str, str], Index, Index]]:

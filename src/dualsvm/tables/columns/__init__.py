@@ -61,6 +61,8 @@ class Cells:
 
     def places_in(self, levels: Sequence[str]) -> list[int | None]:
         """The position of each of `self.levels` among other `levels`: as it is spelt, or else in any case."""
+        if levels == self.levels:
+            return list(range(len(levels)))
         spelt = {tidy(level): i for i, level in enumerate(levels)}
         by_key, by_number = (_if_alone(levels, form) for form in (key, number_key))
 
@@ -150,6 +152,9 @@ def sample(n: int, size: int = 5000) -> Index:
 
 def positions_among(cells: pl.Series, distinct: Sequence[str] | pl.Series) -> Matrix:
     """The position of each cell in `distinct`, which has them all. An empty cell comes after the last."""
+    if len(cells) < 2000:  # Quicker than making a type.
+        position = {text: i for i, text in enumerate([*distinct, None])}
+        return np.fromiter(map(position.__getitem__, cells.to_list()), np.int32, len(cells))
     positions = cells.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
     return (positions.fill_null(len(distinct)) if cells.null_count() else positions).to_numpy()
 

@@ -109,14 +109,14 @@ def read_times(cells: pl.Series) -> Vector:
     return times.fill_null(cells.cast(pl.Float64, strict=False)).to_numpy()
 
 
-def are_times(cells: Sequence[str]) -> bool:
+def are_times(cells: Sequence[str], share: float = 0.9) -> bool:
     """Whether most cells are times, in one form. Beside 1:02:03, 59:10 may be minutes or hours.
 
     >>> are_times(["8:30", "17:05"]), are_times(["59:10", "1:02:03"])
     (True, False)
     """
     forms = [cell.count(":") for cell in cells if ":" in cell and re.match(_TIME, cell.lower())]
-    return len(forms) >= 0.9 * len(cells) and len(set(forms)) == 1
+    return len(forms) >= share * len(cells) and len(set(forms)) == 1
 
 
 def days(moments: pl.Series) -> Vector:

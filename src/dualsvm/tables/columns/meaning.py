@@ -39,15 +39,11 @@ def guess_columns(cells: pl.DataFrame, names: Sequence[str]) -> list[Column]:
     ['number', 'category', 'date']
     """
     fewer = cells if len(cells) <= SAMPLE else cells[sample(len(cells), SAMPLE)]
-    columns = zip(cells.get_columns(), fewer.get_columns(), names)
-    return [Column(name, "number") if _is_plain(some) else _guess(whole, name) for whole, some, name in columns]
-
-
-def _is_plain(cells: pl.Series) -> bool:
-    """Whether most cells are bare numbers, and the rest empty. It is the usual case, and quick to see."""
-    if cells.dtype != pl.String:
-        return False
-    return cells.cast(pl.Float64, strict=False).null_count() == cells.null_count() < len(cells) / 2
+    fewer = fewer.select(pl.col(pl.String))
+    # The usual case is quick to see: most cells are bare numbers, and the rest are empty.
+    counts = (part.null_count().to_dicts() for part in (fewer, fewer.cast(pl.Float64, strict=False)))
+    plain = {j for empty, unread in zip(*counts) for j in empty if empty[j] == unread[j] < len(fewer) / 2}
+    return [Column(name, "number") if j in plain else _guess(cells[j], name) for j, name in zip(cells.columns, names)]
 
 
 def _sample(cells: pl.Series, missing: re.Pattern[str]) -> Counter[str]:
@@ -67,9 +63,9 @@ def _guess(cells: pl.Series, name: str) -> Column:
         return Column(name, "category")
     if all(map(_PLAIN.fullmatch, seen)):
         return Column(name, "number")
-    if are_times(texts):
-        return Column(name, "number", CLOCK)
     some = Counter(texts[:: len(texts) // 40 + 1])
+    if are_times(list(some), 0.5) and are_times(texts):
+        return Column(name, "number", CLOCK)
     if sum(n for text, n in some.items() if is_date(text)) >= 0.75 * some.total():
         return Column(name, "date")
     if 2 * sum(n for text, n in seen.items() if _NUMBER_LIKE.match(text)) <= len(texts):

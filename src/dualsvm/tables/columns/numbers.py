@@ -147,7 +147,8 @@ def unit_of(cells: list[str]) -> str:
 
 def finite(x: Vector) -> Vector:
     """`x` with NaN in place of infinities."""
-    return np.where(huge, np.nan, x) if (huge := np.abs(x) > LARGEST).any() else x
+    largest = max(np.fmax.reduce(x, axis=None, initial=0), -np.fmin.reduce(x, axis=None, initial=0))
+    return np.where(np.abs(x) > LARGEST, np.nan, x) if largest > LARGEST else x
 
 
 def _plain(cell: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -31,23 +32,28 @@ class Parser:
 
     def __init__(self, table: Table, batch: pl.DataFrame, columns: Sequence[Column], places: Sequence[int]) -> None:
         self.table, self.habits, self.columns = table, table.habits, columns
-        self.cells = [batch.get_column(str(j)) for j in places]
+        self.names = list(map(str, places))
+        self.cells = list(map(batch.get_column, self.names))
         self.texts = [c for c, column in zip(self.cells, columns) if column.kind == "number" and c.dtype == pl.String]
 
     def parse(self) -> list[Cells]:
         """The values of each column."""
-        # Most columns hold plain numbers, and at most a mark for the missing ones.
-        plain, mark = {}, self._table_decimal
-        numbers = plain_numbers(pl.DataFrame(self.texts), mark).get_columns() if mark else []
-        for x, cells in zip(numbers, self.texts):
-            if x.null_count() == cells.null_count() or _only_marks(cells.filter(x.is_null())):
-                plain[x.name] = x
-        if mark == "comma":
-            self.habits |= {column.name: mark for column, c in zip(self.columns, self.cells) if c.name in plain}
-        parsed = (self._column(column, plain.get(c.name, c)) for column, c in zip(self.columns, self.cells))
-        return list(map(without_codes, parsed))
+        # Most columns hold plain numbers, and at most a mark for the missing ones. They are read all at once.
+        plain: dict[str, Vector] = {}
+        if self.texts and (mark := self._table_decimal):
+            texts = pl.DataFrame(self.texts)
+            numbers = plain_numbers(texts, mark)
+            gaps = zip(numbers.null_count().row(0), texts.null_count().row(0))
+            for j, (name, x, (unread, empty)) in enumerate(zip(texts.columns, finite(numbers.to_numpy()).T, gaps)):
+                if unread == empty or _only_marks(self.texts[j].filter(numbers.to_series(j).is_null())):
+                    plain[name] = x
+            if mark == "comma":
+                self.habits |= {column.name: mark for column, name in zip(self.columns, self.names) if name in plain}
+        columns = zip(self.columns, self.cells, map(plain.get, self.names))
+        return [without_codes(self._column(column, cells, x)) for column, cells, x in columns]
 
-    def _column(self, column: Column, cells: pl.Series) -> Cells:
+    def _column(self, column: Column, cells: pl.Series, x: Any) -> Cells:
+        """`x` holds the numbers if they have been read already, and is otherwise None."""
         if column.kind == "category":
             return categories(column, as_text(cells))
         if column.kind == "text":
@@ -55,10 +61,11 @@ class Parser:
         # The unit "%" tells how this file writes the column, so that `new_rows` can compare it with training.
         column = replace(column, unit="") if column.unit == "%" else column
         dtype = cells.dtype
-        if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
-            x = (cells if dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy()
+        if x is None and (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
+            x = finite((cells if dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy())
+        if x is not None:
             habit = self.habits.get(column.name, "")
-            return Cells(column if habit == column.habit else replace(column, habit=habit), finite(x))
+            return Cells(column if habit == column.habit else replace(column, habit=habit), x)
         if dtype in (pl.Date, pl.Datetime):
             return Cells(column, days(cells))
         if dtype in (pl.Duration, pl.Time):

@@ -23,7 +23,7 @@ from dualsvm.runtime.files import unpacked
 from dualsvm.tables import limits
 from dualsvm.tables.messages import Note, count, quote
 from dualsvm.tables.options import Spelling
-from dualsvm.tables.read.layout import HEAD, ROW, other_rows, skipped_rows
+from dualsvm.tables.read.layout import HEAD, JUDGED, ROW, other_rows, skipped_rows
 from dualsvm.tables.read.text import CELLS, encoding_of, text_cells, text_header
 from dualsvm.tables.spellings import locate
 
@@ -163,9 +163,9 @@ class Table:
             assert cells is not None
             first, batch = done == 0, cells.with_row_index(ROW, done + 1).slice(max(0, above - done))
             done += len(cells)
-            empty += len(blanks := _empty_rows(batch.drop(CELLS, strict=False)))
+            empty += len(blanks := _empty_rows(batch))
             batch = _without(batch, blanks)
-            found = other_rows(batch[:, 1 : 1 + width], self.header, first, following is None)
+            found = other_rows(batch[:, 1 : 1 + min(width, JUDGED)], self.header[:JUDGED], first, following is None)
             others = {} if self.spelling.all_rows else dict(found)
             for i, what in others.items():
                 skipped.setdefault(what, []).append(batch[ROW][i])
@@ -261,7 +261,7 @@ def plain_errors(name: str) -> Iterator[None]:
 
 def _empty_rows(batch: pl.DataFrame) -> list[int]:
     suspects = np.arange(len(batch))
-    for j in range(1, batch.width):
+    for j in range(1, batch.width - (CELLS in batch.columns)):
         cells = batch.to_series(j) if len(suspects) == len(batch) else batch.to_series(j).gather(suspects)
         suspects = suspects[cells.str.strip_chars().fill_null("").eq("").to_numpy()]
         if not len(suspects):

@@ -16,7 +16,7 @@ ROW = "row"  # The column that holds each row's number in its file. The others a
 HEAD = 200  # Rows among which the header is looked for.
 EDGE = 30  # Rows below the header, and at the end, that must show that they are data.
 JUDGED = 40  # Columns by which a row is judged.
-TOTALS_APART = 5000  # Rows. After as many without a total, only the last row can be one.
+TOTALS_APART = 2048  # Rows. After as many without a total, only the last row can be one.
 
 _NUMBER = re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?", re.IGNORECASE)
 _DIGITS = re.compile(r"[-+]?[.,]?\d([\d.,]*\d)?(e[-+]?\d+)?")
@@ -97,18 +97,14 @@ def _best_named(rows: Sequence[Sequence[str]], candidates: list[int], names: set
 def _is_data(row: Sequence[str], others: list[Sequence[str]], names: set[str]) -> bool:
     """Whether a row that should be a header is like the `others`. Years or positions that count up are names."""
     counted = [int(cell) for cell in row if cell.strip().isdecimal()]
-    if len(counted) == _numbers(row) > 2 and np.all(np.diff(counted) == 1):
+    if 2 < len(counted) == _numbers(row) and np.all(np.diff(counted) == 1):
         return False
     others = [other for other in others if other != row]
-    for j, name in enumerate(map(name_key, row)):
-        if name in names and not name.isdecimal() and not any(row[j] in other[j : j + 1] for other in others):
-            return False
-    fits = Counter[Fit]()
-    for fit in _fits(row, others):
-        if fit == "misfit":
-            return False
-        fits[fit] += 1
-    return fits["fits"] > fits["rare"]
+    asked = [j for j, name in enumerate(map(name_key, row)) if name in names and not name.isdecimal()]
+    if not all(any(row[j] in other[j : j + 1] for other in others) for j in asked):
+        return False
+    fits = Counter(_fits(row, others[:100]))
+    return not fits["misfit"] and fits["fits"] > fits["rare"]
 
 
 def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bool) -> Iterator[tuple[int, str]]:
@@ -118,7 +114,7 @@ def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bo
     >>> list(other_rows(cells, ["name", "age"], first=True, last=True))
     [(0, 'part of the header'), (3, 'totals')]
     """
-    named = next(j for j, name in enumerate(header) if name)
+    named = next((j for j, name in enumerate(header) if name), 0)
     for i in (cells.to_series(named) == header[named]).arg_true().to_list():
         if _texts(cells.row(i)) == list(header):
             yield i, "a repeated header"
@@ -174,13 +170,13 @@ def _form(cell: str) -> str:
 def _fits_nowhere(cells: pl.DataFrame, i: int, at_top: bool) -> bool:
     """Whether no cell of row `i` suits its column, as in a row of units, types or survey questions."""
     row = _texts(cells.row(i))
-    forms = list(map(_form, row[:JUDGED]))
+    forms = list(map(_form, row))
     if any(map(_ONE_NUMBER.fullmatch, forms)):  # The usual case, seen without the other rows.
         return False
     if not any(forms):
         return all(cell.startswith("--") for cell in row)  # A ruled line.
     middle = range(len(cells))[max(0, len(cells) // 2 - 50) :][:100]
-    fits = Counter(_fits(row, [_texts(other) for other in cells[[k for k in middle if k != i], :JUDGED].rows()]))
+    fits = Counter(_fits(row, [_texts(other) for other in cells[[k for k in middle if k != i]].rows()]))
     if len(cells) < 4 and 2 * fits["misfit"] < sum(map(bool, forms)):  # So few rows hardly show what a column holds.
         return False
     # A full row may well be of new categories alone, unless it is the first and they are many.
@@ -232,23 +228,22 @@ class Totals:
         """The positions of a batch's totals, given its columns of `numbers`. They stand below their rows, or above."""
         if not (numbers := numbers[:20]):
             return []
-        if (below := self._scan(numbers, cells)) or len(cells) > TOTALS_APART:
+        cells = cells[:, :JUDGED] if cells.width > JUDGED else cells
+        if (below := self._scan(numbers, cells)) or len(cells) > 2 * TOTALS_APART:
             return below
         return [len(cells) - 1 - i for i in Totals()._scan([x[::-1] for x in numbers], cells.reverse())][::-1]
 
     def _scan(self, numbers: Sequence[Vector], cells: pl.DataFrame) -> list[int]:
         n = len(cells)
-        head = np.abs(_stack(numbers, slice(200)))
-        typical = np.array([np.median(x[x > 0]) if x.any() else np.inf for x in head.T])
         found: dict[int, Vector] = {}  # The size of each of a total's sums, in typical values of its column.
-        at, size = 0, 32
+        at, size = 0, TOTALS_APART
         while at < n:
             if size > TOTALS_APART:
                 self.sums = self.sums + [np.nansum(x[at : n - 1]) for x in numbers]
                 at = n - 1
             window = _stack(numbers, slice(at, at + size))
             above = self.sums + window.cumsum(axis=0) - window
-            total = self._first_total(window, above, typical, cells.slice(at, size))
+            total = self._first_total(window, above, numbers, cells.slice(at, size))
             if total is None:
                 self.sums = above[-1] + window[-1]
                 at, size = at + size, 4 * size
@@ -266,18 +261,22 @@ class Totals:
         return list(found) if are_large or len(others) <= len(found) / 4 else proven
 
     def _first_total(
-        self, window: Matrix, above: Matrix, typical: Vector, cells: pl.DataFrame
+        self, window: Matrix, above: Matrix, numbers: Sequence[Vector], cells: pl.DataFrame
     ) -> tuple[int, Vector] | None:
         def adding_up(x: Matrix, sums: Matrix) -> Matrix:
             equal = (np.abs(sums - x) <= 1e-3 * np.abs(x)) & (x != 0)  # The cells may be rounded.
-            return equal & (2 * equal.sum(-1, keepdims=True) >= (x != 0).sum(-1, keepdims=True))
+            return (
+                equal
+                if not equal.any()
+                else equal & (2 * equal.sum(-1, keepdims=True) >= (x != 0).sum(-1, keepdims=True))
+            )
 
         equal = adding_up(window, above - self.starts[-1])
         starts = np.array(np.broadcast_arrays(self.starts[0], *self.starts[-200:]))
         for i in 0, -1:  # A total of totals follows one of them, or ends the table.
             equal[i] |= adding_up(window[i], above[i] - starts).any(axis=0)
         for i in np.flatnonzero(equal.any(axis=1)).tolist():
-            sizes = np.abs(window[i] / typical)[equal[i]]
+            sizes = np.array([abs(window[i, j]) / _typical(numbers[j]) for j in np.flatnonzero(equal[i])])
             follows_rows = i > 2 or len(self.starts) > 1  # The second row may just be a copy of the first.
             if (_is_proof(sizes) and follows_rows) or _looks_like_total(cells, i):
                 return i, sizes
@@ -292,11 +291,19 @@ def _is_proof(sizes: Vector) -> bool:
 
 def _looks_like_total(cells: pl.DataFrame, i: int) -> bool:
     """Whether row `i` has a word for a total, or lacks a cell that the row above has."""
-    row = cells.row(i)[:JUDGED]
+    row = cells.row(i)
     if any(re.search(rf"\b{_TOTAL}\b|[計计]$", cell.lower()) for cell in row if isinstance(cell, str)):
         return True
     return i > 1 and any(cell is None and above is not None for cell, above in zip(row, cells.row(i - 1)))
 
 
 def _stack(numbers: Sequence[Vector], rows: slice) -> Matrix:
-    return np.nan_to_num(np.column_stack([x[rows] for x in numbers]))
+    X = np.array([x[rows] for x in numbers]).T
+    X[np.isnan(X)] = 0
+    return X
+
+
+def _typical(x: Vector) -> float:
+    """The median size of a column's first values that are not 0."""
+    sizes = sorted(size for size in np.abs(x[:HEAD]).tolist() if size > 0)
+    return sizes[len(sizes) // 2] if sizes else np.inf

@@ -129,10 +129,10 @@ def _follows_rfc(block: str, separator: str) -> bool:
 
 def _unescaped(block: str, separator: str) -> str:
     """The block with "" for each quotation mark that a backslash escapes, unless it makes sense as it is."""
-    if '\\"' not in block or _follows_rfc(block, separator):
+    if "\\" not in block or _follows_rfc(block, separator):
         return block
     doubled = re.sub(r'\\([\\"])', lambda found: '""' if found[1] == '"' else found[1], block)
-    return doubled if _follows_rfc(doubled, separator) else block
+    return doubled if '\\"' in block and _follows_rfc(doubled, separator) else block
 
 
 def _well_quoted(block: str, separator: str, width: int, where: str, done: int) -> str:
