@@ -53,6 +53,8 @@ IN_LIBSVM = {
     "weights": (dualsvm.LinearSVC(), "four", "sparse"),
     "weights of two": (dualsvm.LinearSVC(fit_intercept=False), "two", "dense"),
     "weights number": (dualsvm.LinearSVR(), "number", "dense"),
+    "limited": (SVC(max_support_vectors=12), "four", "dense"),
+    "limited number": (SVR(max_support_vectors=12), "number", "sparse"),
     "search": (dualsvm.SVCCV(Cs=[1, 3], gammas=[0.5], cv=2), "four", "dense"),
 }
 IN_SKLEARN = IN_LIBSVM | {
@@ -66,6 +68,10 @@ IN_SKLEARN = IN_LIBSVM | {
 ALL = IN_SKLEARN | {
     "probabilities": (SVC(probability=True, random_state=0), "four", "dense"),
     "probabilities of two": (SVC(kernel="linear", probability=True, random_state=0), "two", "dense"),
+    "probabilities by votes": (SVC(probability=True, class_weight={0: 5}, random_state=0), "four", "dense"),
+    "probabilities limited": (SVC(probability=True, max_support_vectors=12, random_state=0), "words", "dense"),
+    "probabilities of weights": (dualsvm.LinearSVC(probability=True), "four", "dense"),
+    "probabilities of weights of two": (dualsvm.LinearSVC(probability=True, class_weight={7: 5}), "two", "dense"),
     "auto": (dualsvm.AutoSVC(cv=2, random_state=0), "words", "dense"),
     "auto number": (dualsvm.AutoSVR(cv=2), "number", "sparse"),
     "auto line": (dualsvm.AutoSVR(cv=2), "line", "dense"),

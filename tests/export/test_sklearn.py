@@ -76,6 +76,9 @@ def test_a_patched_model_converts_with_skl2onnx(name, patched):
     assert in_skl2onnx(model, ROWS[100:])[0].ravel() == pytest.approx(model.predict(ROWS[100:]), abs=1e-4)
 
 
-def test_skl2onnx_passes_its_options_on(patched):
-    model = patched.SVC().fit(ROWS, TARGETS["four"])
-    assert in_skl2onnx(model, ROWS, options={id(model): {"zipmap": False}})[1].shape == (160, 4)
+@pytest.mark.parametrize("case", ["probabilities", "probabilities of two", "probabilities by votes"])
+def test_skl2onnx_takes_its_options_and_our_probabilities(case, patched):
+    model, rows = fitted(case)
+    labels, chances = in_skl2onnx(model, rows, options={id(model): {"zipmap": False}})
+    assert np.mean(labels == model.predict(rows)) > 0.99  # Its coupling stops early, even for two classes.
+    assert chances == pytest.approx(model.predict_proba(rows), abs=0.005)

@@ -92,6 +92,15 @@ def _trial_fits(kernels: list[str]) -> Iterator[tuple[Any, Any, Any]]:
         for kind in dualsvm.NuSVC, dualsvm.LSSVC, dualsvm.OneClassSVM:
             yield kind(kernel=kernels[0]), X, three
         yield dualsvm.SVCCV(kernel=kernels[0], Cs=[1, 30], gammas=["scale"], cv=2), X, two
-        for options in {}, {"loss": "hinge"}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}:
+        yield dualsvm.SVC(kernel=kernels[0], max_support_vectors=20), X, three
+        yield dualsvm.SVR(kernel=kernels[0], max_support_vectors=20), X, number
+        yield dualsvm.AutoSVC(cv=2), X[:400], two[:400]
+        for options in (
+            {},
+            {"loss": "hinge"},
+            {"penalty": "l1"},
+            {"multi_class": "crammer_singer"},
+            {"probability": True},
+        ):
             yield dualsvm.LinearSVC(**options), X, three
         yield dualsvm.LinearSVR(), X, number

@@ -2,11 +2,13 @@
 
 import contextlib
 import copy
+import dataclasses
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import svm
+from sklearn.ensemble import VotingClassifier
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import Pipeline
 
@@ -81,7 +83,7 @@ def _check_expressible(predictor: Predictor) -> None:
     lacks = {
         "has no form of the feature map that an Auto model learns": bool(predictor.steps),
         f"has no kernel {model.kernel!r}": not has_kernel(model),
-        "calibrates in another way, and its predict ignores probabilities": model.calibration is not None,
+        "has another calibration, which its predict ignores": model.calibration is not None,
         "gives a tied vote to the lowest label, and this LIBSVM model to the first in its file": (
             k > 2 and model.order is not None and (model.order != np.arange(k)).any() and not predictor.break_ties
         ),
@@ -189,13 +191,26 @@ def unpatch_sklearn() -> None:
     vars(svm).update(ORIGINALS)
 
 
+def _calibrated_twin(model: Any) -> Any:
+    """For skl2onnx, which needs no decision values. A soft vote of one estimator gives its most probable class."""
+    plain = copy.copy(model)
+    plain.model_ = dataclasses.replace(model.model_, calibration=None)
+    twin = to_sklearn(plain)
+    vars(twin).update(probability=True, _effective_probability=True, _probA=model.probA_, _probB=model.probB_)
+    if not model.model_.predicts_most_probable:
+        return twin
+    vote = VotingClassifier([("svm", twin)], voting="soft", flatten_transform=False)
+    vars(vote).update(estimators_=[twin], classes_=twin.classes_)
+    return vote
+
+
 def _teach_skl2onnx() -> None:
     """Where skl2onnx meets one of our estimators, it converts the twin from `to_sklearn`."""
     from skl2onnx import _parse, get_model_alias, update_registered_converter
     from skl2onnx.common._registration import get_converter, get_shape_calculator
 
     def parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
-        twin = to_sklearn(model)
+        twin = _calibrated_twin(model) if len(getattr(model, "probA_", ())) else to_sklearn(model)
         scope.add_options(id(twin), scope.get_options(model, fail=False))
         return _parse._parse_sklearn(scope, twin, inputs, custom_parsers=custom_parsers)
 

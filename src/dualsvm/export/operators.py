@@ -131,6 +131,11 @@ def _votes(graph: Graph, first_wins: Tensor, k: int) -> Tensor:
 def _probabilities(graph: Graph, model: Model, f: Tensor) -> Tensor:
     assert model.calibration is not None
     k = len(model.n_support)
+    if isinstance(model, LinearModel) and model.has_softmax:
+        A, B, floor = model.calibration.T[:, :, None]
+        logits = -(A * (f if k > 2 else graph.concatenate([-f, f])) + B)
+        odds = graph.exp(logits - graph.max(logits, axis=0))
+        return floor + (1 - floor.sum()) * odds / graph.sum(odds, axis=0)
     positive = 1 / (1 + graph.exp(model.calibration[:, :1] * f + model.calibration[:, 1:]))
     positive = graph.minimum(graph.maximum(positive, LEAST_PROBABILITY), 1 - LEAST_PROBABILITY)
     if k == 2:

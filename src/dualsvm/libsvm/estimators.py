@@ -11,6 +11,7 @@ from dualsvm.estimators.storage import as_predictor, is_estimator, without_searc
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.libsvm.model import KERNEL_TYPES, TYPES, LibsvmModel, read_model, write_model
 from dualsvm.model.model import Optimality
+from dualsvm.model.predictor import LinearModel
 from dualsvm.rows import Index, Matrix
 
 CLASSES = dict(zip(TYPES, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")))
@@ -79,10 +80,12 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, first_index:
     machines = predictor.model
     if predictor.steps:
         raise ValueError("A LIBSVM model file cannot hold the map that this model puts its rows through. Use to_onnx.")
-    if predictor.break_ties and machines.calibration is None:
+    if predictor.break_ties and not machines.predicts_most_probable:
         raise ValueError("LIBSVM gives a tied vote to the first class, so it cannot hold break_ties=True.")
     if predictor.task == "regression" and len(machines.intercept) > 1:
         raise ValueError("A LIBSVM model file holds one target. Fit a model for each, or use to_onnx.")
+    if isinstance(machines, LinearModel) and machines.has_softmax:
+        raise ValueError("LIBSVM cannot hold a LinearSVC's probabilities. Fit without them, or use to_onnx.")
     labels = None
     if predictor.task == "classification":
         labels = _whole_labels(model.classes_)

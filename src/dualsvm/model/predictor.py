@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from dualsvm.kernels.formulas import BUILTIN, Kernel, Linear
 from dualsvm.model import file
+from dualsvm.model.calibration import linear_probabilities
 from dualsvm.model.feature_map import FeatureMap
 from dualsvm.model.file import Record, need, need_array
 from dualsvm.model.model import Model, Optimality, linear_product
@@ -68,6 +69,17 @@ class LinearModel(Model):
 
     def class_scores(self, values: Matrix) -> Matrix:
         return values if self.one_vs_rest else super().class_scores(values)
+
+    @property
+    def has_softmax(self) -> bool:
+        """Whether `calibration` is that of `linear_probabilities`, and not a sigmoid for each pair."""
+        return self.calibration is not None and self.calibration.shape[1] == 3
+
+    def _probabilities(self, values: Matrix, pool: Any) -> Matrix:
+        assert self.calibration is not None
+        return (
+            linear_probabilities(values, self.calibration) if self.has_softmax else super()._probabilities(values, pool)
+        )
 
     def _values(self, X: Rows, pool: Any) -> Matrix:
         return linear_product(X, *self.weights) + self.intercept
@@ -318,4 +330,7 @@ def _from_weights(fitted: dict[str, Any], width: int, k: int) -> LinearModel:
     need_array(coef, "coef_", np.number, *([machines, width] if k > 1 else [width]), sparse=k > 1)
     need_array(intercept, "intercept_", np.number, *([machines] if intercept.ndim else []))
     w = canonical(coef.T) if sp.issparse(coef) else np.asarray(coef, np.float64).reshape(machines, width).T
-    return LinearModel.of((w, None), intercept + np.zeros(machines), k, one_vs_rest=k > 2)
+    if (calibration := fitted.get("calibration_")) is not None:
+        need_array(calibration, "calibration_", np.float64, k if k > 1 else -1, 3)
+    decisions = {"one_vs_rest": k > 2, "calibration": calibration, "by_votes": not fitted.get("most_probable_")}
+    return LinearModel.of((w, None), intercept + np.zeros(machines), k, **decisions)
