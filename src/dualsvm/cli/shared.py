@@ -50,6 +50,7 @@ _KINDS = {
     "--model": ("a saved model", rb"\x89DUALSVM"),
     "--report": ("a report", rb"\s*<!DOCTYPE html>(?s:.*)dualsvm"),
     "--out": ("an earlier output", rb"(\xef\xbb\xbf)?row[,\t].*\b(prediction|role)\b"),
+    "export --out": ("an earlier export", rb"(?s:.{4})dualsvm"),
 }
 # A spreadsheet runs a cell that starts like this, unless it is a number or only signs, as the labels "+" and "-" are.
 _FORMULA = r"^\s*[=@+\-\uff1d\uff20\uff0b\uff0d]|^[\t\r]"
