@@ -75,10 +75,11 @@ def test_the_columns_that_made_the_target_are_found_with_their_directions(option
     run = tables.train(houses(), "price", refit=False, **options)
     found = {column.name: column for column in columns.ranking(run, fitted_of(run))}
     assert list(found)[::4] == ["area", "noise"]
-    assert found["area"].direction == "higher → higher 'price'" and found["age"].direction == "higher → lower 'price'"
+    assert found["area"].direction == "high values → higher 'price'"
+    assert found["age"].direction == "high values → lower 'price'"
     assert re.match(r"near [45]\d\S* → higher", found["floor"].direction)
     assert found["side"].direction.startswith("south → higher")
-    _, areas, prices = found["area"].effect
+    _, areas, prices, _ = found["area"].effect
     assert np.polyfit(areas, prices[:, 0], 1)[0] == pytest.approx(3000, rel=0.1)
 
 
@@ -113,7 +114,7 @@ def test_a_linear_winner_on_free_text():
     texts = [" ".join([*rng.choice(filler, 8), "prize" if spam else "meeting"]) for spam in is_spam]
     run = tables.train(pl.DataFrame({"text": texts, "kind": np.where(is_spam, "spam", "ham")}), "kind", refit=False)
     html = report.render(run).replace("&#39;", "'")
-    assert "no multipliers" in html and re.search("'meeting'[^;]* → 'ham'; 'prize'[^;]* → 'spam'", html)
+    assert "no multipliers" in html and re.search("'meeting'.* → likelier 'ham'; 'prize'.* → likelier 'spam'", html)
 
 
 def test_a_large_model_is_checked_on_a_sample_and_long_lists_are_folded(monkeypatch, tmp_path):

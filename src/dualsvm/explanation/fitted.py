@@ -150,11 +150,16 @@ class Fitted:
         b = self.model.intercept
         return on_cpu(_hyperplanes(w[[positive]] - w[[negative]], b[[positive]] - b[[negative]]))
 
-    def f(self, machine: CompiledModel, X: Rows) -> Vector:
-        """The value of one machine, at rows as the kernel sees them."""
+    def decision(self, X: Rows, model: CompiledModel | None = None) -> Matrix:
+        """The values of `model`, by default the whole one, at rows as the kernel sees them."""
+        model = model or self.model
         if self.kind == "linear":
-            return X @ weights(machine) + machine.intercept[0]
-        return machine.decision(X, Pool(self.parameters.get("n_jobs")))[:, 0]
+            return X @ model.support_vectors.T * model.dual_coef.diagonal() + model.intercept
+        return model.decision(X, Pool(self.parameters.get("n_jobs")))
+
+    def f(self, machine: CompiledModel, X: Rows) -> Vector:
+        """The values of one machine."""
+        return self.decision(X, machine)[:, 0]
 
     @cached_property
     def epsilon(self) -> float:

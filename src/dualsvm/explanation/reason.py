@@ -157,7 +157,7 @@ def _closest_rival(fitted: Fitted, row: Rows, winner: int) -> Any:
     if len(fitted.labels) == 2:
         return fitted.labels[1 - winner]
     rivals = np.delete(np.arange(len(fitted.labels)), winner)
-    values = fitted.model.decision(row, Pool(1))[0]
+    values = fitted.decision(row)[0]
     if fitted.kind == "linear":
         return fitted.labels[rivals[values[rivals].argmax()]]
     leads = np.sign(rivals - winner) * values[machine_table(len(fitted.labels))[winner]]

@@ -18,7 +18,10 @@ EACH_ROLE = 4  # rows of a role;
 TERMS = 6  # terms of a formula;
 MACHINES = 10  # machines.
 NO_MULTIPLIERS = {
-    "linear": "A linear estimator keeps its weights, and no multipliers or support vectors.",
+    "linear": (
+        "A linear estimator keeps its weights, and no multipliers or support vectors. To see those, fit a kernel"
+        " model, whose kernel may be the linear one."
+    ),
     "restricted": (
         "This is not the exact SVM. Its number of vectors was limited, and it is the best model that those rows can"
         " make: it solves a restricted problem. Its coefficients are not multipliers, so they have no box and any sign."
@@ -43,16 +46,17 @@ def title(fitted: Fitted, machine: Machine | None = None) -> str:
 def nature(fitted: Fitted) -> Iterator[Block]:
     """What sets the model apart from a plain SVM."""
     if fitted.feature_map:
-        kept = f"keeps {len(fitted.kept):,} of the {len(fitted.features):,} features"
-        how = "scales each" if fitted.kind == "linear" else "stretches each where it matters most"
-        yield f"The model was chosen automatically. A learnt map in front of it {kept}, and {how}."
+        how = "scales each feature" if fitted.kind == "linear" else "stretches each feature where it matters most"
+        idle = len(fitted.features) - len(fitted.kept)
+        how += f", and drops {idle:,} of them" if idle else ""
+        yield f"The model was chosen automatically. A learnt map in front of it {how}."
     if not fitted.has_multipliers:
         yield NO_MULTIPLIERS[fitted.kind]
     if fitted.scale != 1 and fitted.kind != "linear":
         C = number(fitted.parameters["C"] * fitted.scale)
         yield (
-            f"The estimator's C and epsilon are in standard deviations of {quoted(fitted.targets[0])}. In its own"
-            f" units, which are used from here on, C = {C} and epsilon = {number(fitted.epsilon)}."
+            f"The estimator's C and epsilon are in standard deviations of {quoted(fitted.targets[0])}. In the"
+            f" target's units, which are used from here on, C = {C} and epsilon = {number(fitted.epsilon)}."
         )
 
 
@@ -177,7 +181,7 @@ def _equivalence(machine: Dual) -> Iterator[Block]:
 
 def optimality(machine: Dual) -> Iterator[Block]:
     rows = [
-        [c.statement, c.rows, f"{c.violation:.1e}" if c.violation else "0", "yes" if c.holds else "NO"]
+        [c.statement, c.rows, small(c.violation), "yes" if c.holds else "NO"]
         for c in machine.conditions
     ]
     yield Table("<>><", ["KKT condition", "rows", "missed by", "holds"], rows)
@@ -185,7 +189,7 @@ def optimality(machine: Dual) -> Iterator[Block]:
         objectives = [
             ["primal", machine.objectives[0], f"{machine.primal + 0.0:.8g}"],
             ["dual", machine.objectives[1], f"{machine.dual + 0.0:.8g}"],
-            ["gap", "primal - dual", f"{machine.gap:.2g}"],
+            ["gap", "primal - dual", small(machine.gap)],
         ]
         yield Table("<<>", ["objective", "", "value"], objectives)
     if isinstance(machine.model.kernel, Sigmoid) or machine.norm_squared < 0:

@@ -24,6 +24,8 @@ MOST_EFFECTS = 10  # Columns whose direction is worked out.
 QUANTILES = np.linspace(0.05, 0.95, 10)  # Of a column of numbers, at which its effect is found.
 MOST_CATEGORIES = 8  # Likewise, the commonest.
 MOST_LINES = 4  # Classes in the figure of an effect.
+MOST_MACHINES = 1000  # With more, a change is measured in the answers and not in each machine's value.
+OWN_SHARE = 0.1  # If the mean effect is less of the effects on single rows, these differ in direction.
 ONE_WAY = 0.7  # An effect has one direction if its net change is this share of all its ups and downs.
 
 
@@ -33,6 +35,7 @@ class Effect(NamedTuple):
     names: list[str]  # Of the values.
     places: Matrix | None  # The values as numbers or dates, unless they are categories.
     outcomes: Matrix  # A row for each value, and a column for each class or just one.
+    is_shared: bool  # Whether single rows follow it.
 
 
 class Column(NamedTuple):
@@ -81,14 +84,19 @@ def _swapped(rows: Rows, donors: Rows, is_own: Matrix) -> Rows:
 
 
 def _shares_by_shuffling(fitted: Fitted, sources: Matrix) -> dict[str, float]:
-    """How far the outcome moves when the rows swap a column's values. Of very many, only the likeliest are tried."""
+    """The mean square change in the model's values when rows swap one column. Of very many, only some are tried."""
+
+    def values(X: Rows) -> Matrix:
+        return fitted.decision(fitted.features_of(X)) if fitted.count <= MOST_MACHINES else _outcomes(fitted, X)
+
     names, groups = np.unique(sources, return_inverse=True)
     rows = _some_rows(fitted, min(len(names), MOST_LISTED))
     donors = rows[np.random.default_rng(0).permutation(rows.shape[0])]
-    before = _outcomes(fitted, rows)
-    covariances = np.bincount(groups, np.abs(rows.T @ (before - before.mean(axis=0))).sum(axis=1))
+    before = values(rows)
+    some = before[:, sample(before.shape[1], MOST_EFFECTS)]
+    covariances = np.bincount(groups, np.abs(rows.T @ (some - some.mean(axis=0))).sum(axis=1))
     tried = np.argsort(-covariances, kind="stable")[:MOST_LISTED]
-    moves = np.array([np.abs(_outcomes(fitted, _swapped(rows, donors, groups == j)) - before).mean() for j in tried])
+    moves = np.array([np.mean((values(_swapped(rows, donors, groups == j)) - before) ** 2) for j in tried])
     return {str(names[tried[at]]): moves[at] / (moves.sum() or 1) for at in np.argsort(-moves, kind="stable")}
 
 
@@ -112,8 +120,10 @@ def _effect(fitted: Fitted, rows: Rows, is_own: Matrix, cells: Any) -> Effect | 
     if cells is not None and cells.column.kind == "date":
         places = np.array(values, "datetime64[D]")
     changed = (_swapped(rows, fitted.given[np.full(rows.shape[0], row)], is_own) for row in donors)
-    outcomes = np.array([_outcomes(fitted, X).mean(axis=0) for X in changed])
-    return Effect([number(x) if isinstance(x, float) else plain(x, 18) for x in values], places, outcomes)
+    by_row = np.array([_outcomes(fitted, X) for X in changed])
+    outcomes = by_row.mean(axis=1)
+    is_shared = outcomes.shape[1] > 1 or outcomes.var() >= OWN_SHARE * by_row.var(axis=0).mean()
+    return Effect([number(x) if isinstance(x, float) else plain(x, 18) for x in values], places, outcomes, is_shared)
 
 
 def _spaced(x: Matrix) -> Index:
@@ -128,23 +138,29 @@ def _ends(fitted: Fitted) -> tuple[str, str]:
     """What a low outcome means, and a high one."""
     if fitted.task == "regression":
         return f"lower {quoted(fitted.targets[0])}", f"higher {quoted(fitted.targets[0])}"
-    return (quoted(fitted.labels[0]), quoted(fitted.labels[1])) if fitted.labels else ("outlier", "normal")
+    return (_likelier(fitted, 0), _likelier(fitted, 1)) if fitted.labels else ("more unusual", "more usual")
+
+
+def _likelier(fitted: Fitted, code: Any) -> str:
+    return f"likelier {quoted(fitted.labels[code])}"
 
 
 def _direction(fitted: Fitted, effect: Effect) -> str:
-    names, places, outcomes = effect
+    names, places, outcomes, is_shared = effect
+    if not is_shared:
+        return "depends on the other columns"
     if not np.ptp(outcomes, axis=0).any():
         return "little on its own"
     if outcomes.shape[1] > 1:
         gains = outcomes - outcomes.mean(axis=0)
-        where = {"higher": -1, "lower": 0}
+        where = {"high": -1, "low": 0}
         if places is None:
             where = {names[at]: at for at in np.argsort(-gains.max(axis=1), kind="stable")[:2]}
-        return "; ".join(f"{name} → {quoted(fitted.labels[gains[at].argmax()])}" for name, at in where.items())
+        return "; ".join(f"{name} → {_likelier(fitted, gains[at].argmax())}" for name, at in where.items())
     low, high = _ends(fitted)
     steps = np.diff(outcomes[:, 0])
     if places is not None and abs(steps.sum()) >= ONE_WAY * np.abs(steps).sum():
-        return f"{'later' if places.dtype.kind == 'M' else 'higher'} → {high if steps.sum() > 0 else low}"
+        return f"{'late dates' if places.dtype.kind == 'M' else 'high values'} → {high if steps.sum() > 0 else low}"
     near = "" if places is None else "near "
     return f"{near}{names[outcomes.argmax()]} → {high}; {near}{names[outcomes.argmin()]} → {low}"
 
@@ -155,9 +171,10 @@ def _telling_words(fitted: Fitted, is_own: Matrix) -> str:
     outcomes = _outcomes(fitted, rows)
     covariances = rows[:, is_own].T @ (outcomes - outcomes.mean(axis=0))
     words = np.array([name.rpartition(" has ")[2] for name in np.array(fitted.features)[is_own]])
-    sides = dict(zip(map(quoted, fitted.labels[:MOST_LINES]), covariances.T))
     if outcomes.shape[1] == 1:
         sides = dict(zip(_ends(fitted), (-covariances[:, 0], covariances[:, 0])))
+    else:
+        sides = {_likelier(fitted, code): pull for code, pull in enumerate(covariances.T[:MOST_LINES])}
     return "; ".join(f"{listing(words[np.argsort(-pull)[:3]])} → {side}" for side, pull in sides.items())
 
 
@@ -169,13 +186,13 @@ def outcome_name(fitted: Fitted) -> str:
         return "mean probability" + f" of {quoted(fitted.labels[1])}" * (len(fitted.labels) == 2)
     if len(fitted.labels) > 2:
         return "share of the rows given each class"
-    return f"mean decision value, where positive means {_ends(fitted)[1]}"
+    return f"mean decision value, where positive means {quoted(fitted.labels[1]) if fitted.labels else 'normal'}"
 
 
 def draw_effect(fitted: Fitted, column: Column, limits: tuple[float, float], ax: Any) -> None:
     """All the effects share `limits`, so that their sizes can be compared."""
     assert column.effect is not None
-    names, places, outcomes = column.effect
+    names, places, outcomes, _ = column.effect
     xs = np.arange(len(names)) if places is None else places
     keys = []
     for code in np.sort(np.argsort(-np.ptp(outcomes, axis=0), kind="stable")[:MOST_LINES]):
