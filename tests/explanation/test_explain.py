@@ -228,6 +228,20 @@ def test_a_linear_estimator_has_weights_and_no_multipliers(make, y, form):
         _ = found.only([0]).alpha
 
 
+@pytest.mark.parametrize(("make", "y"), [(SVC, TWO), (SVC, THREE), (SVR, QUANTITY)])
+def test_a_restricted_model_says_what_it_is(make, y):
+    model = make(max_support_vectors=8).fit(X, y)
+    found = explain(model, X, y)
+    assert "Optimal for its restricted problem" in str(found) and "KKT" not in str(found)
+    assert found.to_json()["kind"] == "restricted" and "alpha" not in found.to_frame().columns
+    reason = found.why(X[0])
+    assert reason.prediction == pytest.approx(model.predict(X[:1])[0])
+    assert reason.b + reason.contributions.sum() == pytest.approx(reason.value) and "not the exact" in str(
+        found.only([0])
+    )
+    assert "every KKT" in str(explain(make(max_support_vectors=len(X)).fit(X, y), X, y))
+
+
 def test_a_prediction_comes_with_its_probability():
     model = SVC(probability=True, random_state=0).fit(X, THREE)
     assert f"probability of {model.predict_proba(X[:1]).max():.1%}" in str(explain(model, X, THREE).why(X[0]))

@@ -107,14 +107,22 @@ def test_outliers_in_two_columns_are_drawn_as_they_are():
     assert "Optimal: every KKT" in html and "<b>x</b>" in figure_texts(html)["The frontier"]
 
 
-def test_a_linear_winner_on_free_text():
+def test_free_text_is_explained_by_its_words():
     rng = np.random.default_rng(0)
     is_spam = rng.random(200) < 0.4
     filler = [f"word{letter}{other}" for letter in "abcdefgh" for other in "abcdefgh"]
     texts = [" ".join([*rng.choice(filler, 8), "prize" if spam else "meeting"]) for spam in is_spam]
-    run = tables.train(pl.DataFrame({"text": texts, "kind": np.where(is_spam, "spam", "ham")}), "kind", refit=False)
+    run = tables.train(
+        pl.DataFrame({"text": texts, "kind": np.where(is_spam, "spam", "ham")}), "kind", C=1, refit=False
+    )
     html = report.render(run).replace("&#39;", "'")
-    assert "no multipliers" in html and re.search("'meeting'.* → likelier 'ham'; 'prize'.* → likelier 'spam'", html)
+    assert re.search("'meeting'.* → likelier 'ham'; 'prize'.* → likelier 'spam'", html)
+
+
+def test_a_linear_winner_has_no_multipliers_to_show():
+    frame = houses(100).select("area", "age", price=2 * pl.col("area") - pl.col("age") + pl.col("noise") / 100)
+    html = report.render(tables.train(frame, "price", refit=False))
+    assert "LinearSVR" in html and "no multipliers" in html and "KKT" not in html
 
 
 def test_a_large_model_is_checked_on_a_sample_and_long_lists_are_folded(monkeypatch, tmp_path):

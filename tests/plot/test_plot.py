@@ -76,6 +76,14 @@ def test_an_auto_regression_is_drawn_in_the_users_units_with_short_ticks(ax):
     assert curve[:, 1] == pytest.approx(model.predict(curve[:, :1])) and re.search(r">3\d0k<", texts(drawn))
 
 
+def test_a_restricted_model_has_vectors_but_no_multipliers(ax):
+    model = SVC(max_support_vectors=6).fit(X, y)
+    drawn = plot.boundary(model, X, y, ax=ax, resolution=20)
+    assert np.array_equal(drawn.support_vectors_.get_offsets(), X[np.sort(model.support_)])
+    with pytest.raises(ValueError, match="no multipliers"):
+        plot.kkt(explain(model, X, y), ax=ax)
+
+
 def test_new_rows_are_not_ringed(ax):
     assert plot.boundary(SVC().fit(X, y), X + 0.1, y, ax=ax, resolution=20).support_vectors_ is None
 

@@ -46,7 +46,7 @@ class Fitted:
     given: Any
     X: Rows  # As the kernel sees them.
     y: Matrix  # Positions among `labels`, or -1 for another label; or numbers, with a column for each target.
-    row_numbers: Index
+    row_numbers: Matrix  # As the user knows them.
     labels: list[Any]
     targets: list[str]  # Their names.
     features: list[str]  # The columns that the estimator takes. Empty if the kernel reads no columns.

@@ -180,10 +180,7 @@ def _equivalence(machine: Dual) -> Iterator[Block]:
 
 
 def optimality(machine: Dual) -> Iterator[Block]:
-    rows = [
-        [c.statement, c.rows, small(c.violation), "yes" if c.holds else "NO"]
-        for c in machine.conditions
-    ]
+    rows = [[c.statement, c.rows, small(c.violation), "yes" if c.holds else "NO"] for c in machine.conditions]
     yield Table("<>><", ["KKT condition", "rows", "missed by", "holds"], rows)
     if machine.complete:
         objectives = [
