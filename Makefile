@@ -7,7 +7,7 @@ CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\)
 .PHONY: demo test lowest bench gpu clean
 
 demo: .venv/user
-	$(BIN)/dualsvm train --example breast-cancer --report demo.html
+	$(BIN)/dualsvm train --example breast-cancer --kernel rbf --report demo.html
 
 test: .venv/developer
 	$(BIN)/ruff check
