@@ -189,7 +189,7 @@ def test_the_fused_tile_holds_across_its_edges(device, kernel, dtype, n, d, monk
 
 def test_a_sparse_gram_can_take_its_distances_from_differences(device):
     X, rows = data(90, 400, 0.02)[0] * 30, np.arange(90)
-    finer = cuda.FusedGram(kernels.RBF(0.1), sp.csr_array(X), np.float64, device, Pool()).refine(0, Pool())
+    finer = cuda.FusedGram(kernels.RBF(0.1), sp.csr_array(X), np.float64, device, Pool()).refine(Pool())
     assert finer.layout.sparse and not finer.layout.expand
     expected = np.exp(-0.1 * ((X[:, None] - X) ** 2).sum(axis=2))
     np.testing.assert_allclose(finer.block(rows, rows, Pool()), expected, rtol=0, atol=1e-12)

@@ -119,13 +119,12 @@ def test_a_dask_array_is_never_gathered(client, monkeypatch):
     assert_local_optimum(model, X, y)
 
 
-def test_pairs_of_classes_are_whole_fits_on_the_workers(client, monkeypatch):
+def test_many_classes_with_probabilities(client):
     X, t = data()
     y = np.digitize(t, [-1.5, 0, 1.5])
-    monkeypatch.setattr(gram.DaskGram, "matvec", lambda *_: pytest.fail("a round ran on the client"))
     model = SVC(backend="dask", probability=True, random_state=0).fit(da.from_array(X, (300, -1)), y)
     local = clone(model).set_params(backend="cpu").fit(X, y)
-    np.testing.assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=0.04)  # The folds differ.
+    np.testing.assert_allclose(model.predict_proba(X), local.predict_proba(X), atol=0.01)
 
 
 def test_prediction_is_lazy_and_keeps_its_model():

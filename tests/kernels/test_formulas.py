@@ -17,7 +17,7 @@ from dualsvm.gram.cpu import TiledGram
 from dualsvm.gram.duplicates import find_duplicates
 from dualsvm.kernels.formulas import NAMED
 from dualsvm.runtime.threads import Pool
-from dualsvm.training.grams import make_kernel
+from dualsvm.training.fit import make_kernel
 
 X = data(701, 60)[0]
 MOSTLY_ZERO = X * (np.abs(X) > 1.7)

@@ -43,7 +43,7 @@ def test_nested_maps_keep_their_order_and_pass_on_the_first_error():
     assert pool.map(lambda i: sum(pool.map(lambda j: i * j, range(9))), range(9)) == [36 * i for i in range(9)]
     with pytest.raises(ZeroDivisionError):
         pool.map(lambda i: 1 / (i - 5), range(9))
-    assert pool.should_stop()
+    assert pool.map(abs, [-1, -2]) == [1, 2] and not pool.should_stop()  # A failure belongs to its own map.
 
 
 def test_every_thread_is_there_for_the_next_map_and_none_is_added():

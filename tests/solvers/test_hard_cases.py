@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from dualsvm.kernels import RBF
+from dualsvm.runtime.threads import Pool
 
 X, y, t = data(400, seed=3)
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning", "ignore:The model")
@@ -80,11 +81,11 @@ def test_says_why_it_stopped(model, rows, cause):
 def test_time_that_runs_out_during_calibration_is_reported(shape, monkeypatch):
     from dualsvm.training import fit
 
-    def late(*arguments, calibrate=fit.calibrate):
-        arguments[-2].deadline = 0
-        return calibrate(*arguments)
+    def late(*arguments, held_out_values=fit.held_out_values):
+        monkeypatch.setattr(Pool, "should_stop", lambda _: True)
+        return held_out_values(*arguments)
 
-    monkeypatch.setattr(fit, "calibrate", late)
+    monkeypatch.setattr(fit, "held_out_values", late)
     rows, labels, _ = data(*shape)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model = SVC(probability=True, max_time=1e3).fit(rows, labels)

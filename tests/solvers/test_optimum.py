@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 import dualsvm
 from dualsvm import SVC, SVR
-from dualsvm.solvers import decomposition
 
 NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning", "ignore:The model")
@@ -129,13 +128,6 @@ def test_small_classes_among_large_ones_match_the_peer_from_any_start(name, para
         model.fit(rows, y)
     assert model.optimality_.converged and np.median(model.n_iter_) == 0
     np.testing.assert_allclose(model.decision_function(X), expected, atol=2e-3)
-
-
-def test_a_fit_that_goes_on_by_fair_samples_is_optimal(monkeypatch):
-    samples, spread = [], decomposition._spread
-    monkeypatch.setattr(decomposition, "_spread", lambda *arguments: samples.append(1) or spread(*arguments))
-    X, _, t = data(3900, 3, noise=3)
-    assert violation(SVR(gamma=0.1).fit(X, t), X, t) < 1e-3 and samples
 
 
 def test_max_iter_holds_for_each_small_pair():

@@ -20,9 +20,9 @@ from dualsvm.kernels.formulas import NAMED, Kernel, Linear
 from dualsvm.model.model import Model
 from dualsvm.rows import Matrix, Rows, Vector, row_count
 from dualsvm.runtime.threads import Pool
+from dualsvm.solvers.tasks import Settings
 from dualsvm.training.diagnostics import Diagnostic
-from dualsvm.training.grams import make_kernel
-from dualsvm.training.settings import Fit, Settings
+from dualsvm.training.fit import Fit, make_kernel
 
 
 class KernelEstimator(Estimator):
@@ -82,8 +82,8 @@ class KernelEstimator(Estimator):
             self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 else int(steps[0])
             if not fit.optimality.converged:
                 self._why_unfinished(fit, pool).warn(ConvergenceWarning, stacklevel=2)
-            elif fit.doubts:
-                fit.doubts[0].warn(stacklevel=2)
+            elif fit.diagnostics:
+                fit.diagnostics[0].warn(stacklevel=2)
         return self
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:

@@ -14,8 +14,7 @@ from dualsvm.model.model import Model
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations, restricted
-from dualsvm.training.fit import fit_classifier
-from dualsvm.training.settings import Fit
+from dualsvm.training.fit import Fit, fit_classifier
 
 
 class PairwiseClassifier(ClassifierMixin, KernelEstimator):

@@ -19,8 +19,8 @@ from dualsvm.model.model import Model
 from dualsvm.rows import Index, Matrix, Rows, Vector, take
 from dualsvm.runtime.threads import Pool
 from dualsvm.training.diagnostics import Diagnostic
+from dualsvm.training.fit import Fit
 from dualsvm.training.search.trials import Fold, Parameters
-from dualsvm.training.settings import Fit
 
 Split = tuple[Index, Index]
 

@@ -12,8 +12,8 @@ from dualsvm.estimators.validation import check_targets
 from dualsvm.model.pairs import class_scores, tally
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
+from dualsvm.training.fit import Fit
 from dualsvm.training.least_squares import fit_least_squares
-from dualsvm.training.settings import Fit
 
 
 class LeastSquares(KernelEstimator):

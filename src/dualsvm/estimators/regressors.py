@@ -10,8 +10,7 @@ from dualsvm.model.model import Model
 from dualsvm.rows import Rows, Vector
 from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations, restricted
-from dualsvm.training.fit import fit_single
-from dualsvm.training.settings import Fit
+from dualsvm.training.fit import Fit, fit_single
 
 
 class KernelRegressor(RegressorMixin, KernelEstimator):

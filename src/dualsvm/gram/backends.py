@@ -1,6 +1,5 @@
 """The back end that runs on this machine's cores. The others override what they do differently."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,19 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualsvm.gram.base import SMALL, Gram
+from dualsvm.gram.cache import StoredGram
 from dualsvm.gram.cpu import TiledGram
-from dualsvm.gram.given import CallableGram, PrecomputedGram
+from dualsvm.gram.given import CallableGram
 from dualsvm.gram.layout import FEW
 from dualsvm.gram.linear import LinearGram
 from dualsvm.gram.prediction import on_cpu
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model.model import Model
-from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, float_rows, row_count, spans
+from dualsvm.rows import CHUNK, Matrix, Rows, Vector, float_rows, row_count, spans
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
-
-Job = Callable[..., Any]  # job(gram, rows, pool, report) trains one machine. It can be pickled.
-Run = Callable[[Job, Index, Any], Any]  # run(job, rows, report) calls it where the rows are.
 
 
 class LocalRows(NamedTuple):
@@ -37,7 +34,6 @@ Ask = Callable[..., list[Any]]  # ask(name, *arguments) calls a method, with a p
 
 class Backend:
     local = "cpu"  # The back end that computes where the rows are.
-    side_by_side = sys.maxsize  # The most machines that are worth training at once.
 
     def running(self) -> AbstractContextManager[None]:
         """Surrounds a fit or a prediction, and words the failures that are this back end's own."""
@@ -54,12 +50,13 @@ class Backend:
     def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
         return variance(X, weight, pool)
 
-    def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
+    def gram(self, kernel: Any, X: Rows, pool: Pool, small: bool = False) -> Gram:
+        """The fastest Gram. If it is for `small` problems alone, that is a float64 one."""
         n = row_count(X)
         if isinstance(kernel, Linear) and n > SMALL:
             return LinearGram(X, pool)
         if isinstance(kernel, Kernel):
-            return TiledGram(kernel, X, np.float32 if n > SMALL else np.float64, pool)
+            return TiledGram(kernel, X, np.float64 if small or n <= SMALL else np.float32, pool)
         if callable(kernel):
             gram = CallableGram(kernel, X)
             if n > 4 * SMALL:
@@ -68,20 +65,8 @@ class Backend:
                     return CallableGram(lambda A, B: (gram.call(A, B) + gram.call(B, A).T) / 2, X)
                 return gram
             X = gram.block(np.arange(n), np.arange(n), pool)
-        given = PrecomputedGram(X)
-        return PrecomputedGram(X / 2 + X.T / 2) if _is_lopsided(given.K) else given
-
-    def each_pair(
-        self, fit: Callable[[int, Run], Any], count: int, gram: Gram, threaded: bool, pool: Pool
-    ) -> list[Any]:
-        """`fit(pair, run)` for each pair of classes."""
-
-        def run(job: Job, rows: Index, report: Any) -> Any:
-            return job(gram, rows, pool, report)
-
-        if threaded:
-            return pool.map(lambda pair: fit(pair, run), range(count), self.side_by_side)
-        return [fit(pair, run) for pair in range(count)]
+        given = StoredGram(X)
+        return StoredGram(X / 2 + X.T / 2) if _is_lopsided(given.K) else given
 
     def spread(
         self,
@@ -122,6 +107,7 @@ def need_formula(kernel: Any, name: str) -> None:
 
 def variance(X: Rows, weight: Vector, pool: Pool) -> float:
     """The variance of all the entries, with each row counted as often as its weight says."""
+    weight = weight / weight.max()  # Equal weights then give the same bits as none.
     (n, d), total = X.shape, float(weight.sum())
     if isinstance(X, np.ndarray) or n * d <= FEW:
         shift = float(X[int(weight.argmax()), 0])  # Sums about a typical value do not cancel.

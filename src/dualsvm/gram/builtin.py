@@ -2,16 +2,17 @@
 
 import copy
 import threading
-from functools import cached_property
 
 import numpy as np
 
-from dualsvm.gram.base import Gram
+from dualsvm.gram.base import Gram, Rounding
 from dualsvm.gram.duplicates import find_duplicates
 from dualsvm.gram.layout import Layout
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.rows import Index, Rows, Vector
 from dualsvm.runtime.threads import Pool
+
+TINY = 1e-150  # Keeps the size of a row of zeros above 0.
 
 
 class BuiltinGram(Gram):
@@ -23,19 +24,24 @@ class BuiltinGram(Gram):
     def __init__(self, kernel: Kernel, X: Rows) -> None:
         self.kernel, self.X, self.size = kernel, X, X.shape[0]
         self._copies: list[Index | None] = []
+        self._refined: Gram | None = None
         self._lock = threading.Lock()
 
     def store_rows(self, layout: Layout, pool: Pool) -> None:
         """Keep the rows in this layout."""
         raise NotImplementedError
 
-    def refine(self, error: float, pool: Pool) -> Gram | None:
-        if not self.layout.expand or self.layout.error <= max(error, 1e-14):
+    def refine(self, pool: Pool) -> Gram | None:
+        if not self.layout.expand:
             return None
-        twin = copy.copy(self)
-        twin.layout = self.layout.direct()
-        twin.store_rows(twin.layout, pool)
-        return twin
+        with self._lock:
+            if self._refined is None:
+                twin = copy.copy(self)
+                vars(twin).pop("_rounding", None)
+                twin.layout = self.layout.direct()
+                twin.store_rows(twin.layout, pool)
+                self._refined = twin
+        return self._refined
 
     def duplicate_rows(self, pool: Pool) -> Index | None:
         with self._lock:
@@ -43,16 +49,32 @@ class BuiltinGram(Gram):
                 self._copies.append(find_duplicates(self.X))
         return self._copies[0]
 
-    def error_scale(self, rows: Index) -> Vector:
-        return self._error_scale[rows]
+    def rounding(self, pool: Pool) -> Rounding:
+        if "_rounding" not in vars(self):
+            with np.errstate(all="ignore"):
+                self._rounding = self._bound_rounding(pool)
+        return self._rounding
 
-    @cached_property
-    def _error_scale(self) -> Vector:
-        norms = self.norms
-        if self.kernel.stationary:
-            return 1 + norms * (self.layout.error / np.finfo(np.float32).eps / norms.max())
-        sizes = np.abs(self.kernel.diagonal(np.append(norms, norms.mean()), self.layout.width))
-        return np.sqrt(1 + norms / norms.mean() + sizes[:-1] / (sizes[-1] or 1))
+    def _bound_rounding(self, pool: Pool) -> Rounding:
+        """A value's error is that of the formula, and of its sum over the features, which grows as a random walk."""
+        kernel, layout, norms = self.kernel, self.layout, self.norms
+        eps = float(np.finfo(layout.dtype).eps)
+        roundings = getattr(kernel, "degree", 1) * (2 + layout.entries**0.5 / 4)
+        if not kernel.is_builtin:
+            sizes = super().rounding(pool).sizes
+            return Rounding(sizes, roundings * (eps + layout.error) * sizes)
+        if kernel.family == "dot":  # Cauchy and Schwarz bound each value by the norms of its two rows.
+            inner = getattr(kernel, "gamma", 1.0) * norms + abs(getattr(kernel, "coef0", 0.0))
+            sizes = np.sqrt(inner ** getattr(kernel, "degree", 1)) + TINY
+            return Rounding(sizes, roundings * eps * sizes)
+        peak = float(kernel.diagonal(np.float64(1), self.X.shape[1]))
+        sizes = np.full(self.size, peak**0.5)
+        # What cancels, or is lost in storing a row, grows with its norm. It counts only where the other row is near.
+        if layout.expand:
+            lost = np.abs(1 - kernel.formula(eps * norms, np) / peak)
+        else:
+            lost = layout.error * np.sqrt(norms / norms.max()) if layout.error else 0.0
+        return Rounding(sizes, roundings * (eps + lost) * sizes)
 
     def worst_error(self) -> float:
         """A bound on float32's error in one value of a stationary kernel, at any row."""

@@ -6,27 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.gram.base import Gram, add_rows, gather
-from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows, row_count, take
+from dualsvm.gram.base import Gram
+from dualsvm.rows import Index, Matrix, Rows, float_rows, row_count, take
 from dualsvm.runtime.threads import Pool
-
-
-class PrecomputedGram(Gram):
-    """A symmetric matrix, used where it lies."""
-
-    def __init__(self, K: Matrix) -> None:
-        K = K.T if K.flags.f_contiguous else K
-        self.K, self.size = np.ascontiguousarray(K, np.float32 if K.dtype == np.float32 else np.float64), len(K)
-
-    def block(self, rows: Index, at: Index, pool: Pool) -> Matrix:
-        return gather(self.K, rows, at).astype(np.float64, copy=False)
-
-    def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
-        if 8 * len(at) < self.size:
-            return super().matvec(rows, coef, at, pool)
-        out = np.zeros(self.size)
-        add_rows(self.K, rows, coef, out)
-        return out[at]
 
 
 class ColumnsGram(Gram):
@@ -42,7 +24,8 @@ class ColumnsGram(Gram):
 class CallableGram(Gram):
     """`kernel(A, B)` gives the matrix between two sets of rows, which may be any objects."""
 
-    cost, threadsafe = np.inf, False
+    cost = 1000.0  # A guess, high enough that its values are cached.
+    callers = 1  # It need not be thread-safe.
 
     def __init__(self, kernel: Callable[[Any, Any], Any], X: Rows) -> None:
         self.kernel, self.X, self.size = kernel, X, row_count(X)

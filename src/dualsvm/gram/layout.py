@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.gram.panels import Points
-from dualsvm.gram.tile import TileSpec, compiled
+from dualsvm.gram.tile import RUN, TileSpec
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.trace import Trace, trace
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, float_rows, narrow, select_columns, spans
@@ -21,6 +21,10 @@ FEW = 1 << 15  # So few entries are always laid out plainly, whatever their stor
 WIDE = 256  # Sparse rows with more features than this stay sparse, whatever accuracy asks for.
 FLOAT32_RANGE = 1e18  # Numbers between this and its reciprocal can be multiplied in float32.
 ROUNDED_ROWS_LIMIT = 3e-5  # The most that storing the rows in float32 may do to a value, as a share of the peak.
+STREAM_ENTRIES = 1 << 19  # That the CPU's second and third caches hold.
+SCATTERED = 20_000  # That its first does. Narrow rows lie scattered, so only a short stream stays there,
+PACKING_STREAM = 600  # but it takes so many rows to pay for packing the panels again,
+LEAST_STREAM = 96  # and so many even if they are very wide.
 _SPREAD = np.append(0, np.logspace(-16, 0.6, 50))  # Squared distances from 0 to the largest, in units of the reach.
 _SLIPS = np.array([[0.0], [1.0], [4.0]])
 _NO_INDICES = np.empty(0, np.int32)
@@ -56,14 +60,10 @@ class Layout:
         return self.sparse and self.width > WIDE
 
     @functools.cached_property
-    def leaves(self) -> tuple[Any, Any, Matrix]:
-        """The tile's `fill` and `accumulate`, and the first argument of both."""
-        return *compiled(self.spec), self.floats
-
-    @functools.cached_property
-    def leaves_for_few(self) -> tuple[Any, Any, Matrix]:
-        """The same bits, without a sparse tile's many idle lanes."""
-        return *compiled(self.spec._replace(few=self.sparse)), self.floats
+    def streamed(self) -> int:
+        """How many rows stream past a panel at a time. They must stay in the CPU's cache."""
+        entries = self.entries + 1
+        return int(max(LEAST_STREAM, min(PACKING_STREAM, STREAM_ENTRIES / entries), SCATTERED / entries)) // RUN * RUN
 
     def direct(self) -> "Layout":
         """The same, with distances from differences, which never cancel."""
@@ -80,6 +80,11 @@ class Layout:
         X, inside = select_columns(whole, self.columns)
         return X, self._against_zero(whole.data[~inside], whole.indptr - X.indptr, whole.shape[1] - self.width)
 
+    def is_in_place(self, X: Rows) -> bool:
+        """Whether the tile can read `X` where it lies."""
+        is_plain = isinstance(X, np.ndarray) and X.dtype == self.dtype == np.float64 and X.size
+        return bool(is_plain and X.flags.c_contiguous and X.flags.aligned and self.centre is None and not self.sparse)
+
     def points(self, X: Rows, pool: Pool) -> tuple[Points, Vector]:
         """`X` in this layout, and the squared distance of each row from the centre."""
         X, own = self.narrowed(X)
@@ -87,6 +92,10 @@ class Layout:
             values, indices, starts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.intp)
             with np.errstate(over="ignore"):
                 norms, values = _row_sums(values * values, starts), values.astype(self.dtype)
+        elif self.is_in_place(X):
+            values, indices, starts = X.reshape(-1), _NO_INDICES, _NO_STARTS
+            with np.errstate(over="ignore"):
+                norms = np.concatenate(pool.map(lambda part: _squares(X[part]), spans(len(X), CHUNK // self.width)))
         else:
             values, indices, starts, norms = self._convert(X, pool)
         if self.expand:
@@ -125,6 +134,10 @@ class Layout:
 
 def _row_sums(values: Vector, starts: Index) -> Vector:
     return np.where(starts[1:] > starts[:-1], np.add.reduceat(np.append(values, 0.0), starts[:-1]), 0.0)
+
+
+def _squares(X: Matrix) -> Vector:
+    return np.einsum("ij,ij->i", X, X)
 
 
 @leaf
@@ -181,6 +194,8 @@ def choose_layout(kernel: Kernel, X: Rows, dtype: Any) -> Layout:
         centre = typical(sample) if kernel.stationary else None
         entries = np.count_nonzero(sample != (0 if centre is None else centre)) / len(sample)
     sparse = entries * (1.5 if width <= 128 else 3) + 6 < width  # Wide panels leave the first-level cache.
+    if centre is not None and dtype == np.float64 and not sparse and centre @ centre <= 2 * sample.var(axis=0).sum():
+        centre = None  # It would gain less than a digit, for a copy of the rows.
     expand = kernel.euclidean and (sparse or width > 4)
     return dataclasses.replace(plain, centre=centre, sparse=sparse, expand=expand, entries=entries if sparse else width)
 

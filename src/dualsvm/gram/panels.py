@@ -9,7 +9,8 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from dualsvm.rows import Index, Matrix
-from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.addresses import address_of
+from dualsvm.runtime.jit import inner
 from dualsvm.runtime.simd import Code
 
 NARROW = 128  # Up to this many columns, clearing a whole panel costs less than finding the lines in use.
@@ -39,31 +40,34 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), write
 
 
-@leaf
+@inner
 def dense_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
     return _aligned(A.width + 1, lanes, A.values), A.indices
 
 
-@leaf
+@inner
 def sparse_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
     """`slots` gives each column's line, and then the number of lines.
 
     In a wide panel only the columns in use get one, and slot 0 stays zero.
     """
     if A.width <= NARROW:
-        return _aligned(A.width + 1, lanes, A.values), np.arange(A.width + 1).astype(np.int32)
+        slots = np.empty(A.width + 1, np.int32)
+        for column in range(A.width + 1):
+            slots[column] = column
+        return _aligned(A.width + 1, lanes, A.values), slots
     most = entries = 0
     for t in range(len(at)):
         entries = A.starts[at[t] + 1] - A.starts[at[t]] + (entries if t % lanes else 0)
         most = max(most, entries)
-    return _aligned(min(most, A.width) + 2, lanes, A.values), np.zeros(A.width + 1, np.int32)
+    return _aligned(min(most, A.width) + 2, lanes, A.values), np.zeros(A.width + most + 2, np.int32)
 
 
-@leaf
+@inner
 def _aligned(lines: int, lanes: int, like: Matrix) -> Matrix:
     """An empty panel on a cache-line boundary. Line 0 is for `own`."""
     memory = np.empty(lines * lanes + 16, like.dtype)
-    return memory[(64 - np.intp(memory.ctypes.data) % 64) % 64 // like.itemsize :]
+    return memory[(64 - address_of(memory) % 64) % 64 // like.itemsize :]
 
 
 @intrinsic
@@ -82,7 +86,7 @@ def _transpose(_: Any, values: Any, sources: Any, panel: Any, target: Any, strid
     return types.void(values, sources, panel, types.intp, types.intp), write
 
 
-@leaf
+@inner
 def pack_dense(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
     values, width, last = A.values, A.width, len(at) - 1
     for lane in range(lanes):
@@ -100,10 +104,11 @@ def pack_dense(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slot
                 panel[np.uintp((f + 1) * lanes + lane + k)] = values[np.uintp(start + f)]
 
 
-@leaf
+@inner
 def reflect(K: Matrix, top: int, bottom: int, left: int, width: int) -> None:
     """Copy K[top:bottom, left : left + width] across the diagonal. `width` is a multiple of 4."""
-    n, rest = len(K), max(top, bottom - (bottom - top) % 4)
+    n = K.shape[1]
+    rest = max(top, bottom - (bottom - top) % 4)
     for t in range(top, rest, 4):
         for column in range(left, left + width, 4):
             start = t * n + column
@@ -113,7 +118,7 @@ def reflect(K: Matrix, top: int, bottom: int, left: int, width: int) -> None:
             K[column, t] = K[t, column]
 
 
-@leaf
+@inner
 def pack_sparse(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slots: Matrix) -> None:
     if A.width <= NARROW:
         for k in range((A.width + 1) * lanes):
@@ -124,9 +129,9 @@ def pack_sparse(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slo
             for entry in range(np.uintp(A.starts[row]), np.uintp(A.starts[row + np.uintp(1)])):
                 line[np.uintp(A.indices[entry] * lanes)] = A.values[entry]
         return
-    for t in range(max(0, first - lanes), first):  # The panel before this one.
-        for entry in range(A.starts[at[t]], A.starts[at[t] + 1]):
-            slots[np.uintp(A.indices[np.uintp(entry)])] = 0
+    columns = slots[A.width :]  # After the number of lines, the column of each.
+    for slot in range(1, columns[0]):
+        slots[np.uintp(columns[slot])] = 0
     for k in range(2 * lanes):
         panel[k] = 0
     used = 0
@@ -137,8 +142,8 @@ def pack_sparse(A: Points, at: Index, first: int, lanes: int, panel: Matrix, slo
             column = np.uintp(A.indices[np.uintp(entry)])
             if not slots[column]:
                 used += 1
-                slots[column] = used
+                slots[column], columns[used] = used, column
                 for k in range(lanes):
                     panel[np.uintp((used + 1) * lanes + k)] = 0
             panel[np.uintp((slots[column] + 1) * lanes + lane)] = A.values[np.uintp(entry)]
-    slots[A.width] = used + 1
+    columns[0] = used + 1

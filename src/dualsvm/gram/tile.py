@@ -14,16 +14,22 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
+from dualsvm.gram.handle import REQUEST, requested
 from dualsvm.gram.panels import Points, dense_panel, pack_dense, pack_sparse, reflect, sparse_panel
 from dualsvm.kernels.formulas import Family
 from dualsvm.kernels.trace import Program
-from dualsvm.rows import Index, Matrix, Vector
-from dualsvm.runtime.jit import leaf
+from dualsvm.rows import Index, Matrix
+from dualsvm.runtime.addresses import array_address, array_at, record, record_at
+from dualsvm.runtime.jit import ZERO, inner, variant
 from dualsvm.runtime.simd import REGISTER_BYTES, Code, Memory, Value, Variable
-from dualsvm.runtime.turns import give_turn, take_turn
 
 ROWS = 6  # Dense rows streamed at once: their sums fill 12 registers of AVX2's 16.
 RUN = 24  # Rows taken through the formula together, and summed in the tile's precision before they go to float64.
+UNKNOWN = 1 << 40  # Stands for the length of an array of which only the address is known.
+
+# What a request's state points to. Its `at` are rows of the panel's side, and its `rows` those that stream.
+_POINTS = record(values=np.int64, indices=np.int64, starts=np.int64, width=np.int64, own=np.int64)
+TILE = record(floats=np.int64, streamed=np.int64, panel_side=_POINTS, stream_side=_POINTS)
 
 
 class TileSpec(NamedTuple):
@@ -182,7 +188,7 @@ def _add_rows(_: Any, key: Any, floats: Any, panel: Any, B: Any, stream: Any, ta
     return types.void(key, floats, panel, B, stream, target), write
 
 
-@leaf
+@inner
 def _stream(B: Points, rows: Index) -> tuple[Index, Matrix, int]:
     """The rows and their `own`, with the last repeated so that the tile may overrun; and their number."""
     padded, own = np.empty(len(rows) + ROWS, np.intp), np.empty(len(rows) + ROWS, B.own.dtype)
@@ -192,51 +198,83 @@ def _stream(B: Points, rows: Index) -> tuple[Index, Matrix, int]:
     return padded, own, len(rows)
 
 
+def tile_state(floats: Matrix, streamed: int, panel_side: Points, stream_side: Points) -> Matrix:
+    """A `TILE`. So many rows, a multiple of RUN, are `streamed` past a panel at a time."""
+    return np.array([array_address(floats), streamed, *_addresses(panel_side), *_addresses(stream_side)])
+
+
+def _addresses(points: Points) -> tuple[int, ...]:
+    sparse = (array_address(points.indices), array_address(points.starts)) if len(points.starts) else (0, 0)
+    return array_address(points.values), *sparse, points.width, array_address(points.own)
+
+
+@inner
+def points_at(side: Any, dtype: Any) -> Points:
+    values, own = array_at(side.values, UNKNOWN, dtype), array_at(side.own, UNKNOWN, dtype)
+    indices, starts = array_at(side.indices, UNKNOWN, np.int32), array_at(side.starts, UNKNOWN, np.intp)
+    return Points(values, indices, starts, side.width, own)
+
+
 @functools.cache
 def compiled(spec: TileSpec) -> tuple[Any, Any]:
-    """The two leaves of a spec, each compiled on first use."""
+    """The leaves that serve a request for a block and for a product. Each is compiled on first use."""
     key = int(hashlib.sha256(repr(spec).encode()).hexdigest()[:15], 16)  # Numba can keep a closure over this on disk.
     _specs[key] = spec
-    lanes, sparse = spec.lanes, spec.sparse
+    lanes: Any = np.intp(spec.lanes)
+    sparse, dtype = spec.sparse, np.dtype(spec.dtype).type
 
-    def fill(
-        floats: Matrix, A: Points, at: Index, B: Points, rows: Index, K: Matrix, row: int, column: int, mirror: bool
-    ) -> None:
-        """K[row:, column:] = k(B[rows], A[at]). To `mirror` is to copy what lies below the diagonal to above it."""
-        give_turn()
+    def block(address: int, first: int, last: int) -> bool:
+        request = record_at(address, REQUEST)
+        tile = record_at(request.state, TILE)
+        A, B = points_at(tile.panel_side, dtype), points_at(tile.stream_side, dtype)
+        floats = array_at(tile.floats, UNKNOWN, dtype)
+        rows, at = requested(request)
+        is_symmetric = request.rows == request.at and len(rows) == len(at)  # Then the lower half is mirrored.
+        K = array_at(request.out, (len(rows), request.stride), dtype)
+        at = at[first:last]
         panel = sparse_panel(A, at, lanes) if sparse else dense_panel(A, at, lanes)
-        padded, own, n = _stream(B, rows)
-        for first in range(0, len(at), lanes):
-            left, width = column + first, min(lanes, len(at) - first)
-            if (skip := max(0, left - row) if mirror else 0) >= n:
-                break
-            pack_sparse(A, at, first, lanes, *panel) if sparse else pack_dense(A, at, first, lanes, *panel)
-            whole, stream = width == lanes, (padded[skip:], own[skip:], n - skip)
-            into = K[row + skip :] if whole else np.empty((n - skip, lanes), K.dtype)
-            _store_rows(key, floats, panel, B, stream, (into, left * whole, into.shape[1]))
-            for t in range(0 if whole else n - skip):
+        edge = np.empty((min(len(rows), tile.streamed), lanes), dtype)  # For a panel that is not full.
+        for top in range(first if is_symmetric else 0, len(rows), tile.streamed):
+            padded, own, n = _stream(B, rows[top : top + tile.streamed])
+            for start in range(0, len(at), lanes):
+                left, width = first + start, min(lanes, len(at) - start)
+                skip = max(0, left - top) if is_symmetric else 0
+                if skip >= n:
+                    break
+                pack_sparse(A, at, start, lanes, *panel) if sparse else pack_dense(A, at, start, lanes, *panel)
+                target = (K[top + skip :], left, request.stride) if width == lanes else (edge, ZERO, lanes)
+                _store_rows(key, floats, panel, B, (padded[skip:], own[skip:], n - skip), target)
+                for t in range(0 if width == lanes else n - skip):
+                    for lane in range(width):
+                        K[top + skip + t, left + lane] = edge[t, lane]
+                if is_symmetric:
+                    reflect(K, max(top, left + lanes), top + n, left, width)
+        return True
+
+    def product(address: int, first: int, last: int) -> bool:
+        request = record_at(address, REQUEST)
+        tile = record_at(request.state, TILE)
+        A, B = points_at(tile.panel_side, dtype), points_at(tile.stream_side, dtype)
+        floats = array_at(tile.floats, UNKNOWN, dtype)
+        rows, at = requested(request)
+        coef = array_at(request.coef, len(rows), np.float64)
+        out = array_at(request.out, len(at), np.float64)[first:last]
+        at = at[first:last]
+        panel = sparse_panel(A, at, lanes) if sparse else dense_panel(A, at, lanes)
+        padded = np.empty(min(len(rows), tile.streamed) + ROWS, dtype)
+        sums = np.empty(lanes, np.float64)
+        for top in range(0, len(rows), tile.streamed):
+            stream = _stream(B, rows[top : top + tile.streamed])
+            for t in range(len(padded)):
+                padded[t] = coef[top + t] if t < stream[2] else 0
+            for start in range(0, len(at), lanes):
+                pack_sparse(A, at, start, lanes, *panel) if sparse else pack_dense(A, at, start, lanes, *panel)
+                width = min(lanes, len(at) - start)
                 for lane in range(width):
-                    K[row + skip + t, left + lane] = into[t, lane]
-            if mirror:
-                reflect(K, max(row, left + lanes), row + n, left, width)
-        take_turn()
+                    sums[lane] = out[start + lane]  # So that it does not matter how `rows` are cut up.
+                _add_rows(key, floats, panel, B, stream, (padded, sums))
+                for lane in range(width):
+                    out[start + lane] = sums[lane]
+        return True
 
-    def accumulate(floats: Matrix, A: Points, at: Index, B: Points, rows: Index, coef: Vector, out: Vector) -> None:
-        """out += k(A[at], B[rows]) @ coef"""
-        give_turn()
-        panel, stream = sparse_panel(A, at, lanes) if sparse else dense_panel(A, at, lanes), _stream(B, rows)
-        padded, sums = np.empty(len(rows) + ROWS, floats.dtype), np.empty(lanes, np.float64)
-        for t in range(len(padded)):
-            padded[t] = coef[t] if t < len(rows) else 0
-        for first in range(0, len(at), lanes):
-            pack_sparse(A, at, first, lanes, *panel) if sparse else pack_dense(A, at, first, lanes, *panel)
-            for lane in range(lanes):
-                sums[lane] = out[min(first + lane, len(at) - 1)]  # So that it does not matter how `rows` are cut up.
-            _add_rows(key, floats, panel, B, stream, (padded, sums))
-            for lane in range(min(lanes, len(at) - first)):
-                out[first + lane] = sums[lane]
-        take_turn()
-
-    for function in (fill, accumulate):
-        function.__qualname__ = f"{function.__name__}_{key:x}"  # A cache file of its own.
-    return leaf(fill), leaf(accumulate)
+    return variant(block, f"{key:x}"), variant(product, f"{key:x}")

@@ -18,10 +18,10 @@ from dualsvm.model.model import Model
 from dualsvm.model.pairs import pair_classes
 from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.runtime.threads import Pool
+from dualsvm.solvers.tasks import Settings
 from dualsvm.training import formulations
 from dualsvm.training.diagnostics import Diagnostic
-from dualsvm.training.fit import fit_classifier, fit_single
-from dualsvm.training.settings import Fit, Settings
+from dualsvm.training.fit import Fit, fit_classifier, fit_single
 
 MAX_CLASSES = 3000  # Each pair needs a machine.
 AT_BOUND = 1 - 1e-12  # A multiplier that has been through a division may miss its bound by a digit.
@@ -148,7 +148,7 @@ class Trainer:
             print("WARNING: training data in only one class.")
         else:
             print(*self._summary(fit), sep="\n")
-            for diagnostic in fit.doubts:
+            for diagnostic in fit.diagnostics:
                 _warn(diagnostic)
         if saved.labels is not None:
             print(f"Total nSV = {len(saved.model.support)}")

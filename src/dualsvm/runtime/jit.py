@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
+from numba.extending import register_jitable
 
 from dualsvm.runtime.files import atomic
 
@@ -19,6 +21,8 @@ PACKAGE = Path(__file__).parents[1]
 IMPORT = re.compile(r"\nfrom dualsvm([\w.]*) import (\([^)]*|.*)")
 DIGEST_SIZE = hashlib.sha256().digest_size
 NOTICE = "dualsvm is compiling for this machine. It does so once; later runs load the code from disk."
+ZERO = np.intp(0)  # As an argument, where a plain 0 would have its function compiled once more, for that value alone.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 
 
 def leaf(function: Callable[..., Any]) -> Any:
@@ -27,10 +31,21 @@ def leaf(function: Callable[..., Any]) -> Any:
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning, but test with
     `abs(x) < np.inf`: `isfinite` computes x - x, which reordering can cancel.
     """
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})(function)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
     if hasattr(compiled, "_cache"):
         compiled._cache = DiskCache(function, compiled._cache)
     return compiled
+
+
+def variant(function: Callable[..., Any], *keys: str) -> Any:
+    """A leaf from a closure. Compiled code is found by name, so each variant needs a name of its own."""
+    function.__qualname__ = "_".join([function.__name__, *keys])
+    return leaf(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A part of some leaves. It needs no way in from Python, so it compiles sooner."""
+    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-INDICES = 4096  # The low bits of a key hold an index below this.
+INDICES = {4: 1 << 12, 8: 1 << 16}  # By the bytes of a score: the low bits of its key hold an index below this.
 
 
 @intrinsic
@@ -22,10 +22,19 @@ def best_key(_: Any, best: Any, score: Any, index: Any) -> Any:
         integer = ir.IntType(score_bits := key_type.bitwidth)
         bits = builder.bitcast(score, integer)
         bits = builder.xor(bits, builder.lshr(builder.ashr(bits, integer(score_bits - 1)), integer(1)))
-        key = builder.or_(builder.and_(bits, integer(-INDICES)), index)
+        key = builder.or_(builder.and_(bits, integer(-INDICES[score_bits // 8])), index)
         return builder.select(builder.icmp_signed(">", key, best), key, best)
 
     return key_type(key_type, score, key_type), write
+
+
+@intrinsic
+def index_of(_: Any, key: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        index = builder.and_(arguments[0], arguments[0].type(INDICES[key.bitwidth // 8] - 1))
+        return context.cast(builder, index, key, types.intp)
+
+    return types.intp(key), write
 
 
 @intrinsic

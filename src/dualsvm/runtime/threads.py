@@ -1,35 +1,54 @@
-"""Our threads, and the flag that stops them."""
+"""A job's threads, and its time limit."""
 
+import contextlib
+import functools
 import math
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from queue import Empty, SimpleQueue
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, Self, TypeVar
-
-import numpy as np
-
-from dualsvm.runtime import workers
-from dualsvm.runtime.turns import linger
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 GRACE = 0.5  # Seconds past `max_time` in which a solver may bring its gradient up to date.
+WAKING_WORK = 4e6  # The least work, in multiply-adds, that is worth waking a thread.
+LONGEST_NAP = 0.02  # Seconds for which an idle thread sleeps at most, before it looks for slices again.
+
+# A context manager that a helper enters while it works on the tasks of this thread.
+inherited: ContextVar[Callable[[], Any]] = ContextVar("inherited", default=contextlib.nullcontext)
 
 
 class Stopped(Exception):
-    """Ctrl-C, the time limit or a failure on another thread has ended the work."""
+    """Ctrl-C or the time limit has ended the work."""
+
+
+@functools.cache
+def _executor() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(4096, "dualsvm")  # It starts a thread only when none is free. Each pool limits itself.
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)  # A child inherits no threads.
+
+
+@functools.cache
+def _usable_cores(affinity: int) -> int:
+    """joblib also reads a container's CPU quota. That takes as long as a prediction, so once for each affinity."""
+    import joblib
+
+    return joblib.cpu_count()
 
 
 def thread_count(n_jobs: int | None) -> int:
     """None means all usable cores; a negative number counts back from there, as in joblib."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = _usable_cores(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
     share = os.environ.get("OMP_NUM_THREADS", "")  # How joblib and Dask tell a worker its share.
     if share.isdigit() and int(share):
         cores = min(cores, int(share))
@@ -46,110 +65,196 @@ class Pool:
     def __init__(self, n_jobs: int | None = None, max_time: float | None = None) -> None:
         self.threads = thread_count(n_jobs)
         self.deadline = math.inf if max_time is None else time.monotonic() + max_time
-        self.interrupted = self.failed = self._listening = False
-        self._spare, self.lock = self.threads - 1, threading.Lock()
+        self._interrupts: list[int] = []
+        self._listening = False
+        self._entered = False
+        self._team: _Team | None = None
 
     def __enter__(self) -> Self:
         on_main_thread = threading.current_thread() is threading.main_thread()
         self._listening = on_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
         if self._listening:
             signal.signal(signal.SIGINT, self._interrupt)
+        self._entered = True
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._entered = False
+        if self._team:
+            self._team.dismiss()
+            self._team = None
         if self._listening:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         if self.interrupted:
             raise KeyboardInterrupt from None
 
-    def _interrupt(self, *_: object) -> None:
+    def _interrupt(self, number: int, _: object) -> None:
         if self.interrupted:
             raise KeyboardInterrupt
-        self.interrupted = True
+        self._interrupts.append(number)
+
+    @property
+    def interrupted(self) -> bool:
+        return bool(self._interrupts)
 
     def should_stop(self) -> bool:
         """Solvers ask between steps, and return what they have."""
-        return self.interrupted or self.failed or time.monotonic() > self.deadline
+        return bool(self._interrupts) or time.monotonic() > self.deadline
+
+    def must_stop(self) -> bool:
+        """Whether even a step that is under way may not finish."""
+        return bool(self._interrupts) or time.monotonic() > self.deadline + GRACE
 
     def check(self) -> None:
-        """Long steps call this between their parts: raise `Stopped` if they may not even finish."""
-        if self.interrupted or self.failed or time.monotonic() > self.deadline + GRACE:
+        """Long steps call this between their parts."""
+        if self.must_stop():
             raise Stopped
 
-    def available(self) -> int:
-        """The threads that could work on a `map` now, the caller included."""
-        return 1 + max(0, self._spare)
+    def resized(self, threads: int) -> "Pool":
+        """The same job on another number of threads."""
+        other = Pool(threads)
+        other.deadline, other._interrupts = self.deadline, self._interrupts
+        return other
 
-    def lend(self, count: int) -> None:
-        """Change the number of threads that are idle."""
-        with self.lock:
-            self._spare += count
+    def unlimited(self) -> "Pool":
+        """As many threads, which nothing stops."""
+        return Pool(self.threads)
 
-    def map(self, task: Callable[[Item], Result], items: Sequence[Item], most: int = sys.maxsize) -> list[Result]:
-        """Return `task(item)` for each item, started in order, `most` at a time. Calls may nest."""
-        helpers = min(self._spare, len(items) - 1, most - 1)
-        if helpers <= 0:
+    @property
+    def board(self) -> int:
+        """The address at which compiled code offers slices to the idle threads, or 0 if there can be none."""
+        return self._team.address if self._team else 0
+
+    def map(self, task: Callable[[Item], Result], items: Sequence[Item], sliced: bool = False) -> list[Result]:
+        """Return `task(item)` for each item, started in order. Calls may nest.
+
+        If the tasks are `sliced`, they offer slices on the `board`, so even a single one has use for all the threads.
+        """
+        helpers = (self.threads if sliced else min(self.threads, len(items))) - 1
+        if helpers <= 0 or not len(items):
             return [task(item) for item in items]
-        return _Batch(self, task, items).run(helpers)
+        team = self._team = self._team or _Team(self.threads, lingers=self._entered)
+        return team.run(_Map(task, items, sliced), helpers)
 
 
-class _Batch:
-    """The tasks of one `map`."""
+class _Map:
+    """The tasks of one call of `Pool.map`."""
 
-    def __init__(self, pool: Pool, task: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        self.pool, self.task, self.items, self.queue = pool, task, items, iter(range(len(items)))
-        self.results: list[Any] = [None] * len(items)
+    def __init__(self, task: Callable[[Any], Any], items: Sequence[Any], sliced: bool) -> None:
+        self.task, self.items, self.sliced = task, items, sliced
+        self.context = inherited.get()
+        self.waiting = list(range(len(items)))[::-1]
+        self.results: dict[int, Any] = {}
         self.errors: list[BaseException] = []
-        self.ended, self.bell = np.zeros(1, np.int64), SimpleQueue[None]()
 
-    def run(self, count: int) -> list[Any]:
-        helpers = [workers.hire() for _ in range(count)]
-        self.expected = dict.fromkeys(helpers, True)
-        self.pool.lend(-count)
-        for helper in helpers:
-            helper.post(self._assist)
-        self._drain()
-        for helper in helpers:
-            if self.expected.pop(helper, False):  # On a busy machine, it may not have woken yet.
-                self._dismiss(helper)
-        self._wait(count)
-        if self.errors:
-            raise self.errors[0]
-        return self.results
+    def is_done(self) -> bool:
+        return len(self.results) == len(self.items)
 
-    def _drain(self) -> None:
-        try:
-            for k in self.queue:
-                self.results[k] = self.task(self.items[k])
-        except BaseException as error:
-            self._fail(error)
-
-    def _fail(self, error: BaseException) -> None:
-        self.errors.append(error)
-        self.pool.failed = True
-        list(self.queue)  # Nothing more starts.
-
-    def _assist(self, helper: workers.Worker) -> None:
-        if self.expected.pop(helper, False):
-            self._drain()
-            self._dismiss(helper)
-
-    def _dismiss(self, helper: workers.Worker) -> None:
-        workers.idle.append(helper)
-        self.pool.lend(1)
-        with self.pool.lock:
-            self.ended[0] += 1
-        self.bell.put(None)
-
-    def _wait(self, count: int) -> None:
-        """Until no task runs, even after an error."""
-        linger(self.ended, count)
-        while self.ended[0] < count:
-            self.pool.lend(1)  # While the caller sleeps, its core can help with the last tasks.
+    def work(self) -> None:
+        """Do tasks until none is waiting. After an error, the rest are passed over."""
+        while True:
             try:
-                self.bell.get(timeout=0.1)  # A signal that another thread caught is handled only when this one runs.
-            except Empty:
-                pass
-            except KeyboardInterrupt as error:
-                self._fail(error)
-            self.pool.lend(-1)
+                k = self.waiting.pop()
+            except IndexError:
+                return
+            try:
+                self.results[k] = None if self.errors else self.task(self.items[k])
+            except BaseException as error:
+                self.errors.append(error)
+                self.results[k] = None
+
+
+class _Team:
+    """The helpers of a pool. Each takes Python's tasks while there are any, and then slices of compiled work.
+
+    If the team `lingers`, they stay awake for a moment after a map, since a fit's next one seldom takes long to come.
+    """
+
+    def __init__(self, threads: int, lingers: bool) -> None:
+        from dualsvm.runtime import slices  # It loads Numba, which a pool of one thread may never need.
+
+        self.slices, self.lingers = slices, lingers
+        self.board = slices.new_board(threads)
+        self.address = self.board.ctypes.data
+        self.maps: list[_Map] = []  # Those under way, the outermost first.
+        self.helpers = 0
+        self.changed = threading.Condition()
+        slices.assist(self.address, -1)  # Compiled here, since the process may end while a helper does it.
+
+    def run(self, tasks: _Map, helpers: int) -> list[Any]:
+        with self.changed:
+            self.maps.append(tasks)
+            self._announce()
+            with contextlib.suppress(RuntimeError):  # The interpreter is shutting down, and starts no more threads.
+                for _ in range(min(helpers, len(self.board) - 2 - self.helpers)):
+                    _executor().submit(self._help)
+                    self.helpers += 1
+        try:
+            tasks.work()
+            self._wait(tasks)
+        finally:
+            tasks.waiting.clear()
+            with self.changed:
+                self.maps.remove(tasks)
+                if not self.maps and not self.lingers:
+                    self._announce()
+        if tasks.errors:
+            raise tasks.errors[0]
+        return [tasks.results[k] for k in range(len(tasks.items))]
+
+    def dismiss(self) -> None:
+        with self.changed:
+            self.lingers = False
+            self._announce()
+
+    def _announce(self) -> None:
+        self.board[0, self.slices.NEWS] += 1
+        self.changed.notify_all()
+
+    def _news(self) -> int:
+        return int(self.board[0, self.slices.NEWS])
+
+    def _wait(self, tasks: _Map) -> None:
+        """Help until `tasks` are done. Only the outermost caller starts others: an inner one may hold a lock."""
+        since = time.monotonic()
+        while True:
+            news = self._news()
+            if tasks.is_done():
+                return
+            if (tasks is self.maps[0] and self._work()) or self._assist(news):
+                since = time.monotonic()
+            else:
+                self._nap(news, since)
+
+    def _help(self) -> None:
+        since = time.monotonic()
+        while True:
+            news = self._news()
+            is_wanted = self.lingers or any(tasks.sliced for tasks in self.maps)
+            if self._work() or (is_wanted and self._assist(news)):
+                since = time.monotonic()
+                continue
+            with self.changed:
+                if self._news() == news and not any(tasks.sliced for tasks in self.maps):
+                    self.helpers -= 1
+                    return
+            self._nap(news, since)
+
+    def _work(self) -> bool:
+        """Do the waiting tasks of the outermost map that has any."""
+        tasks = next((tasks for tasks in self.maps.copy() if tasks.waiting), None)
+        if tasks:
+            with tasks.context():
+                tasks.work()
+            with self.changed:
+                self._announce()
+        return bool(tasks)
+
+    def _assist(self, news: int) -> bool:
+        return self.slices.assist(self.address, news) or self._news() != news
+
+    def _nap(self, news: int, since: float) -> None:
+        """Sleep for a fraction of the time since there last was work, so that a long serial step costs few cores."""
+        with self.changed:
+            if self._news() == news:
+                self.changed.wait(min((time.monotonic() - since) / 8, LONGEST_NAP))

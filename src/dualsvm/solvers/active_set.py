@@ -6,34 +6,44 @@ work does not depend on the conditioning (Scheinberg, JMLR 7, 2006). Each group'
 moving one variable, its *anchor*, against the others.
 """
 
+from typing import Any
+
 import numpy as np
 
-from dualsvm.gram.base import add_rows
 from dualsvm.rows import Index, Matrix, Vector
-from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.addresses import numpy_at
+from dualsvm.runtime.jit import inner, leaf
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.working_set import State, extremes
+from dualsvm.solvers.kkt import State, extremes, violation
+from dualsvm.solvers.smo import BLOCK
 
 SLICE = 2e8  # Multiply-adds between two looks at the stop flag.
+STEPS_EACH = 10  # The most steps for each variable of the block.
+LONGEST_STEP = 1e3  # In Newton steps. A direction with no curvature would have no end.
 DONE, PAUSED, SPOILT = range(3)
 
 
-def active_set(K: Matrix, block: State, a: Vector, stop: float, loudest: float, limit: int, pool: Pool) -> int:
-    """Improve `a`, a later point of `block`, until the violation is under `stop`. Return the steps taken.
+def newton_steps(address: int, dtype: Any, pool: Pool) -> None:
+    """Go on with the `BLOCK` that SMO has left, with its gradient up to date.
 
-    It also ends after `limit` steps, or when the rounding error of a term in the gradient exceeds `loudest`.
+    This also ends when the rounding error of a term in the gradient exceeds the block's limit.
     """
-    (g, start, low, high, split), noise = block, float(np.finfo(K.dtype).eps)
-    R, basis = np.empty(K.shape), np.empty(len(a), np.intp)
-    add_rows(K, np.arange(len(a)), start - a, g)
-    steps, status, size, anchors = 0, SPOILT, 0, np.empty(2, np.intp)
-    while steps < limit and status != DONE and not pool.should_stop():
+    block = numpy_at(address, 1, BLOCK)[0]
+    n, tol, error_limit = int(block["size"]), float(block["tol"]), float(block["error_limit"])
+    K = numpy_at(block["K"], n * block["stride"], dtype).reshape(n, -1)
+    g, a, low, high, diagonal = numpy_at(block["variables"], 5 * n, np.float64).reshape(5, n)
+    state, noise = State(g, a, low, high, int(block["split"])), float(np.finfo(dtype).eps)
+    R, basis, anchors = np.empty((n, n)), np.empty(n, np.intp), np.empty(2, np.intp)
+    limit = int(block["steps"]) + min(int(block["budget"] - block["steps"]), STEPS_EACH * n)
+    status, size = SPOILT, 0
+    while block["steps"] < limit and status != DONE and not pool.should_stop():
         if status == SPOILT:
-            size = _factorise(K, a, low, high, split, noise, R, basis, anchors)
-        count = min(limit - steps, int(SLICE / (len(a) * (size + 50))) + 1)
-        status, size, taken = _pivot(K, g, a, low, high, split, stop, loudest, noise, R, basis, size, anchors, count)
-        steps += taken
-    return steps
+            size = _factorise(K, a, low, high, state.split, noise, R, basis, anchors)
+        count = min(limit - int(block["steps"]), int(SLICE / (n * (size + 50))) + 1)
+        status, size, taken = _pivot(K, state, tol, error_limit, noise, R, basis, size, anchors, count)
+        block["steps"] += taken
+    rounding = noise * np.abs(a * diagonal).max()
+    block["lacks_digits"] = rounding > (min(error_limit, tol) if dtype == np.float32 else error_limit)
 
 
 def _factorise(
@@ -65,7 +75,7 @@ def _factorise(
     return int(size)
 
 
-@leaf
+@inner
 def _curvature(K: Matrix, i: int, j: int, t: int, u: int) -> float:
     """Between a move of i against j and a move of t against u."""
     return (np.float64(K[i, t]) - K[j, t]) - (np.float64(K[i, u]) - K[j, u])
@@ -81,7 +91,7 @@ def _hessian(K: Matrix, free: Index, anchor: Index, scale: Vector) -> Matrix:
     return H
 
 
-@leaf
+@inner
 def _forward(R: Matrix, x: Vector, size: int) -> None:
     """Solve R.T y = x in place."""
     for k in range(size):
@@ -90,7 +100,7 @@ def _forward(R: Matrix, x: Vector, size: int) -> None:
             x[t] -= value * R[k, t]
 
 
-@leaf
+@inner
 def _backward(R: Matrix, x: Vector, size: int) -> None:
     """Solve R y = x in place."""
     for k in range(size - 1, -1, -1):
@@ -100,7 +110,7 @@ def _backward(R: Matrix, x: Vector, size: int) -> None:
         x[k] = (x[k] - total) / R[k, k]
 
 
-@leaf
+@inner
 def _remove(R: Matrix, basis: Index, size: int, gone: int) -> None:
     """Take a column out of R, and rotate pairs of rows until it is triangular again."""
     for k in range(size):
@@ -116,11 +126,7 @@ def _remove(R: Matrix, basis: Index, size: int, gone: int) -> None:
 @leaf
 def _pivot(
     K: Matrix,
-    g: Vector,
-    a: Vector,
-    low: Vector,
-    high: Vector,
-    split: int,
+    state: State,
     stop: float,
     loudest: float,
     noise: float,
@@ -131,21 +137,22 @@ def _pivot(
     count: int,
 ) -> tuple[int, int, int]:
     """Take up to `count` steps. Return a status, the size of the basis and the steps taken."""
+    g, a, low, high, split = state
     n, settled = len(a), size == 0
     x, direction, change = np.empty(n), np.empty(n), np.empty(n)
     for step in range(count):
-        violation, ends = extremes(g, a, low, high, split)
         term = 0.0
         for t in range(n):
             term = max(term, abs(a[t] * K[t, t]))
-        if not violation >= stop or term * noise > loudest:  # With no bound, `a` can outgrow the digits of K.
+        if not violation(state) >= stop or term * noise > loudest:  # With no bound, `a` can outgrow the digits of K.
             return DONE, size, step
         if settled:
             new, worst = -1, 0.0
-            for t in range(n):
-                group = np.intp(t >= split)
-                if anchors[group] < 0 and a[t] < high[t] and g[t] == ends[group, 0]:
-                    anchors[group] = t
+            for group in range(2):
+                top = extremes(state, group)[0] if anchors[group] < 0 else np.nan
+                for t in range(n if top == top else 0):
+                    if (t >= split) == group and a[t] < high[t] and g[t] == top:
+                        anchors[group] = t
             for t in range(n):
                 anchor = anchors[np.intp(t >= split)]
                 if (

@@ -1,96 +1,144 @@
-"""The float64 check of a search that ran on float32 kernel values."""
+"""The check that a task is solved: its KKT violation is under `tol`, with every rounding error counted against it.
+
+Each gradient has a bound on its error. Where that could decide the outcome, the gradient is recomputed in float64.
+
+The errors of the kernel values are added as independent ones are (Higham and Mary, SIAM J. Sci. Comput. 41, 2019): the
+bound is DEVIATIONS times the root of the sum of their worst cases squared. So it is strict while up to DEVIATIONS^2
+terms matter, as among a few close rows, and many standard deviations wide beyond that.
+"""
+
+from typing import Any
 
 import numpy as np
 
-from dualsvm.rows import Index, Vector
-from dualsvm.runtime.jit import leaf
-from dualsvm.solvers.view import View
-from dualsvm.solvers.working_set import State, extremes
+from dualsvm.gram.base import Rounding
+from dualsvm.rows import Matrix, Vector
+from dualsvm.runtime.jit import ZERO, inner, leaf
+from dualsvm.runtime.reductions import larger
+from dualsvm.solvers.decomposition import Level, multiply, support, top_level
+from dualsvm.solvers.kkt import State, extremes, members, objective_and_gap, offset, violation
+from dualsvm.solvers.tasks import ABANDONED, CONVERGED, FROM_GRADIENT, FROM_GUESS, SEARCHED, Tasks
 
-SAFETY = 5  # A row is recomputed if this many times the worst error seen could make it violate.
-PROBES = 16  # The error is measured on three rows from each of this many interleaved sets of rows.
-
-
-class Certificate:
-    """Replaces the gradient by its float64 value wherever float32's error could decide the outcome."""
-
-    def __init__(self, exact: View, p: Vector, error_scale: Vector) -> None:
-        self.exact, self.p, self.error_scale = exact, p, error_scale
-        self.error = 0.0  # The worst seen, for each unit of error_scale.
-        self.true = np.full(len(p), np.nan)  # The gradients that were recomputed,
-        self.at: Vector | None = None  # and the multipliers that they were recomputed for.
-
-    def doubt(self) -> float:
-        """How far a gradient that was not recomputed may be from the true one."""
-        return SAFETY * self.error * self.error_scale.max()
-
-    def check(self, state: State, tol: float) -> float:
-        """Return the violation. If it is under `tol`, then so is the true one."""
-        g, a, support = state.g, state.a, state.a.nonzero()[0]
-        if self.at is not None:  # An earlier check needs only the change since.
-            known, moved = np.flatnonzero(self.true == self.true), np.flatnonzero(a != self.at)
-            self.true[known] -= self.exact.matvec(moved, (a - self.at)[moved], known)
-            g[known] = self.true[known]
-        self.at, coef, suspects = a.copy(), a[support], _probes(*state, self.true, self.error_scale)
-        while len(suspects):
-            products = self.exact.matvec(support, coef, suspects)
-            self.error = max(self.error, _correct(g, self.true, self.p, products, suspects, self.error_scale))
-            suspects = _suspects(*state, self.true, self.error_scale, SAFETY * self.error, tol)
-        return extremes(*state)[0]
+DEVIATIONS = 3
+SUM_ROUNDOFF = 2.0**-52  # Four standard deviations of what one addition in float64 loses.
+PROBES = 16  # Rows that are recomputed in any case, in case the errors of float32 are not independent.
+PROBE_SAFETY = 3  # If a bound is not this many times the error that is found, all the bounds grow until it is.
+SUM_DRIFT = 1e-11  # Of its terms' sizes. A sum that is further off has kept the rounding error of a far larger start.
+TIGHTENING = 0.6  # Of the aim, after a check that fails.
 
 
 @leaf
-def _correct(g: Vector, true: Vector, p: Vector, products: Vector, suspects: Index, error_scale: Vector) -> float:
-    """Enter the suspects' true gradients. Return the worst error, for each unit of error_scale."""
+def certify(runs: Matrix, tasks: Tasks, searched: Rounding, exact: Rounding) -> None:
+    """Enter the answer of each task that has been searched, and mark it as converged or as needing more.
+
+    `searched` describes the Gram that the search used, and `exact` the float64 one of `runs`.
+    """
+    for k in range(len(tasks.table)):
+        task = tasks.table[k]
+        if not SEARCHED <= task.status < CONVERGED:
+            continue
+        level = top_level(tasks, task)
+        state = level.state
+        p = tasks.p[task.first : task.last]
+        task.ceiling = -np.inf
+        if task.status != ABANDONED and violation(state) < task.tol:
+            _check(level, p, tasks.error[task.first : task.last], searched, exact, task, runs[0])
+        task.violation = violation(state) if task.peak < np.inf else np.nan
+        task.offset_0, task.offset_1 = offset(state, ZERO), offset(state, ZERO + 1)
+        task.objective, task.gap = objective_and_gap(state, p, (task.offset_0, task.offset_1))
+
+
+@inner
+def _check(level: Level, p: Vector, error: Vector, searched: Rounding, exact: Rounding, task: Any, run: Any) -> None:
+    g = level.state.g
+    rows, coef = support(level)
+    partial = squares = partial_squares = 0.0
+    for k in range(len(rows)):
+        term = coef[k] * exact.sizes[rows[k]]
+        partial += term
+        squares += term * term
+        partial_squares += partial * partial + squares  # Each addition errs by a share of the sum so far.
+    floor = np.empty(len(g), np.float64)  # What is left of the error after recomputing, and in a prediction.
+    for t in range(len(g)):
+        row = level.rows[level.positions[t]]
+        product = abs(p[t] - g[t])  # An error that a row's values share is a share of this.
+        error[t] += searched.errors[row] * (DEVIATIONS * task.drift + product / exact.sizes[row])
+        summing = exact.sizes[row] * np.sqrt(partial_squares) + product * np.sqrt(len(rows)) + abs(p[t])
+        floor[t] = exact.errors[row] * DEVIATIONS * np.sqrt(squares) + SUM_ROUNDOFF * summing
+    task.drift = 0.0
+
+    is_suspect = np.zeros(len(level.rows), np.bool_)
+    for position in range(0, len(level.rows) if run.itemsize == 4 else 0, len(level.rows) // PROBES + 1):
+        is_suspect[position] = True
+    while _mark_suspects(level, error, floor, task.tol, is_suspect):
+        at = np.empty(len(level.rows), np.intp)
+        found_at = np.empty(len(level.rows), np.intp)
+        count = 0
+        for position in range(len(level.rows)):
+            at[count], found_at[position] = level.rows[position], count
+            count += is_suspect[position]
+        products = multiply(rows, coef, at[:count], task, run)
+        if task.status == ABANDONED:
+            task.status = SEARCHED  # The gradient is no worse than it was.
+            return
+        growth = 1.0
+        for t in range(len(g)):
+            if is_suspect[level.positions[t]]:
+                true = p[t] - products[found_at[level.positions[t]]]
+                if error[t]:
+                    growth = larger(growth, PROBE_SAFETY * (abs(true - g[t]) - floor[t]) / error[t])
+                g[t], error[t] = true, 0.0
+        for t in range(len(g)):
+            error[t] *= growth
+            is_suspect[level.positions[t]] = False
+
     worst = 0.0
-    for k, t in enumerate(suspects):
-        true[t] = p[t] - products[k]
-        worst, g[t] = max(worst, abs(true[t] - g[t]) / error_scale[t]), true[t]
-    return worst
+    for group in range(2):
+        task.ceiling, bottom = _widest(level.state, group, error, floor)
+        worst = larger(worst, task.ceiling - bottom)
+        if _has_drifted(level.state, group, task.total_1 if group else task.total_0):
+            task.status = FROM_GUESS
+    if task.status != FROM_GUESS:
+        task.status = CONVERGED if worst < task.tol else FROM_GRADIENT
+        task.aim *= TIGHTENING
 
 
-@leaf
-def _probes(g: Vector, a: Vector, low: Vector, high: Vector, split: int, true: Vector, error_scale: Vector) -> Index:
-    """From each set: the variable nearest the top, the one nearest the bottom, and the one likely to err the most."""
-    ends = extremes(g, a, low, high, split)[1]
-    best, chosen = np.full((PROBES, 3), -np.inf), np.full((PROBES, 3), -1)
-    for t in range(len(g)):
-        group = np.intp(t >= split)
-        rising = g[t] - ends[group, 0] if a[t] < high[t] else -np.inf
-        falling = ends[group, 1] - g[t] if a[t] > low[t] else -np.inf
-        for kind, score in enumerate((rising, falling, error_scale[t] * abs(a[t]))):
-            if score > best[t % PROBES, kind] and np.isnan(true[t]):
-                best[t % PROBES, kind], chosen[t % PROBES, kind] = score, t
-    found, count = np.empty(3 * PROBES, np.intp), 0
-    for k in range(PROBES):
-        for kind in range(3):
-            t = chosen[k, kind]
-            if t >= 0 and (kind < 1 or t != chosen[k, 0]) and (kind < 2 or t != chosen[k, 1]):
-                found[count], count = t, count + 1
-    return found[:count]
-
-
-@leaf
-def _suspects(
-    g: Vector,
-    a: Vector,
-    low: Vector,
-    high: Vector,
-    split: int,
-    true: Vector,
-    error_scale: Vector,
-    error: float,
-    tol: float,
-) -> Index:
+@inner
+def _mark_suspects(level: Level, error: Vector, floor: Vector, tol: float, is_suspect: Matrix) -> bool:
     """Nothing violates if no riser is more than tol / 2 above the middle, and no faller more than that below it."""
-    violation, ends = extremes(g, a, low, high, split)
-    if not violation < np.inf:
-        return np.empty(0, np.intp)
-    tol = max(tol, violation)
-    found, count = np.empty(len(g), np.intp), 0
-    for t in range(len(g)):
-        group = np.intp(t >= split)
-        above, room = g[t] - (ends[group, 0] + ends[group, 1]) / 2, tol / 2 - error * error_scale[t]
-        if (((a[t] < high[t]) & (above > room)) | ((a[t] > low[t]) & (-above > room))) and np.isnan(true[t]):
-            found[count], count = t, count + 1
-    return found[:count]
+    g, a, low, high, _ = level.state
+    for group in range(2):
+        top, bottom = extremes(level.state, group)
+        middle = (top + bottom) / 2
+        for t in members(level.state, group):
+            room = larger(tol, top - bottom) / 2 - error[t] - floor[t]
+            is_near = ((a[t] < high[t]) & (g[t] - middle > room)) | ((a[t] > low[t]) & (middle - g[t] > room))
+            if is_near and error[t]:
+                is_suspect[level.positions[t]] = True
+    count = 0
+    for position in range(len(is_suspect)):
+        count += is_suspect[position]
+    return count > 0
+
+
+@inner
+def _widest(state: State, group: int, error: Vector, floor: Vector) -> tuple[float, float]:
+    """`extremes`, if every rounding error went the wrong way."""
+    g, a, low, high, _ = state
+    top = depth = -np.inf
+    for t in members(state, group):
+        bound = error[t] + floor[t]
+        if not abs(g[t]) + bound < np.inf:
+            return np.inf, 0.0
+        top = larger(top, g[t] + bound if a[t] < high[t] else -np.inf)
+        depth = larger(depth, bound - g[t] if a[t] > low[t] else -np.inf)
+    return top, -depth
+
+
+@inner
+def _has_drifted(state: State, group: int, total: float) -> bool:
+    size = 0.0
+    for t in members(state, group):
+        total -= state.a[t]
+        size += abs(state.a[t])
+    return abs(total) > SUM_DRIFT * size

@@ -20,7 +20,7 @@ from dualsvm.rows import Index, Vector
 from dualsvm.runtime.progress import TaskReport
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.factors import BLOCK, Cholesky, LowRank
-from dualsvm.solvers.solve import Limits
+from dualsvm.solvers.tasks import Settings
 
 PATIENCE = 200  # Steps without a better point, after which the search has stalled.
 RESTARTS = 4
@@ -46,7 +46,7 @@ def solve_least_squares(
     rows: Index,
     y: Vector,
     ridge: Vector,
-    limits: Limits,
+    limits: Settings,
     pool: Pool,
     guess: Vector | None = None,
     leave_one_out: bool = False,
@@ -81,7 +81,7 @@ def solve_least_squares(
 class _Search:
     """The best point `a` so far and its gradient `g`, which outlive a `Stopped`."""
 
-    def __init__(self, y: Vector, limits: Limits, pool: Pool, report: TaskReport | None) -> None:
+    def __init__(self, y: Vector, limits: Settings, pool: Pool, report: TaskReport | None) -> None:
         self.y, self.limits, self.pool, self.report = y, limits, pool, report
         self.a, self.g, self.steps = np.zeros(len(y)), y, 0
 
@@ -119,7 +119,7 @@ class _Search:
 
 
 def _operators(
-    gram: Gram, rows: Index, ridge: Vector, limits: Limits, whole: bool, pool: Pool, report: TaskReport | None
+    gram: Gram, rows: Index, ridge: Vector, limits: Settings, whole: bool, pool: Pool, report: TaskReport | None
 ) -> tuple[Cholesky | LowRank, Product]:
     """A factor that inverts the system, or nearly, and the product with K."""
     n = len(rows)

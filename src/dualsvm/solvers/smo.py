@@ -3,80 +3,150 @@
 Pairs are chosen by their second-order gain (Fan, Chen and Lin, JMLR 6, 2005).
 """
 
+import functools
+from typing import Any
+
 import numpy as np
 
-from dualsvm.rows import Index, Matrix, Vector
-from dualsvm.runtime.jit import leaf
-from dualsvm.runtime.reductions import INDICES, best_key, lowest_key
-from dualsvm.runtime.turns import give_turn, take_turn
+from dualsvm.rows import Matrix
+from dualsvm.runtime.addresses import array_at, call, record, record_at
+from dualsvm.runtime.jit import inner, variant
+from dualsvm.runtime.reductions import best_key, index_of, larger, lowest_key
+from dualsvm.solvers.kkt import State
+
+LANES = 16  # The rows of a block are padded to a multiple of this, so that loops have no scalar remainder.
+# SMO gives way to Newton steps when it has cost what they are likely to: a fixed number of steps, and for each
+# variable some more, or one for so many free variables.
+PATIENCE, PATIENCE_EACH, FREE_PER_STEP = 3000, 10, 48
+LONGEST = 300_000_000  # Steps times variables, between two looks at the stop flag.
+RUNAWAY = 1e12  # A violation of so many times `tol` means that `a` runs away for want of a bound.
+
+BLOCK = record(
+    K=np.int64,  # The address of `size` rows of `stride` kernel values.
+    size=np.int64,
+    stride=np.int64,
+    variables=np.int64,  # The address of five rows of `size` float64s: g, a, low, high, and room for |K[t, t]|.
+    split=np.int64,
+    tol=np.float64,
+    budget=np.int64,  # The most steps.
+    updates=np.bool_,  # Whether g must follow a.
+    newton=np.int64,  # The address of the function that takes over if SMO crawls.
+    error_limit=np.float64,  # The rounding error of the gradient that would drown the problem.
+    steps=np.int64,
+    lacks_digits=np.bool_,  # Whether K's precision was too low for the Newton steps.
+)
 
 
-@leaf
-def smo(
-    K: Matrix, B: Index, g: Vector, a: Vector, low: Vector, high: Vector, split: int, stop: float, limit: int
-) -> tuple[Vector, int, bool]:
-    """Move pairs of the variables `B`, whose block is `K`, until their violation is under `stop` or for `limit` steps.
+@inner
+def smo(K: Matrix, state: State, tol: float, max_steps: int) -> tuple[int, bool]:
+    """Move pairs of `state.a` until the violation is under `tol`, or for `max_steps`. `state.g` stays as it was.
 
-    Return the new a[B], the steps taken, and whether it gave up because Newton steps promise to be cheaper.
+    K may have more columns than rows, which hold zeros. Return the steps, and whether Newton steps should take over.
     """
-    give_turn()
-    n, real, new = len(B), K.dtype.type, np.empty(len(B))
-    # Infinite walls keep a variable at its bound out of an arg-max, with no branch.
-    slope, diagonal = np.empty(n, K.dtype), np.empty(n, K.dtype)
-    rise_wall, fall_wall = np.empty(n, K.dtype), np.empty(n, K.dtype)
-    before, free, peak = 0, 0, 0.0
-    for t, v in enumerate(B):
-        new[t], diagonal[t], peak = a[v], K[t, t], max(peak, abs(K[t, t]))
-        rise_wall[t], fall_wall[t] = 0 if a[v] < high[v] else np.inf, 0 if a[v] > low[v] else np.inf
-        before, free = before + (v < split), free + (low[v] < a[v] < high[v])
-    bounds = np.uintp(0), np.uintp(before), np.uintp(n)
-    for group in range(2):
-        highest = -np.inf
-        for t in range(bounds[group], bounds[group + 1]):
-            highest = max(highest, g[B[t]] - rise_wall[t])
-        for t in range(bounds[group], bounds[group + 1]):
-            slope[t] = g[B[t]] - highest if highest > -np.inf else 0  # Near zero, float32 has digits to spare.
+    g, a, low, high, split = state
+    n, width = K.shape
+    real = K.dtype.type
+    work = np.empty((4, width), K.dtype)
+    slope, diagonal = work[0], work[1]
+    rise_wall, fall_wall = work[2], work[3]  # Infinite at a bound, which keeps a variable out of an arg-max.
+    free = 0
+    peak = 0.0
+    top_before = top_after = -np.inf
+    for t in range(width):
+        diagonal[t] = K[t, t] if t < n else 0
+        rise_wall[t] = 0 if t < n and a[t] < high[t] else np.inf
+        fall_wall[t] = 0 if t < n and a[t] > low[t] else np.inf
+        free += rise_wall[t] + fall_wall[t] == 0
+        peak = larger(peak, abs(diagonal[t]))
+        if not rise_wall[t] and t < split:
+            top_before = larger(top_before, g[t])
+        elif not rise_wall[t]:
+            top_after = larger(top_after, g[t])
+    for t in range(width):  # Near zero, float32 has digits to spare.
+        origin = top_before if t < split else top_after
+        slope[t] = g[t] - origin if t < n and origin > -np.inf else 0
     # Duplicate rows and the sigmoid kernel give curvature <= 0; the box then limits the step.
-    flat = real(max(peak * (1e-7 if K.itemsize == 4 else 1e-16), 1e-30))
+    flat = real(larger(peak * (1e-7 if K.itemsize == 4 else 1e-16), 1e-30))
 
-    group, steps, step, i, j, idle, crawling, partner = 1, 0, real(0), 0, 0, 0, False, np.zeros(2, K.dtype)
-    while idle < (2 if before else 1) and steps < limit and not crawling:
-        # Pay for the last step, and on the way find the steepest riser of the group whose turn it is.
-        group = 1 - group if before else 1
-        for t in range(bounds[1 - group], bounds[2 - group]):
+    bounds = np.uintp(0), np.uintp(split), np.uintp(width)
+    group = 1
+    steps = settled_groups = i = j = 0
+    step = real(0)
+    base = other_base = real(0)  # Near the group's steepest slope. Keys keep few digits, so they count from there.
+    while settled_groups < (2 if split else 1) and steps < max_steps:
+        # Let the slopes follow the last step, and on the way find the steepest riser of the group whose turn it is.
+        if split:
+            for t in range(bounds[group], bounds[group + 1]):
+                slope[t] -= step * (K[i, t] - K[j, t])
+            group = 1 - group
+            base, other_base = other_base, base
+        first, last = bounds[group], bounds[group + 1]
+        riser = lowest_key(step)
+        for t in range(first, last):
             slope[t] -= step * (K[i, t] - K[j, t])
-        key, base = lowest_key(step), partner[group]
-        for t in range(bounds[group], bounds[group + 1]):
-            slope[t] -= step * (K[i, t] - K[j, t])
-            key = best_key(key, slope[t] - base - rise_wall[t], t)
-        i, step = key & (INDICES - 1), real(0)
+            riser = best_key(riser, slope[t] - base - rise_wall[t], t)
+        i = index_of(riser)
+        step = real(0)
 
         # Its partner is the faller that gains the most.
-        key, steepest, top, own = lowest_key(step), lowest_key(step), slope[i] - rise_wall[i], diagonal[i]
-        for t in range(bounds[group], bounds[group + 1]):
+        top = slope[i] - rise_wall[i]
+        partner = faller = lowest_key(step)
+        for t in range(first, last):
             gap = top - slope[t] - fall_wall[t]
             gap = gap if gap > 0 else real(0)
-            curvature = own + diagonal[t] - real(2) * K[i, t]
-            key = best_key(key, gap * gap / (curvature if curvature > flat else flat), t)
-            steepest = best_key(steepest, gap, t)
-        j, bottom = key & (INDICES - 1), steepest & (INDICES - 1)
+            curvature = diagonal[i] + diagonal[t] - real(2) * K[i, t]
+            partner = best_key(partner, gap * gap / (curvature if curvature > flat else flat), t)
+            faller = best_key(faller, gap, t)
+        j, bottom = index_of(partner), index_of(faller)
         violation = top - slope[bottom] - fall_wall[bottom]
-        if bounds[group] == bounds[group + 1] or not violation >= stop:
-            idle += 1
+        if first == last or not violation >= tol:
+            settled_groups += 1
             continue
         if not top - slope[j] - fall_wall[j] > 0:  # Every gain underflowed.
             j = bottom
 
-        up, down = high[B[i]] - new[i], new[j] - low[B[j]]
-        length = min(np.float64(top - slope[j]) / max(own + diagonal[j] - 2.0 * K[i, j], flat), up, down)
-        new[i] = high[B[i]] if length == up else min(new[i] + length, high[B[i]])  # A bound must be met exactly.
-        new[j] = low[B[j]] if length == down else max(new[j] - length, low[B[j]])
-        for t in (i, j):
-            free -= rise_wall[t] == fall_wall[t]
-            rise_wall[t], fall_wall[t] = 0 if new[t] < high[B[t]] else np.inf, 0 if new[t] > low[B[t]] else np.inf
-            free += rise_wall[t] == fall_wall[t]
-        steps, step, partner[group], idle = steps + 1, real(length), slope[j], 0
-        # Go on until this has cost what Newton steps are likely to, or until `a` runs away for want of a bound.
-        crawling = steps > 3000 + n * max(10, free // 48) or violation > 1e12 * stop
-    take_turn()
-    return new, steps, crawling
+        up, down = high[i] - a[i], a[j] - low[j]
+        length = np.float64(top - slope[j]) / larger(diagonal[i] + diagonal[j] - 2.0 * K[i, j], flat)
+        length = -larger(-length, larger(-up, -down))
+        # A bound must be met exactly.
+        a[i] = high[i] if length == up or a[i] + length > high[i] else a[i] + length
+        a[j] = low[j] if length == down or a[j] - length < low[j] else a[j] - length
+        for moved in (i, j):
+            free -= rise_wall[moved] == fall_wall[moved]
+            rise_wall[moved] = 0 if a[moved] < high[moved] else np.inf
+            fall_wall[moved] = 0 if a[moved] > low[moved] else np.inf
+            free += rise_wall[moved] == fall_wall[moved]
+        step = real(length)
+        base = slope[j]
+        steps += 1
+        settled_groups = 0
+        if steps > PATIENCE + n * max(PATIENCE_EACH, free // FREE_PER_STEP) or violation > RUNAWAY * tol:
+            return steps, True
+    return steps, False
+
+
+@functools.cache
+def block_solver(dtype: Any) -> Any:
+    """The leaf that solves a `BLOCK` of this precision."""
+
+    def solve_block(address: int, _: int, __: int) -> bool:
+        block = record_at(address, BLOCK)
+        n = block.size
+        K = array_at(block.K, (n, block.stride), dtype)
+        variables = array_at(block.variables, (5, n), np.float64)
+        state = State(variables[0], variables[1], variables[2], variables[3], block.split)
+        start = np.empty(n, np.float64)
+        for t in range(n):
+            start[t] = state.a[t]
+            variables[4, t] = abs(K[t, t])
+            for padding in range(n, block.stride):
+                K[t, padding] = 0
+        block.steps, is_crawling = smo(K, state, block.tol, min(block.budget, LONGEST // n))
+        if is_crawling or block.updates:
+            for t in range(n):
+                change = state.a[t] - start[t]
+                for u in range(n if change else 0):
+                    state.g[u] -= change * K[t, u]
+        return not is_crawling or call(block.newton, address, 0, 0)
+
+    return variant(solve_block, dtype.__name__)

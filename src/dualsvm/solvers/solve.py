@@ -1,149 +1,155 @@
-"""From a dual problem to checked multipliers: search in float32 where that can serve, and finish in float64."""
+"""From a batch of tasks to checked multipliers: search on the fastest Gram, and go on to more exact ones as needed."""
 
-import sys
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from dualsvm.gram.base import Gram
-from dualsvm.model.model import Optimality
-from dualsvm.rows import Index, Vector
+from dualsvm.gram.base import SMALL, Gram
+from dualsvm.gram.cache import CACHE_FROM, cached
+from dualsvm.gram.handle import Handle
+from dualsvm.rows import Matrix
+from dualsvm.runtime.addresses import Callback, array_address, function_address
+from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.progress import TaskReport
+from dualsvm.runtime.reductions import INDICES
 from dualsvm.runtime.threads import Pool, Stopped
-from dualsvm.solvers.certificate import Certificate
-from dualsvm.solvers.decomposition import SAMPLED, Search
-from dualsvm.solvers.forecast import watcher
-from dualsvm.solvers.problems import DualProblem
-from dualsvm.solvers.view import View
-from dualsvm.solvers.working_set import State, extremes, offsets_and_gap
+from dualsvm.solvers.active_set import newton_steps
+from dualsvm.solvers.certificate import certify
+from dualsvm.solvers.decomposition import ABANDON, FINISH, GO_ON, NOISE_LIMIT, RUN, search
+from dualsvm.solvers.kkt import State, offset
+from dualsvm.solvers.smo import LANES, block_solver
+from dualsvm.solvers.strategy import Strategy
+from dualsvm.solvers.tasks import ABANDONED, CONVERGED, FROM_POINT, SEARCHED, STALLED, TASK, Settings, Tasks
 
-HEADROOM = 0.8  # A float32 search aims at this share of `tol`, which leaves the rest for its rounding errors.
-ATTEMPTS = 4  # In each precision.
+HEADROOM = 0.8  # A search aims at this share of `tol`, which leaves the rest for its rounding errors.
+DEAR_HEADROOM = 0.6  # Where values are cached, more steps cost less than recomputing rows in the check.
+ATTEMPTS = 4  # On each Gram.
+HOPELESS = 1e3  # Noise of so many times its limit will not be mended by a fresh gradient.
+BLOCK_BYTES = 16  # For each entry of a block: itself and the factor of the Newton steps.
+OFFSET_SAMPLE = 16  # Variables of each kind that give the offset of a task that was cut off.
+VALUES_PER_PAIR = 1.7  # A large fit computes about so many kernel values for each row and support vector.
 
-
-@dataclass(frozen=True)
-class Limits:
-    tol: float = 1e-3
-    max_iter: int = -1
-    shrinking: bool = True
-    cache_size: float = 200.0  # In MB.
-
-    @property
-    def most_steps(self) -> int:
-        return sys.maxsize if self.max_iter < 0 else self.max_iter
+STRATEGY = Strategy()
 
 
-class Solution(NamedTuple):
-    a: Vector
-    gradient: Vector
-    offsets: Vector  # b in the group before `split`, and in the group from there on.
-    optimality: Optimality
-    steps: int
-    ceiling: float  # No variable that may rise has a true gradient above this, in the last group.
-    error: float = 0.0  # Of the gradient, as `Certificate` measures it.
-    objective: float = np.nan
+def solve(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: TaskReport | None = None) -> None:
+    """Solve the tasks in place. If they are stopped early, their points are still feasible."""
+    table = tasks.table
+    for searched in _more_and_more_exact(gram, pool):
+        table["aim"] = table["tol"] * (DEAR_HEADROOM if searched.cost > CACHE_FROM else HEADROOM)
+        _solve_on(tasks, searched, settings, pool, report)
+        unsolved = (table["status"] != CONVERGED) & (table["steps"] < table["max_steps"])
+        if not unsolved.any() or pool.should_stop():
+            break
+        table["status"][unsolved] = FROM_POINT
+    for k in np.flatnonzero(table["status"] == ABANDONED):
+        _estimate_offsets(tasks, table[k], gram)
 
 
-def solve(
-    problem: DualProblem,
-    gram: Gram,
-    rows: Index,
-    limits: Limits,
-    pool: Pool,
-    report: TaskReport | None = None,
-) -> Solution:
-    """Solve a problem posed on these `rows` of the Gram. If it is stopped early, the point is still feasible."""
-    twins, tol = problem.rows is not None, limits.tol
-    watch = None if report is None else watcher(report, len(problem.p), tol)
-    rows = rows[problem.rows] if twins else rows
-    state = State(problem.p.copy(), problem.start.copy(), problem.low, problem.high, problem.split)
-    search = Search(limits.most_steps, limits.shrinking, pool, watch)
-    doubt: float | None = None  # How far the gradient may be off, once it has been checked.
-    error = 0.0
-
-    def view(gram: Gram, megabytes: float = limits.cache_size) -> View:
-        return View(gram, rows, twins, megabytes * 2**20, pool)
-
-    try:
-        exact = gram.exact(pool)
-        if gram.dtype == np.float32:
-            certificate = Certificate(view(exact, 0), problem.p, gram.error_scale(rows))
-            doubt = _in_float32(search, view(gram), problem, state, tol, certificate)
-            error = 0.0 if doubt is None else certificate.error
-        if doubt is None:
-            doubt = _in_float64(search, view(exact), problem, state, tol)
-        if not search.is_over() and (finer := finer_gram(exact, state.a, tol, pool)):
-            doubt = None
-            doubt = _in_float64(search, view(finer), problem, state, tol)
-    except Stopped:
-        if state.a.any() and np.array_equal(state.g, problem.p):  # The start's gradient was never computed.
-            offsets = _sampled_offsets(View(gram, rows, twins, 0, Pool(pool.threads)), state)
-            return Solution(state.a, state.g, offsets, Optimality(np.inf, np.inf, False), search.steps, -np.inf)
-    violation, ends = extremes(*state)
-    offsets, gap, objective = offsets_and_gap(problem.p, *state, ends)
-    optimality = Optimality(violation, gap, doubt is not None and violation < tol)
-    if report and optimality.converged:
-        report(1.0, f"KKT violation {violation:.1g}")
-    ceiling = ends[1, 0] + min(doubt or 0, max(0, tol - violation) / 2)
-    return Solution(state.a, state.g, offsets, optimality, search.steps, ceiling, error, objective)
+def _more_and_more_exact(gram: Gram, pool: Pool) -> Iterator[Gram]:
+    yield gram
+    if (exact := gram.exact(pool)) is not gram:
+        yield exact
+    if refined := exact.refine(pool):
+        yield refined
 
 
-def finer_gram(exact: Gram, a: Vector, tol: float, pool: Pool) -> Gram | None:
-    """A better Gram, if `a` needs one: large multipliers magnify even float64's error in an expanded distance."""
-    return exact.refine(tol / 10 / (np.abs(a).max() or 1), pool)
+def _solve_on(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: TaskReport | None) -> None:
+    """Search and check in turn. Each check also corrects the gradient where that matters."""
+    table, exact = tasks.table, gram.exact(pool)
+    unhurried = pool.unlimited()  # Even a fit that is out of time must be left in order.
+    rounding = gram.rounding(unhurried), exact.rounding(unhurried)
+    handle = gram.handle(pool)
+    checker = _Run(handle if exact is gram else exact.handle(pool), gram, table, pool, report)
+    capacity = int(settings.cache_size * 2**20) // np.dtype(gram.dtype).itemsize
+    if gram.cost > CACHE_FROM and capacity and (largest := int(table["row_count"].max())) > SMALL:
+        handle = cached(handle, gram.size, gram.dtype, min(capacity, largest**2), pool)
+    searcher = checker if handle is checker.handle else _Run(handle, gram, table, pool, report)
+    rules = _rules(gram, settings)
+    for _ in range(ATTEMPTS):
+        searcher.call(search, tasks, rounding[0].sizes, rules)
+        checker.call(certify, tasks, *rounding)
+        if table["status"].min() == CONVERGED or pool.should_stop():
+            return
+        if exact is gram:  # Stalled in float64, a task can only start again from a fresh gradient.
+            limit = HOPELESS * np.maximum(NOISE_LIMIT * table["first_violation"], table["tol"])
+            table["status"][(table["status"] == STALLED) & (table["noise"] < limit)] = FROM_POINT
+        if table["status"].min() >= SEARCHED:
+            return
 
 
-def _sampled_offsets(view: View, state: State) -> Vector:
-    """The offsets by a few variables of each kind, for when there is no time for all. `state.g` is still p."""
-    g, a, low, high, split = state
+def _rules(gram: Gram, settings: Settings) -> Strategy:
+    cached_block = min(
+        INDICES[np.dtype(gram.dtype).itemsize] - LANES, (settings.cache_size * 2**20 / BLOCK_BYTES) ** 0.5
+    )
+    rules = STRATEGY._replace(
+        fresh=max(STRATEGY.fresh, float(gram.least_round)),
+        cached_block=float(cached_block),
+        largest_block=max(STRATEGY.largest_block, float(cached_block)),
+    )
+    return rules if settings.shrinking else rules._replace(shrink_below=0.0, sampled=math.inf, stagnant=0.0)
+
+
+class _Run:
+    """A `RUN`, and the Python that the loop calls back to."""
+
+    def __init__(self, handle: Handle, gram: Gram, table: Matrix, pool: Pool, report: TaskReport | None) -> None:
+        runs = np.zeros(1, RUN)
+
+        def poll(address: int, *_: int) -> None:
+            runs["order"] = _order(pool)
+            if report:
+                k = (address - array_address(table)) // TASK.itemsize
+                report((k + _share_done(table[k])) / len(table), f"KKT violation {table[k]['violation']:.1g}")
+
+        self.callbacks = (
+            Callback(lambda block, *_: newton_steps(block, dtype, pool), handle.errors),
+            Callback(poll, handle.errors),
+        )
+        dtype = gram.dtype
+        functions = function_address(block_solver(dtype)), *(callback.address for callback in self.callbacks)
+        runs[0] = handle.address, *functions, np.dtype(dtype).itemsize, gram.longest, GO_ON, 0
+        self.handle, self.runs, self.pool = handle, runs, pool
+
+    def call(self, function: Any, *arguments: Any) -> None:
+        self.runs["order"] = _order(self.pool)
+        function(self.runs, *arguments)
+        for error in self.handle.errors:
+            if not isinstance(error, Stopped):
+                raise error
+        if self.runs[0]["order"] == ABANDON and not self.pool.must_stop():
+            raise MemoryError("There is not enough memory for a block of kernel values.")
+
+
+def _order(pool: Pool) -> int:
+    return ABANDON if pool.must_stop() else FINISH if pool.should_stop() else GO_ON
+
+
+def _share_done(task: Any) -> float:
+    """A small fit is a falling violation. A large one is mostly kernel values, and its samples tell how many."""
+    n, first = float(task["row_count"]), max(task["first_violation"], task["tol"])
+    done = math.log(first / min(max(task["violation"], task["tol"]), first)) / math.log(2 * first / task["tol"])
+    if task["last"] - task["first"] > STRATEGY.sampled:
+        spent = task["work"] / (VALUES_PER_PAIR * n * n * (task["support_share"] or 0.5))
+        done = min(spent, 0.9) + 0.1 * done if task["support_share"] else max(spent, min(done, 10 * spent))
+    return min(done, 0.99) if done > 0 else 0.0
+
+
+def _estimate_offsets(tasks: Tasks, task: Any, gram: Gram) -> None:
+    """The gradient was left half updated. Take the offsets from a few variables of each kind, for want of time."""
+    rows, p, low, high, a, split = tasks.of(task)
     kinds = 3 * (np.arange(len(a)) >= split) + (a > low) + (a == high)  # The group, and low, free or high.
-    members = ((kinds == kind).nonzero()[0] for kind in range(6))
-    few, support = np.sort(np.concatenate([some[:: len(some) // 16 + 1] for some in members])), a.nonzero()[0]
-    part = state.take(few)
-    part.g[:] -= view.matvec(support, a[support], few)
-    return offsets_and_gap(g[few], *part, extremes(*part)[1])[0]
+    members = (np.flatnonzero(kinds == kind) for kind in range(6))
+    few = np.sort(np.concatenate([some[:: len(some) // OFFSET_SAMPLE + 1] for some in members]))
+    at, positions = np.unique(rows[few], return_inverse=True)
+    g = p[few] - gram.matvec(rows[a != 0], a[a != 0], at, Pool(1))[positions]
+    state = State(g, a[few], low[few], high[few], int(few.searchsorted(split)))
+    task["offset_0"], task["offset_1"] = _offset(state, 0), _offset(state, 1)
+    task["violation"] = task["gap"] = np.inf
 
 
-def _restart(search: Search, view: View, problem: DualProblem, state: State) -> None:
-    """Compute the gradient afresh, free of the rounding errors of past updates."""
-    search.noise, search.stalled, support = 0.0, False, state.a.nonzero()[0]
-    if len(support) or search.steps:
-        fresh = state._replace(g=problem.p.copy())  # If this is cut short, the old gradient is the better one.
-        search.update(view, fresh, support, state.a[support], np.arange(len(state.a)))
-        state.g[:] = fresh.g
-    elif search.shrinking and len(state.a) > SAMPLED:
-        search.grow(view, state, 0.2 * extremes(*state)[0])
-
-
-def _in_float32(
-    search: Search, view: View, problem: DualProblem, state: State, tol: float, certificate: Certificate
-) -> float | None:
-    """Each check also corrects the gradient where it matters. Return None if float32 cannot finish the job."""
-    if known := problem.known:
-        change, certificate.error = state.a - known.a, known.error
-        moved = np.flatnonzero(np.abs(change) > 1e-11 * np.abs(known.a))  # The rest were only rounded to their bounds.
-        state.g[:] = known.gradient - view.matvec(moved, change[moved])
-    else:
-        _restart(search, view, problem, state)
-    for _ in range(ATTEMPTS):
-        search.descend(view, state, HEADROOM * tol)
-        if search.stalled:
-            return None
-        if certificate.check(state, tol) < tol or search.is_over():
-            return certificate.doubt()
-        search.noise = 0.0
-    return None
-
-
-def _in_float64(search: Search, view: View, problem: DualProblem, state: State, tol: float) -> float:
-    _restart(search, view, problem, state)
-    for _ in range(ATTEMPTS):
-        search.descend(view, state, tol)
-        if not search.stalled and (1e4 * search.noise < tol or search.is_over()):
-            break
-        hopeless = search.noise > 1e3 * search.loudest
-        _restart(search, view, problem, state)
-        if hopeless:
-            break
-    return 0.0
+@leaf
+def _offset(state: State, group: int) -> float:
+    return offset(state, group)

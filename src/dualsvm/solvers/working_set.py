@@ -1,124 +1,170 @@
-"""The KKT conditions, and the variables that break them most.
+"""Which variables to work on: a working set of the worst violators, or a part of the problem to shrink to.
 
-In each group, `top` is the largest gradient of a variable that may rise and `bottom` the smallest of one
-that may fall. `a` is optimal when top <= bottom; the largest difference is the KKT violation.
+Each function returns variables in ascending order.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from dualsvm.rows import Index, Matrix, Vector
-from dualsvm.runtime.jit import leaf
-from dualsvm.runtime.reductions import larger
+from dualsvm.rows import Index, Matrix
+from dualsvm.runtime.jit import ZERO, inner
+from dualsvm.solvers.kkt import State, extremes, members, offset
 
 BINS = 256  # For each end of each group. A histogram stands in for sorting.
 SATISFIED = 4 * BINS  # The bin of a variable that is in no violating pair.
+SAMPLED_SIDE = 100  # Variables that a sample keeps of a rare sign, so that it is not lost.
+BISECTIONS = 14  # Of the distance from the margin, within which a given number of variables lie.
 
 
-class State(NamedTuple):
-    """What the KKT conditions are about."""
+@inner
+def survey(state: State, bins: Matrix) -> tuple[float, int, int]:
+    """Put each variable in a bin, by its distance from the nearer end of its group.
 
-    g: Vector
-    a: Vector
-    low: Vector
-    high: Vector
-    split: int
-
-    def take(self, variables: Index) -> "State":
-        """A copy of some variables, given in ascending order."""
-        split = int(variables.searchsorted(self.split)) if self.split else 0
-        return State(self.g[variables], self.a[variables], self.low[variables], self.high[variables], split)
-
-
-@leaf
-def extremes(g: Vector, a: Vector, low: Vector, high: Vector, split: int) -> tuple[float, Matrix]:
-    """The KKT violation, NaN if the gradient is not finite, and [top, bottom] for each group."""
-    ends, bounds, violation, poison = np.empty((2, 2)), (0, split, len(g)), 0.0, 0.0
+    Return the KKT violation, and how many variables are in a violating pair, and how many are free.
+    """
+    g, a, low, high, _ = state
+    violation = 0.0
+    violators = free = 0
     for group in range(2):
-        top = depth = -np.inf
-        for t in range(np.uintp(bounds[group]), np.uintp(bounds[group + 1])):
+        top, bottom = extremes(state, group)
+        width = top - bottom
+        if np.isnan(width):
+            return np.nan, 0, 0
+        violation = width if width > violation else violation
+        scale = (BINS - 1) / width
+        for t in members(state, group):
             slope = g[t]
-            top = larger(top, slope if a[t] < high[t] else -np.inf)
-            depth = larger(depth, -slope if a[t] > low[t] else -np.inf)
-            poison += slope * 0
-        ends[group, 0], ends[group, 1], violation = top, -depth, max(violation, top + depth)
-    return violation + poison, ends
-
-
-@leaf
-def survey(g: Vector, a: Vector, low: Vector, high: Vector, split: int) -> tuple[float, Matrix, int, int]:
-    """The violation; each variable's bin, by its distance from the nearer end; the counts of violators and of free."""
-    violation, ends = extremes(g, a, low, high, split)
-    bins, bounds, violators, free = np.empty(len(g), np.uint16), (0, split, len(g)), 0, 0
-    for group in range(2):
-        top, bottom = ends[group, 0], ends[group, 1]
-        width, scale = top - bottom, (BINS - 1) / (top - bottom)
-        for t in range(np.uintp(bounds[group]), np.uintp(bounds[group + 1])):
-            slope, rises, falls = g[t], a[t] < high[t], a[t] > low[t]
-            below_top, above_bottom = top - slope if rises else np.inf, slope - bottom if falls else np.inf
+            may_rise, may_fall = a[t] < high[t], a[t] > low[t]
+            below_top = top - slope if may_rise else np.inf
+            above_bottom = slope - bottom if may_fall else np.inf
             distance = below_top if below_top < above_bottom else above_bottom
             violates = distance < width
-            bin = np.int32(distance * scale if violates else 0.0) + (2 * group + (above_bottom < below_top)) * BINS
-            bins[t], violators, free = bin if violates else SATISFIED, violators + violates, free + (rises & falls)
-    return violation, bins, violators, free
+            end = 2 * group + (above_bottom < below_top)
+            bin = np.int32(distance * scale if violates else 0.0) + end * BINS
+            bins[t] = bin if violates else SATISFIED
+            violators += violates
+            free += may_rise & may_fall
+    return violation, violators, free
 
 
-@leaf
-def select(
-    bins: Matrix, a: Vector, low: Vector, high: Vector, split: int, recent: Index, fresh: int, kept: int
-) -> tuple[Index, Index]:
-    """The next working set: the `fresh` worst violators, then `kept` of the `recent` set's free variables.
+@inner
+def marked(is_chosen: Matrix) -> Index:
+    """The positions of the true entries."""
+    chosen = np.empty(len(is_chosen) + 1, np.intp)
+    count = 0
+    for t in range(len(is_chosen)):
+        chosen[np.uintp(count)] = t
+        count += is_chosen[t]
+    return chosen[:count]
 
-    Keeping those stops rows from cycling in and out. Return the set in ascending order, and newest first.
-    """
-    counts = np.zeros(SATISFIED + 1, np.int32)
-    for bin in bins:
-        counts[bin] += 1
-    # Each end takes its first bins whole, and an even spread of the bin where its share runs out.
-    shares, credit = np.zeros(SATISFIED + 1), np.zeros(4)
+
+@inner
+def mark_worst(state: State, bins: Matrix, count: int, is_chosen: Matrix) -> None:
+    """Mark about `count` violators, as many from each end."""
+    sizes = np.zeros(SATISFIED + 1, np.intp)
+    for t in range(len(bins)):
+        sizes[bins[t]] += 1
+    # An end gives its first bins whole, and an even spread of the bin where its share runs out.
+    shares = np.zeros(SATISFIED + 1, np.float64)
     for end in range(4):
-        left, credit[end] = fresh // (4 if split else 2), 0.999999
+        left = count // (4 if state.split else 2)
         for bin in range(end * BINS, (end + 1) * BINS):
             if left <= 0:
                 break
-            shares[bin], left = min(1.0, left / max(counts[bin], 1)), left - counts[bin]
-    chosen, taken, size = np.empty(fresh + kept + 4, np.intp), np.zeros(len(a), np.bool_), 0
+            shares[bin] = left / sizes[bin] if left < sizes[bin] else 1.0
+            left -= sizes[bin]
+    owed = np.zeros(4, np.float64)
     for t in range(len(bins)):
         if shares[bins[t]]:
             end = bins[t] // BINS
-            credit[end] += shares[bins[t]]
-            if credit[end] >= 1:
-                chosen[size], taken[t], size, credit[end] = t, True, size + 1, credit[end] - 1
-    for t in recent:
-        if size < fresh + kept and not taken[t] and low[t] < a[t] < high[t]:
-            chosen[size], taken[t], size = t, True, size + 1
-    ascending, count = np.empty(size + 1, np.intp), 0
-    for t in range(len(taken)):
-        ascending[np.uintp(count)], count = t, count + taken[t]
-    return ascending[:size], chosen[:size]
+            owed[end] += shares[bins[t]]
+            if owed[end] > 0:
+                is_chosen[t] = True
+                owed[end] -= 1
 
 
-@leaf
-def offsets_and_gap(
-    p: Vector, g: Vector, a: Vector, low: Vector, high: Vector, split: int, ends: Matrix
-) -> tuple[Vector, float, float]:
-    """Each group's offset b, the duality gap relative to the objective, and the objective."""
-    offsets, bounds, largest, gap, dual = np.zeros(2), (0, split, len(g)), 0.0, 0.0, 0.0
+@inner
+def select_working_set(state: State, bins: Matrix, recent: Index, fresh: int, kept: int) -> tuple[Index, Index]:
+    """The `fresh` worst violators, and `kept` of the `recent` variables that are free, which stops them from cycling.
+
+    Also return the same variables with the newest first, to be the next `recent`.
+    """
+    is_chosen = np.zeros(len(bins), np.bool_)
+    mark_worst(state, bins, fresh, is_chosen)
+    newest = marked(is_chosen)
+    by_age = np.empty(len(newest) + kept, np.intp)
+    size = len(newest)
+    for k in range(size):
+        by_age[k] = newest[k]
+    for k in range(len(recent)):
+        t = recent[k]
+        if size < len(by_age) and not is_chosen[t] and state.low[t] < state.a[t] < state.high[t]:
+            is_chosen[t] = True
+            by_age[size] = t
+            size += 1
+    return marked(is_chosen), by_age[:size]
+
+
+@inner
+def violators(bins: Matrix) -> Index:
+    is_chosen = np.empty(len(bins), np.bool_)
+    for t in range(len(bins)):
+        is_chosen[t] = bins[t] != SATISFIED
+    return marked(is_chosen)
+
+
+@inner
+def stratified_sample(state: State, stride: int) -> Index:
+    """Every `stride`th variable of each sign, or more of a sign that is rare."""
+    n = len(state.a)
+    positive = 0
+    for t in range(n):
+        positive += state.high[t] > 0
+    is_chosen = np.zeros(n, np.bool_)
+    for sign in range(2):
+        own_stride = min(stride, (positive if sign else n - positive) // SAMPLED_SIDE + 1)
+        wait = 0
+        for t in range(n):
+            if (state.high[t] > 0) == sign:
+                is_chosen[t] = wait == 0
+                wait = wait - 1 if wait else own_stride - 1
+    return marked(is_chosen)
+
+
+@inner
+def near_margin(state: State, factor: float, extra: float) -> Index:
+    """The variables that are on the wrong side of the offset or on it, and the nearest others.
+
+    They number `factor` times the former, and `extra` more.
+    """
+    g, a, low, high, _ = state
+    b = offset(state, ZERO + 1)
+    slack = np.empty(len(a), np.float64)
+    wrong = 0
     for t in range(len(a)):
-        largest = max(largest, abs(a[t]))
-    for group in range(2):
-        top, bottom, total, free = ends[group, 0], ends[group, 1], 0.0, 0
-        for t in range(bounds[group], bounds[group + 1]):
-            if low[t] < a[t] < high[t]:
-                total, free = total + (g[t] - top), free + 1
-        if free:
-            b = top + total / free
-        else:
-            b = bottom if top == -np.inf else top if bottom == np.inf else (top + bottom) / 2
-        offsets[group] = b
-        for t in range(bounds[group], bounds[group + 1]):
-            bound = high[t] if g[t] > b else low[t]
-            bound = bound if abs(bound) < np.inf else np.copysign(largest, bound)  # The least C that gives this margin.
-            gap, dual = gap + (bound - a[t]) * (g[t] - b), dual + a[t] * (p[t] + g[t]) / 2
-    return offsets, gap / max(abs(dual), abs(dual + gap)) if gap > 0 else 0.0, dual
+        to_rise = b - g[t] if a[t] < high[t] else np.inf
+        to_fall = g[t] - b if a[t] > low[t] else np.inf
+        slack[t] = to_rise if to_rise < to_fall else to_fall
+        wrong += slack[t] <= 0
+    top, bottom = extremes(state, ZERO + 1)
+    limit = step = top - bottom
+    is_chosen = np.empty(len(a), np.bool_)
+    for _ in range(BISECTIONS):
+        count = 0
+        for t in range(len(a)):
+            is_chosen[t] = slack[t] <= limit
+            count += is_chosen[t]
+        step /= 2
+        limit += step if count < factor * wrong + extra else -step
+    return marked(is_chosen)
+
+
+@inner
+def spread_sample(state: State, bins: Matrix, first: int, stride: int, worst: int) -> Index:
+    """The free variables, the `worst` violators, and every `stride`th of all from `first` on."""
+    is_chosen = np.empty(len(bins), np.bool_)
+    for t in range(len(bins)):
+        is_chosen[t] = (state.low[t] < state.a[t]) & (state.a[t] < state.high[t])
+    for t in range(first, len(bins), stride):
+        is_chosen[t] = True
+    mark_worst(state, bins, worst, is_chosen)
+    return marked(is_chosen)

@@ -1,61 +1,32 @@
 """Platt scaling: a sigmoid fitted to the decision values of rows that the machine has not seen."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
-from dualsvm.gram.base import Gram
-from dualsvm.gram.given import PrecomputedGram
-from dualsvm.rows import Index, Vector
+from dualsvm.model.model import Model
+from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.runtime.jit import leaf
-from dualsvm.runtime.threads import Pool, Stopped
-from dualsvm.solvers.solve import Limits
-from dualsvm.solvers.view import CACHE_FROM
-from dualsvm.training.formulations import CSVC
-from dualsvm.training.machine import Machine, train_machine
-
-FOLDS = 5
+from dualsvm.runtime.threads import Pool
+from dualsvm.training.held_out import HeldOut
 
 
-def calibrate(
-    gram: Gram,
-    rows: Index,
-    y: Vector,
-    weight: Vector,
-    C: float,
-    machine: Machine,
-    limits: Limits,
-    pool: Pool,
-    rng: np.random.Generator,
-) -> tuple[float, float]:
-    """A and B for a machine that solves the C-SVC with this `C`.
+def calibrate(model: Model, parts: Sequence[HeldOut], pool: Pool) -> Model:
+    """`model` with probabilities. The `parts` hold all its machines, in order."""
+    sigmoids = pool.map(
+        lambda part: _fit_sigmoids(part.machines.starts, part.values, part.machines.y, part.machines.weight), parts
+    )
+    return dataclasses.replace(model, calibration=np.concatenate(sigmoids))
 
-    Only the rows near the margin are cross-validated. Leaving out one of the others would not change its value.
-    """
-    values, sides = machine.values.copy(), [(y > 0).nonzero()[0], (y < 0).nonzero()[0]]
-    # With fewer rows than folds, leaving one out says more about the class balance than about the machine.
-    if min(map(len, sides)) < FOLDS or pool.should_stop():
-        return fit_sigmoid(values, y, weight)
-    nearest = (side[(y * values)[side].argsort()[: 2 * np.count_nonzero(machine.coef[side]) + 25]] for side in sides)
-    near = np.concatenate([rng.permutation(side) for side in nearest])
-    rows, fold = rows[near], np.arange(len(near)) % FOLDS
-    if len(near) <= 500:  # The folds share one block.
-        try:
-            gram, rows = PrecomputedGram(gram.exact(pool).block(rows, rows, pool)), np.arange(len(near))
-        except Stopped:
-            return fit_sigmoid(values, y, weight)
-    limits = dataclasses.replace(limits, tol=limits.tol / min(1.0, machine.scale))
-    formulation, labels, weights, guess = CSVC(min(C, 1e300)), y[near], weight[near], machine.coef[near]
 
-    def hold_out(k: int) -> None:
-        without = train_machine(gram, rows, labels, weights * (fold != k), formulation, limits, pool, guess)
-        if not pool.should_stop():  # The values of an unfinished fold may be anything.
-            values[near[k::FOLDS]] = without.values[k::FOLDS]
-
-    # Folds share threads better than rounds do. Each would have a cache of its own, though.
-    side_by_side = gram.threadsafe and len(near) > 500 and gram.cost <= CACHE_FROM
-    (pool if side_by_side else Pool(1)).map(hold_out, range(FOLDS))
-    return fit_sigmoid(values, y, weight)
+@leaf
+def _fit_sigmoids(starts: Index, values: Vector, y: Vector, weight: Vector) -> Matrix:
+    sigmoids = np.empty((len(starts) - 1, 2))
+    for machine in range(len(sigmoids)):
+        own = slice(starts[machine], starts[machine + 1])
+        sigmoids[machine, 0], sigmoids[machine, 1] = fit_sigmoid(values[own], y[own], weight[own])
+    return sigmoids
 
 
 @leaf

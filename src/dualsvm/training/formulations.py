@@ -1,88 +1,181 @@
-"""What each kind of machine asks of the solver, and how it reads the answer."""
+"""The five formulations. Each poses its machines as the same quadratic programme in signed multipliers:
+
+maximise  p.a - a.K.a / 2    subject to  low <= a <= high,  and a fixed sum of `a` in each group.
+"""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
-from numba.extending import register_jitable
 
-from dualsvm.rows import Vector
-from dualsvm.solvers import problems
-from dualsvm.solvers.problems import DualProblem
-from dualsvm.solvers.solve import Solution
+from dualsvm.rows import Index, Matrix, Vector
+from dualsvm.solvers.tasks import Tasks, make_tasks
+from dualsvm.training.problems import Machines, ranges
+
+LEAST_MARGIN = 1e-3  # Of `tol`. A nu-SVC that has no margin is divided by this.
 
 
 class Formulation:
-    def pose(self, y: Vector, weight: Vector) -> DualProblem:
+    """What a kind of machine asks of the solver, and how it reads the answer."""
+
+    regresses: ClassVar[bool] = False  # Then a shift of the target moves only the offset.
+    has_zero_sum: ClassVar[bool] = True  # Then a shift of the rows moves only the offset, with a linear kernel.
+
+    def bounds(self, weight: Vector) -> Vector:
+        """The size of each row's box."""
+        return weight
+
+    def pose(self, machines: Machines) -> Tasks:
         raise NotImplementedError
 
-    def guess(self, problem: DualProblem, coef: Vector) -> Vector:
-        """Published coefficients, one for each row, as values of the problem's variables."""
-        return coef if problem.rows is None else np.clip(coef[problem.rows], problem.low, problem.high)
+    def unit(self, machines: Machines) -> Vector | float:
+        """The size of each machine's gradient, where that is under 1. `tol` shrinks with it."""
+        return 1.0
 
-    def read(self, solution: Solution, tol: float) -> tuple[float, float]:
+    def rows_of(self, machines: Machines, values: Vector) -> tuple[Vector, ...]:
+        """One value for each variable, as the first variable of each row and then any second."""
+        return (values,)
+
+    def read(self, table: Matrix, machines: Machines) -> tuple[Vector, Vector | float]:
         """The offset b, and the number by which it and the multipliers are divided before they are published."""
-        return solution.offsets[1], 1.0
+        return table["offset_1"], 1.0
+
+
+def _margin_tasks(machines: Machines, p: Vector, bounds: Vector) -> Tasks:
+    """0 <= y * a <= bounds"""
+    corner = machines.y * bounds
+    tasks = make_tasks(machines.starts, machines.rows, p, np.minimum(corner, 0.0), np.maximum(corner, 0.0))
+    if machines.guess is not None:
+        tasks.a[:] = machines.guess
+    return tasks
+
+
+def _typical_weight(machines: Machines) -> Vector:
+    return np.minimum(1.0, machines.sums(machines.weight) / machines.sums(machines.weight > 0))
 
 
 @dataclass(frozen=True)
 class CSVC(Formulation):
+    """Soft margin: maximise y.a - a.K.a / 2 over 0 <= y * a <= C, with sum(a) = 0."""
+
     C: float
 
-    def pose(self, y: Vector, weight: Vector) -> DualProblem:
-        return problems.c_svc(y, self.C * weight)
+    def bounds(self, weight: Vector) -> Vector:
+        return self.C * weight
+
+    def pose(self, machines: Machines) -> Tasks:
+        return _margin_tasks(machines, machines.y, self.bounds(machines.weight))
 
 
 @dataclass(frozen=True)
 class NuSVC(Formulation):
+    """Minimise a.K.a over 0 <= y * a <= weight, where each class holds nu / 2 of the weight."""
+
     nu: float
 
-    def pose(self, y: Vector, weight: Vector) -> DualProblem:
-        return problems.nu_svc(y, weight, self.nu)
+    def pose(self, machines: Machines) -> Tasks:
+        tasks = _margin_tasks(machines, np.zeros(len(machines.y)), machines.weight)
+        first_sign, total = machines.y[machines.starts[:-1]], self.nu * machines.sums(machines.weight)
+        tasks.table["split"] = machines.sums(machines.y == machines.spread(first_sign))
+        tasks.table["total_0"], tasks.table["total_1"] = first_sign * total / 2, -first_sign * total / 2
+        guessed = machines.sums(np.abs(tasks.a))  # Published coefficients were divided by the margin.
+        tasks.a[:] *= machines.spread(total / np.where(guessed, guessed, 1))
+        return tasks
 
-    def guess(self, problem: DualProblem, coef: Vector) -> Vector:
-        return coef * (np.abs(problem.start).sum() / (np.abs(coef).sum() or 1))
+    def unit(self, machines: Machines) -> Vector:
+        return _typical_weight(machines)
 
-    def read(self, solution: Solution, tol: float) -> tuple[float, float]:
-        return centre_and_margin(solution.offsets, np.sign(solution.a[solution.a.nonzero()[0][0]]), tol)
-
-
-@register_jitable
-def centre_and_margin(offsets: Vector, first_label: float, tol: float) -> tuple[float, float]:
-    """In a nu-SVC, the classes' offsets lie one margin on each side of b. Dividing by it gives the equivalent C-SVC."""
-    return (offsets[0] + offsets[1]) / 2, max((offsets[1] - offsets[0]) / 2 * first_label, 1e-3 * tol)
+    def read(self, table: Matrix, machines: Machines) -> tuple[Vector, Vector]:
+        """The classes' offsets lie one margin on each side of b. Dividing by it gives the equivalent C-SVC."""
+        margin = (table["offset_1"] - table["offset_0"]) / 2 * np.sign(table["total_0"])
+        return (table["offset_0"] + table["offset_1"]) / 2, np.maximum(margin, LEAST_MARGIN * table["tol"])
 
 
 @dataclass(frozen=True)
-class EpsilonSVR(Formulation):
+class _Tube(Formulation):
+    """Each row has one variable that pulls up and one that pulls down. All those that pull up come first."""
+
     C: float
+    regresses = True
+
+    def bounds(self, weight: Vector) -> Vector:
+        return self.C * weight
+
+    def unit(self, machines: Machines) -> Vector:
+        share = machines.weight / machines.spread(machines.sums(machines.weight))
+        deviations = machines.y - machines.spread(machines.sums(share * machines.y))
+        spread = machines.sums(share * np.abs(deviations)) * np.sqrt(np.pi / 2)  # A normal target's standard deviation.
+        return np.where(spread > 0, np.minimum(spread, 1.0), 1.0)
+
+    def rows_of(self, machines: Machines, values: Vector) -> tuple[Vector, ...]:
+        return tuple(values[variables] for variables in self._variables(machines))
+
+    def _variables(self, machines: Machines) -> tuple[Index, Index]:
+        up = ranges(2 * machines.starts[:-1], machines.sizes)
+        return up, up + machines.spread(machines.sizes)
+
+    def _tube_tasks(self, machines: Machines, epsilon: float, up_bounds: Vector, down_bounds: Vector) -> Tasks:
+        up, down = self._variables(machines)
+        rows, (p, low, high) = np.empty(2 * len(up), np.intp), np.zeros((3, 2 * len(up)))
+        rows[up] = rows[down] = machines.rows
+        p[up], p[down] = machines.y - epsilon, machines.y + epsilon
+        high[up], low[down] = up_bounds, -down_bounds
+        tasks = make_tasks(2 * machines.starts, rows, p, low, high)
+        tasks.table["row_count"] = machines.sizes
+        if machines.guess is not None:
+            tasks.a[up] = tasks.a[down] = machines.guess  # The box keeps the one of the right sign.
+        return tasks
+
+
+@dataclass(frozen=True)
+class EpsilonSVR(_Tube):
+    """A tube of half-width epsilon."""
+
     epsilon: float
 
-    def pose(self, y: Vector, weight: Vector) -> DualProblem:
-        return problems.epsilon_svr(y, self.C * weight, self.epsilon)
+    def pose(self, machines: Machines) -> Tasks:
+        bounds = self.bounds(machines.weight)
+        return self._tube_tasks(machines, self.epsilon, bounds, bounds)
 
 
 @dataclass(frozen=True)
-class NuSVR(Formulation):
-    C: float
+class NuSVR(_Tube):
+    """The tube finds its own width: the variables that pull up, and those that pull down, each hold nu / 2 of C."""
+
     nu: float
 
-    def pose(self, y: Vector, weight: Vector) -> DualProblem:
+    def pose(self, machines: Machines) -> Tasks:
         if np.inf == self.C:
             raise ValueError("NuSVR needs a finite C, since its multipliers add up to C * nu * n.")
-        return problems.nu_svr(y, self.C * weight, self.nu)
+        bounds = self.bounds(machines.weight)
+        tasks = self._tube_tasks(machines, 0.0, bounds, bounds)
+        tasks.table["split"] = machines.sizes
+        tasks.table["total_0"] = self.nu * machines.sums(bounds) / 2
+        tasks.table["total_1"] = -tasks.table["total_0"]
+        return tasks
 
-    def read(self, solution: Solution, tol: float) -> tuple[float, float]:
-        return solution.offsets.mean(), 1.0  # The two offsets are the edges of the tube.
+    def read(self, table: Matrix, machines: Machines) -> tuple[Vector, float]:
+        return (table["offset_0"] + table["offset_1"]) / 2, 1.0  # The two offsets are the edges of the tube.
 
 
 @dataclass(frozen=True)
 class OneClass(Formulation):
+    """Minimise a.K.a over 0 <= a <= weight, where the multipliers hold nu of the weight."""
+
     nu: float
+    has_zero_sum = False
 
-    def pose(self, y: Vector, weight: Vector) -> DualProblem:
-        return problems.one_class(weight, self.nu)
+    def pose(self, machines: Machines) -> Tasks:
+        count = len(machines.y)
+        tasks = _margin_tasks(machines._replace(y=np.ones(count)), np.zeros(count), machines.weight)
+        tasks.table["total_1"] = self.nu * machines.sums(machines.weight)
+        return tasks
 
-    def read(self, solution: Solution, tol: float) -> tuple[float, float]:
-        """Move b just enough that only rows at their bound are outside: those are at most a fraction nu."""
-        b = max(solution.offsets[1], solution.ceiling)
-        return b + max(min(1e-7 * abs(b), tol / 4), 1e-13 * abs(b), 1e-300), 1.0
+    def unit(self, machines: Machines) -> Vector:
+        return _typical_weight(machines)
+
+    def read(self, table: Matrix, machines: Machines) -> tuple[Vector, float]:
+        """Move b just past every row that is under its bound. Then at most a fraction nu of them lies outside."""
+        b = np.maximum(table["offset_1"], table["ceiling"])
+        rounding = np.clip(table["tol"] / 4, 1e-13 * np.abs(b), 1e-7 * np.abs(b))  # Of a prediction.
+        return b + np.maximum(rounding, np.finfo(float).tiny), 1.0

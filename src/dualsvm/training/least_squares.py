@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from dualsvm.gram import backend
 from dualsvm.gram.base import SMALL
 from dualsvm.gram.prediction import on_cpu
 from dualsvm.model.model import Model
+from dualsvm.model.numpy_gram import shift
 from dualsvm.rows import Index, Matrix, Rows, Vector, take
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.progress import progress
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.least_squares import megabytes, solve_least_squares
+from dualsvm.solvers.tasks import Settings
 from dualsvm.training.diagnostics import Diagnostic
-from dualsvm.training.grams import NOT_FINITE, make_gram
-from dualsvm.training.lineup import Lineup
-from dualsvm.training.machine import Machine
-from dualsvm.training.settings import Fit, Settings
+from dualsvm.training.fit import Fit, Part, far_centre, finish
+from dualsvm.training.machines import NOT_FINITE, OUTCOME, Trained, note_symptoms
+from dualsvm.training.problems import Problem, nonzero
 
 
 def fit_least_squares(
@@ -36,39 +38,44 @@ def fit_least_squares(
 
     `cost` is C times each row's weight. The left-out values have a row for each row and a column for each machine.
     """
-    lineup = Lineup(kernel, cost, codes, y)
-    lineup.start_from(previous)
-    count = len(lineup.pairs)
-    largest = int(np.sort(np.diff(lineup.starts))[-2:].sum())  # The rows of the largest pair.
+    problem = Problem(cost, codes) if y is None else Problem(cost, targets=y[:, None])
+    guesses, count, largest = problem.guesses(previous), len(problem.sizes), int(problem.sizes.max())
     if leave_one_out and megabytes(largest) > settings.cache_size:
         raise ValueError(
             f"leave_one_out needs the whole factor of {largest:,} rows in memory."
             f" Raise cache_size to {math.ceil(megabytes(largest))}, or use cross-validation."
         )
-    gram = make_gram(kernel, X, settings, pool).exact(pool)
+    centre = far_centre(kernel, X)
+    gram = backend(settings.backend).gram(kernel, X if centre is None else shift(X, centre), pool).exact(pool)
+    parts: dict[int, Part] = {}
 
     def fit_pair(pair: int) -> tuple[Index, Vector]:
-        rows, target, guess = lineup.pose(pair)
+        machine, entries = problem.machines(slice(pair, pair + 1), guesses)
+        rows, target, guess = machine.rows, machine.y, machine.guess
         tell = functools.partial(report, pair) if settings.verbose else None
         with np.errstate(all="ignore"):
             found = solve_least_squares(gram, rows, target, 1 / cost[rows], settings, pool, guess, leave_one_out, tell)
         if not np.isfinite(found.b):
             raise FloatingPointError
-        lineup.record(pair, Machine(found.a, found.b, found.values, 1.0, found.optimality, found.steps), target)
+        outcome = np.zeros(1, OUTCOME)
+        outcome["violation"], outcome["gap"], outcome["converged"] = found.optimality
+        outcome["tol"], outcome["steps"], outcome["b"], outcome["scale"] = settings.tol, found.steps, found.b, 1.0
+        note_symptoms(machine, Trained(found.a, found.values, outcome), y is not None)
+        parts[pair] = Part(nonzero(entries, found.a), outcome)
         report(pair, float(found.optimality.converged), "")
         return rows, found.left_out
 
     # Pairs share the threads if the cache holds a factor for each thread. Otherwise each pair uses them all in turn.
     room = min(pool.threads, count) * megabytes(largest) <= settings.cache_size
-    threaded = gram.threadsafe and room and largest > SMALL // 2
+    threaded = gram.callers != 1 and room and largest > SMALL // 2
     with one_blas_thread(), progress(settings.verbose, "Fitting", count) as report:
         try:
             results = pool.map(fit_pair, range(count)) if threaded else list(map(fit_pair, range(count)))
         except FloatingPointError:
             raise ValueError(NOT_FINITE) from None
-    fit = lineup.finish(X, settings.tol, pool)
-    if fit.doubts == [Diagnostic("constant")]:  # There is no epsilon to blame.
-        fit = fit._replace(doubts=[Diagnostic("constant_least_squares")])
+    fit = finish(problem, [parts[pair] for pair in range(count)], kernel, X, centre, pool)
+    if fit.diagnostics == [Diagnostic("constant")]:  # There is no epsilon to blame.
+        fit = fit._replace(diagnostics=[Diagnostic("constant_least_squares")])
     return fit, _left_out(fit.model, X, len(codes), results, pool) if leave_one_out else None
 
 

@@ -22,10 +22,11 @@ from dualsvm.solvers.restricted.basis import orthonormal
 from dualsvm.solvers.restricted.newton import Newton
 from dualsvm.solvers.restricted.residuals import Functions, Losses, Residuals
 from dualsvm.solvers.restricted.sampling import Sample, draw
+from dualsvm.solvers.tasks import Settings
 from dualsvm.training import fit
 from dualsvm.training.calibration import fit_sigmoid
 from dualsvm.training.diagnostics import Diagnostic
-from dualsvm.training.settings import Fit, Settings
+from dualsvm.training.fit import Fit
 
 # Rows for each vector of the limit:
 PILOT_ROWS = 8  # in the first exact fit,

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from dualsvm import SVC, LinearSVC, LinearSVR
 from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.linear import linear_start
-from dualsvm.solvers.problems import DualProblem, c_svc, epsilon_svr, nu_svr
+from dualsvm.solvers.tasks import DualProblem
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -126,8 +126,8 @@ def test_float32_rows_are_read_in_float64(name, monkeypatch):
     [
         lambda X, y: LinearSVC(n_jobs=1).fit(X, y),
         lambda X, y: LinearSVR(epsilon=0.1, C=0.001, tol=0.01, n_jobs=1).fit(X, y),
-        lambda X, y: linear_start(c_svc(y, np.full(len(y), 0.01)), X, np.arange(len(y)), 0.1, Pool(1)),
-        lambda X, y: linear_start(nu_svr(y, np.full(len(y), 0.01), 0.1), X, np.arange(len(y)), 0.1, Pool(1)),
+        lambda X, y: linear_start(c_svc(y, np.full(len(y), 0.01)), X, 0.1, Pool(1)),
+        lambda X, y: linear_start(nu_svr(y, np.full(len(y), 0.01), 0.1), X, 0.1, Pool(1)),
     ],
 )
 def test_the_solvers_neither_copy_nor_change_the_rows(fit):
@@ -189,6 +189,21 @@ def test_two_classes_in_the_joint_machine():
     assert abs(excess(model, X, y, np.ones(len(y)))) < 1e-4
 
 
+def c_svc(y, C):
+    return DualProblem(np.arange(len(y)), y, np.minimum(0, y * C), np.maximum(0, y * C), np.zeros(len(y)), 0)
+
+
+def epsilon_svr(t, C, epsilon):
+    rows, zero = np.tile(np.arange(len(t)), 2), np.zeros(len(t))
+    return DualProblem(
+        rows, np.append(t - epsilon, t + epsilon), np.append(zero, -C), np.append(C, zero), 0.0 * rows, 0
+    )
+
+
+def nu_svr(t, C, nu):
+    return epsilon_svr(t, C, 0.0)._replace(a=np.append(C, -C) * nu / 2, split=len(t))
+
+
 def dual_problem(kind, t):
     """The problem, and the order of the rows that it expects."""
     order = np.argsort(-t)
@@ -199,9 +214,9 @@ def dual_problem(kind, t):
         "tiny C": c_svc(y, 1e-6 * C),
         "weights": c_svc(y, np.arange(n) % 3.0),
         "svr": epsilon_svr(t + 1e6, C, 0.1),
-        "one class": DualProblem(zero, zero, C, np.clip(0.2 * n - np.arange(n), 0, 1)),
-        "nu svc": c_svc(y, C)._replace(p=zero, start=y * 0.8, split=int((y > 0).sum())),
-        "nu svr": epsilon_svr(t, C, 0.0)._replace(start=np.append(C, -C) / 4, split=n),
+        "one class": DualProblem(np.arange(n), zero, zero, C, np.clip(0.2 * n - np.arange(n), 0, 1), 0),
+        "nu svc": c_svc(y, C)._replace(p=zero, a=y * 0.8, split=int((y > 0).sum())),
+        "nu svr": nu_svr(t, C, 0.5),
     }[kind]
 
 
@@ -210,9 +225,9 @@ def dual_problem(kind, t):
 def test_a_start_for_the_linear_kernel_is_feasible_and_optimal(kind, shape):
     X, t = shaped(shape)
     order, problem = dual_problem(kind, t)
-    p, low, high, start, split, rows, _ = problem
-    a = linear_start(problem, X, order, 1e-3, Pool(1))
-    Z = X[order if rows is None else order[rows]]
+    rows, p, low, high, start, split = problem
+    a = linear_start(problem._replace(rows=order[rows]), X, 1e-3, Pool(1))
+    Z = X[order[rows]]
     g = p - Z @ (Z.T @ a)
     assert np.all((low <= a) & (a <= high))
     for k in [slice(split), slice(split, None)] if split else [slice(None)]:
@@ -223,9 +238,9 @@ def test_a_start_for_the_linear_kernel_is_feasible_and_optimal(kind, shape):
 def test_a_hard_margin_has_a_start_only_if_the_classes_are_apart():
     X, t = shaped("tall")
     infinite = np.full(len(t), np.inf)
-    assert linear_start(c_svc(np.sign(t), infinite), X, np.arange(len(X)), 1e-3, Pool(1)) is None
+    assert linear_start(c_svc(np.sign(t), infinite), X, 1e-3, Pool(1)) is None
     y = np.sign(X[:, 0])
-    a = linear_start(c_svc(y, infinite), X, np.arange(len(X)), 1e-3, Pool(1))
+    a = linear_start(c_svc(y, infinite), X, 1e-3, Pool(1))
     f = X @ (X.T @ a)
     assert f[y > 0].min() - f[y < 0].max() == pytest.approx(2, abs=2e-3)
 

@@ -24,7 +24,6 @@ HOST = 1  # DLPack's code for the CPU's memory.
 
 class CudaBackend(Backend):
     local = "cuda"
-    side_by_side = 6  # With the products gone, most of a fit is Python, and more threads would only queue for it.
 
     def __init__(self) -> None:
         self._twins: weakref.WeakKeyDictionary[Model, Model] = weakref.WeakKeyDictionary()
@@ -52,11 +51,11 @@ class CudaBackend(Backend):
         device = gpu()
         return device.to_host(device.xp.from_dlpack(values))
 
-    def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
+    def gram(self, kernel: Any, X: Rows, pool: Pool, small: bool = False) -> Gram:
         need_formula(kernel, "cuda")
         if isinstance(kernel, Linear):
             return ArrayGram(kernel, X, np.float64, gpu(), pool)
-        return FusedGram(kernel, X, np.float32 if X.shape[0] > SMALL else np.float64, gpu(), pool)
+        return FusedGram(kernel, X, np.float64 if small or X.shape[0] <= SMALL else np.float32, gpu(), pool)
 
     def place(self, model: Model) -> Model:
         if not isinstance(model.kernel, Kernel) or isinstance(model.kernel, Linear) or not len(model.support):

@@ -34,11 +34,13 @@ class ArrayGram(BuiltinGram):
     Asked for float32, it is float64 all the same if the rows would not survive that.
     """
 
+    callers = 6  # Their requests are mostly Python, so more would only queue for it.
+
     def __init__(self, kernel: Kernel, X: Rows, dtype: Any, device: Device, pool: Pool) -> None:
         super().__init__(kernel, X)
         self.device, self.xp = device, device.xp
         first = choose_layout(kernel, X, device)
-        self.batch = min(256 + first.width, 900)  # A call takes as long as a hundred steps, and more on wide rows.
+        self.least_round = min(256 + first.width, 900)  # A call takes a hundred steps' time, or more on wide rows.
         rows = upload(first, X, device, pool)
         with self._working():
             self.norms = device.to_host(squares(rows.X, first.centre, self.xp))

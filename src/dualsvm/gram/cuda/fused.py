@@ -12,7 +12,6 @@ from dualsvm.gram.cuda.rows import Placed
 from dualsvm.model.model import Coefficients
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans
 from dualsvm.runtime.threads import Pool
-from dualsvm.runtime.turns import linger
 
 LONGEST = 2e11  # The most multiply-adds between two looks at the stop flag.
 BLOCKS = 512  # Enough to fill a large card.
@@ -73,30 +72,22 @@ class FusedGram(ArrayGram):
             pool.check()
             count = there.stop - there.start
             with self.device.working():
-                parcel = _Parcel([at[there], rows, layout.floats, *([] if coef is None else [coef])], cuda)
-                to_at, to_rows, floats, *more = parcel.addresses
+                upload = _Upload([at[there], rows, layout.floats, *([] if coef is None else [coef])], cuda)
+                to_at, to_rows, floats, *more = upload.addresses
                 sides = A.X.data.ptr, A.own.data.ptr, to_at, count, B.X.data.ptr, B.own.data.ptr, to_rows, len(rows)
                 target = out.ctypes.data + out.itemsize * there.start, len(at)
                 grid = -(-count // tile.WIDE), min(shares, 65535)
-                launch = _function(ptx, parcel.memory.device_id)
+                launch = _function(ptx, upload.memory.device_id)
                 launch(grid, (tile.THREADS,), (floats, layout.width, *sides, *more, *target))
-                parcel.wait()
 
 
-class _Parcel:
-    """Arrays sent to the device in one copy. The first word is for the device to say that it is done."""
+class _Upload:
+    """Arrays sent to the device in one copy."""
 
     def __init__(self, arrays: list[Matrix], cuda: Any) -> None:
-        self.cuda, self.stream = cuda, cuda.Stream.ptds
-        *starts, size = itertools.accumulate((8 * len(array) for array in arrays), initial=8)
+        *starts, size = itertools.accumulate((8 * len(array) for array in arrays), initial=0)
         self.packed, self.memory = _pinned((size // 8,), np.int64), cuda.alloc(size)
-        self.packed[0], self.here = 0, self.packed.ctypes.data
         for start, array in zip(starts, arrays):
             self.packed[start // 8 :].view(array.dtype)[: len(array)] = array
-        self.memory.copy_from_host_async(self.here, size, self.stream)
+        self.memory.copy_from_host_async(self.packed.ctypes.data, size, cuda.Stream.ptds)
         self.addresses = [self.memory.ptr + start for start in starts]
-
-    def wait(self) -> None:
-        """Until the device has caught up, another thread may have the turn at Python."""
-        self.cuda.runtime.memsetAsync(self.here, 1, 1, self.stream.ptr)
-        linger(self.packed, 1)

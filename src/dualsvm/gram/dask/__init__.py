@@ -1,7 +1,7 @@
 """backend="dask": the multipliers stay on the client, and the rows and their products on the workers.
 
 `arrays` reads users' Dask arrays, `shards` deals the rows out and survives lost workers, `worker` is what runs
-there, `gram` is the operator that the solver sees, and `pairs` sends whole fits.
+there, and `gram` is the operator that the solver sees.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
 
-from dualsvm.gram.backends import Backend, Run, need_formula
+from dualsvm.gram.backends import Backend, need_formula
 from dualsvm.gram.base import Gram
 from dualsvm.gram.dask.arrays import is_lazy, stand_in
 from dualsvm.rows import Rows, Vector
@@ -60,16 +60,9 @@ class DaskBackend(Backend):
     def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
         return X.variance(weight) if isinstance(X, _shards()) else super().variance(X, weight, pool)
 
-    def gram(self, kernel: Any, X: Rows, pool: Pool) -> Gram:
+    def gram(self, kernel: Any, X: Rows, pool: Pool, small: bool = False) -> Gram:
         need_formula(kernel, "dask")
         shards = X if isinstance(X, _shards()) else _deal(X)
         from dualsvm.gram.dask.gram import DaskGram
 
         return DaskGram.fastest(kernel, shards)
-
-    def each_pair(self, fit: Callable[[int, Run], Any], count: int, gram: Any, threaded: bool, pool: Pool) -> list[Any]:
-        from dualsvm.gram.dask.pairs import spread
-
-        if count < max(2, gram.shards.count):  # Whole fits would leave workers idle.
-            return super().each_pair(fit, count, gram, False, pool)
-        return spread(fit, count, gram, pool)

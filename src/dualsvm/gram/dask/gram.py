@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.gram.base import SMALL, Gram
+from dualsvm.gram.base import SMALL, Gram, Rounding
 from dualsvm.gram.cpu import TiledGram
 from dualsvm.gram.dask.shards import Deal, Shards
 from dualsvm.kernels.formulas import Kernel, Linear
@@ -20,6 +20,8 @@ NEAR = 1 << 23  # The most entries of fetched rows that the client holds, or sen
 
 class DaskGram(Gram):
     threadsafe = False
+    callers = 1
+    longest = 1e11  # It cuts long requests itself.
 
     def __init__(self, kernel: Kernel, shards: Shards, dtype: Any, cost: float) -> None:
         self.kernel, self.shards, self.size, self.dtype, self.cost = kernel, shards, shards.shape[0], dtype, cost
@@ -42,8 +44,11 @@ class DaskGram(Gram):
         self._exact = self._exact or DaskGram(self.kernel, self.shards, np.float64, 2 * self.cost)
         return self._exact
 
-    def error_scale(self, rows: Index) -> Vector:
-        return self.shards.by_row("error_scale", rows, self.kernel)
+    def rounding(self, pool: Pool) -> Rounding:
+        if "_rounding" not in vars(self):
+            table = self.shards.by_row("rounding", np.arange(self.size), self.kernel, self.dtype)
+            self._rounding = Rounding(*np.ascontiguousarray(table.T))
+        return self._rounding
 
     def duplicate_rows(self, pool: Pool) -> Index | None:
         return self.shards.duplicate_rows

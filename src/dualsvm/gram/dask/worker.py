@@ -1,14 +1,12 @@
 """What runs on a worker."""
 
-import copy
-import time
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from distributed import Event, get_worker
+from distributed import get_worker
 
-from dualsvm.gram.backends import Backend, Job, variance
+from dualsvm.gram.backends import variance
 from dualsvm.gram.cpu import TiledGram
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.rows import Index, Matrix, Rows, Vector, canonical
@@ -38,34 +36,17 @@ def checked_block(parts: list[Rows]) -> Rows:
     return X
 
 
-class ShardGram(TiledGram):
-    """Products between a worker's rows and visitors `Z` from anywhere."""
-
-    def push(self, Z: Rows, coef: Vector, at: Index, pool: Pool) -> Vector:
-        """k(own rows `at`, Z) @ coef"""
-        if self.layout.columns is not None and not self.kernel.dot_product and not self.layout.expand:
-            # Z may use columns that this layout drops, and the tile would not count them.
-            return ShardGram(self.kernel, Z, self.dtype, pool).pull(self.X[at], np.arange(len(coef)), coef, pool)
-        visitors = copy.copy(self)  # The same layout, so that the worker's own rows need not be laid out again.
-        visitors._points, rows = self._new(Z, pool)
-        return visitors._product(rows, coef, len(at), lambda there: self._get(at[there], pool), pool)
-
-    def pull(self, Z: Rows, rows: Index, coef: Vector, pool: Pool) -> Vector:
-        """k(Z, own `rows`) @ coef"""
-        return self._product(rows, coef, Z.shape[0], lambda there: self._new(Z[there], pool), pool)
-
-
 class Shard:
     """An actor that holds one block of rows. All its state can be rebuilt from that block."""
 
     def __init__(self, X: Rows) -> None:
         self.X, self.pool, self.at = X, Pool(get_worker().state.nthreads), np.empty(0, np.intp)
-        self.grams: dict[tuple[Kernel, Any], ShardGram] = {}
+        self.grams: dict[tuple[Kernel, Any], TiledGram] = {}
 
-    def _gram(self, kernel: Kernel, dtype: Any) -> ShardGram:
+    def _gram(self, kernel: Kernel, dtype: Any) -> TiledGram:
         if (kernel, dtype) not in self.grams:
             self.grams = {key: gram for key, gram in self.grams.items() if key[0] == kernel}
-            self.grams[kernel, dtype] = ShardGram(kernel, self.X, dtype, self.pool)
+            self.grams[kernel, dtype] = TiledGram(kernel, self.X, dtype, self.pool)
         return self.grams[kernel, dtype]
 
     def rows(self, rows: Index) -> Rows:
@@ -83,9 +64,8 @@ class Shard:
         gram = self._gram(kernel, dtype)
         return gram.dtype == dtype, gram.cost
 
-    def error_scale(self, kernel: Kernel, rows: Index) -> Vector:
-        gram = self._gram(kernel, np.float32)
-        return gram.error_scale(rows) if len(rows) and gram.dtype == np.float32 else np.ones(len(rows))
+    def rounding(self, kernel: Kernel, dtype: Any, rows: Index) -> Matrix:
+        return np.column_stack(self._gram(kernel, dtype).rounding(self.pool))[rows] if len(rows) else np.empty((0, 2))
 
     def block(self, kernel: Kernel, dtype: Any, Z: Rows, rows: Index) -> Matrix:
         return self._gram(kernel, dtype).cross(np.array(rows), Z, self.pool)
@@ -93,32 +73,7 @@ class Shard:
     def push(self, kernel: Kernel, dtype: Any, Z: Rows, coef: Vector, at: Index | None) -> Vector:
         """`at` is None if it is the same as last time, as it is in most rounds."""
         self.at = self.at if at is None else np.array(at)
-        return self._gram(kernel, dtype).push(Z, np.array(coef), self.at, self.pool)
+        return self._gram(kernel, dtype).product_of_new(Z, np.array(coef), self.at, self.pool)
 
     def pull(self, kernel: Kernel, dtype: Any, Z: Rows, rows: Index, coef: Vector) -> Vector:
-        return self._gram(kernel, dtype).pull(Z, np.array(rows), np.array(coef), self.pool)
-
-
-class RemotePool(Pool):
-    """One thread, which the client stops by setting an event."""
-
-    def __init__(self, event: str, seconds: float) -> None:
-        super().__init__(1, seconds)
-        self.event, self.asked = event, time.monotonic()
-
-    def _listen(self) -> None:
-        if not self.interrupted and time.monotonic() > self.asked + 0.3:
-            self.interrupted, self.asked = Event(self.event).is_set(), time.monotonic()
-
-    def should_stop(self) -> bool:
-        self._listen()
-        return super().should_stop()
-
-    def check(self) -> None:
-        self._listen()
-        super().check()
-
-
-def whole_fit(job: Job, kernel: Kernel, parts: list[Rows], positions: list[Index], event: str, seconds: float) -> Any:
-    X, pool = interleave(parts, positions), RemotePool(event, seconds)
-    return job(Backend().gram(kernel, X, Pool(1)), np.arange(X.shape[0]), pool, None)
+        return self._gram(kernel, dtype).product_at_new(np.array(rows), np.array(coef), Z, self.pool)

@@ -13,7 +13,7 @@ from dualsvm.solvers.linear.design_matrix import DesignMatrix, pack
 from dualsvm.solvers.linear.newton import few_features
 from dualsvm.solvers.linear.problem import DualityCheck, LinearProblem, rough_median
 from dualsvm.solvers.linear.rounds import converge, l2_rounds
-from dualsvm.solvers.problems import DualProblem
+from dualsvm.solvers.tasks import DualProblem
 
 MAX_ROUNDS = 1000
 HARD_MARGIN = 1e6  # Stands in for an infinite bound. If no multiplier reaches it, it made no difference.
@@ -54,7 +54,7 @@ def _table(X: Rows, rows: Index, split: int, total_C: float, pool: Pool) -> tupl
 
 def _relax(problem: DualProblem, table: DesignMatrix, height: float, groups: list[slice]) -> LinearProblem:
     """The problem with a penalty on each offset, and no fixed sums."""
-    p, low, high, start, *_ = problem
+    _, p, low, high, start, _ = problem
     p, origin = p.copy(), np.zeros(table.d)
     origin[: len(table.centre)] = start.sum() * table.centre
     for column, group in enumerate(groups, -len(groups)):
@@ -64,18 +64,18 @@ def _relax(problem: DualProblem, table: DesignMatrix, height: float, groups: lis
     return LinearProblem(table, p, low, high, high - low, origin, unit=float(unit))
 
 
-def linear_start(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: Pool) -> Vector | None:
-    """Return feasible multipliers for these `rows` of `X`, with a KKT violation under `tol` if float64 and time allow.
+def linear_start(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector | None:
+    """From a feasible `problem.a`, return one, with a KKT violation under `tol` if float64 and time allow.
 
     Return None if the arithmetic overflows, or if a multiplier with no bound grows past `HARD_MARGIN`.
     """
+    rows, p, low, high, start, split = problem
     if 3 * len(rows) < X.shape[0]:  # A small pair of classes is read faster from a copy, and may have fewer columns.
         X, rows = X[rows], np.arange(len(rows))
-    p, low, high, start, split, variables, _ = problem
     moving = np.flatnonzero(low < high)  # A row of weight 0 stays at 0.
-    rows = rows if variables is None else rows[variables]
     moving = moving[np.lexsort([rows[moving], moving >= split])]  # Each group reads memory from front to back.
     bounded = DualProblem(
+        rows[moving],
         p[moving],
         np.nan_to_num(low[moving], neginf=-HARD_MARGIN),
         np.nan_to_num(high[moving], posinf=HARD_MARGIN),
@@ -83,12 +83,12 @@ def linear_start(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: P
         int(np.count_nonzero(moving < split)) % len(moving),
     )
     a = start.copy()
-    a[moving] = _solve(bounded, X, rows[moving], tol, pool)
+    a[moving] = _solve(bounded, X, tol, pool)
     return a if (np.abs(a) < np.where(high - low < np.inf, np.inf, HARD_MARGIN)).all() else None
 
 
-def _solve(problem: DualProblem, X: Rows, rows: Index, tol: float, pool: Pool) -> Vector:
-    _, low, high, start, split, *_ = problem
+def _solve(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector:
+    rows, _, low, high, start, split = problem
     groups = [slice(split), slice(split, None)] if split else [slice(None)]
     with one_blas_thread(), np.errstate(all="ignore"):
         table, height = _table(X, rows, split, (high - low).sum(), pool)

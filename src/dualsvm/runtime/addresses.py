@@ -1,0 +1,153 @@
+"""Functions and data by address.
+
+The solver's loop reaches kernels, caches and Python through addresses. So it compiles once, whatever the kernel and the
+precision, and each part compiles only when a fit first needs it.
+
+Every function that is called in this way takes the address of a record and two integers, and says whether it succeeded.
+An address keeps nothing alive: take it only from an argument, which the caller holds until the call returns.
+"""
+
+import ctypes
+import functools
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+_WORD = ir.IntType(64)
+_SIGNATURE = (types.int64,) * 3
+_C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_bool, *[ctypes.c_int64] * 3)
+
+
+def record(**fields: Any) -> np.dtype[Any]:
+    """The type of a C struct. Compiled code reads and writes its fields as attributes."""
+    return np.dtype(list(fields.items()), align=True)
+
+
+@functools.cache
+def function_address(function: Any) -> int:
+    """The address of a leaf, which is compiled now if it has not been yet."""
+    function.compile(_SIGNATURE)
+    return types.CompileResultWAP(function.overloads[_SIGNATURE]).address
+
+
+def array_address(array: Any) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def numpy_at(address: int, count: int, dtype: Any) -> Any:
+    """`array_at`, for Python."""
+    size = int(count) * np.dtype(dtype).itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(int(address)), dtype)
+
+
+class Callback:
+    """A Python function that compiled code can call. An exception cannot pass through that, so it waits in `errors`."""
+
+    def __init__(self, function: Callable[[int, int, int], None], errors: list[BaseException]) -> None:
+        def guarded(address: int, first: int, second: int) -> bool:
+            try:
+                function(address, first, second)
+            except BaseException as error:
+                errors.append(error)
+                return False
+            return True
+
+        self._pointer = _C_FUNCTION(guarded)
+        self.address = ctypes.c_int64.from_buffer(self._pointer).value
+
+
+@intrinsic
+def call(_: Any, function: Any, address: Any, first: Any, second: Any) -> Any:
+    """Call the function at an address. Return whether it succeeded."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], ir.FunctionType(ir.IntType(1), [_WORD] * 3).as_pointer())
+        return builder.call(pointer, arguments[1:])
+
+    return types.boolean(types.int64, *_SIGNATURE), write
+
+
+@intrinsic
+def address_of(_: Any, data: Any) -> Any:
+    """Of a record, or of an array's first entry."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_array = isinstance(data, types.Array)
+        pointer = context.make_array(data)(context, builder, arguments[0]).data if is_array else arguments[0]
+        return builder.ptrtoint(pointer, _WORD)
+
+    return types.int64(data), write
+
+
+@intrinsic
+def record_at(_: Any, address: Any, dtype: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(dtype.dtype))
+
+    return dtype.dtype(types.int64, dtype), write
+
+
+@intrinsic
+def new_record(_: Any, dtype: Any) -> Any:
+    """A record of zeros, which lives until the function that asked for it returns."""
+
+    def write(context: Any, builder: Any, *_: Any) -> Any:
+        words = ir.ArrayType(_WORD, -(-dtype.dtype.size // 8))
+        return builder.bitcast(cgutils.alloca_once_value(builder, words(None)), context.get_value_type(dtype.dtype))
+
+    return dtype.dtype(dtype), write
+
+
+@intrinsic
+def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """The contiguous array at an address. `shape` is a length or a pair of lengths."""
+    is_matrix = isinstance(shape, types.BaseTuple)
+    kind = types.Array(dtype.dtype, 1 + is_matrix, "C")
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lengths = cgutils.unpack_tuple(builder, arguments[1]) if is_matrix else [arguments[1]]
+        entry = context.get_data_type(kind.dtype)
+        size = _WORD(context.get_abi_sizeof(entry))
+        strides = [builder.mul(lengths[1], size), size] if is_matrix else [size]
+        data = builder.inttoptr(arguments[0], entry.as_pointer())
+        array = context.make_array(kind)(context, builder)
+        return populate_array(array, data, lengths, strides, size, meminfo=None)._getvalue()
+
+    return kind(types.int64, types.UniTuple(types.int64, 2) if is_matrix else types.int64, dtype), write
+
+
+def _atomic(operation: Callable[[Any, Any, Any], Any]) -> Any:
+    """An intrinsic `f(counters, index, value)` on one entry of an array of integers that threads share."""
+
+    def define(_: Any, counters: Any, index: Any, value: Any) -> Any:
+        def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            first = context.make_array(counters)(context, builder, arguments[0]).data
+            return operation(builder, builder.gep(first, [arguments[1]]), arguments[2])
+
+        return types.int64(counters, types.int64, types.int64), write
+
+    return intrinsic(define)
+
+
+fetch_and_add = _atomic(lambda builder, entry, value: builder.atomic_rmw("add", entry, value, "acq_rel"))
+exchange = _atomic(lambda builder, entry, value: builder.atomic_rmw("xchg", entry, value, "acq_rel"))
+excess_over = _atomic(lambda builder, entry, value: builder.sub(builder.load_atomic(entry, "acquire", 8), value))
+
+
+@intrinsic
+def pause(_: Any) -> Any:
+    """Tell an x86 core that this loop only waits, so that its other thread may have the time."""
+
+    def write(context: Any, builder: Any, *_: Any) -> None:
+        if platform.machine().lower() in ("x86_64", "amd64"):
+            kind = ir.FunctionType(ir.VoidType(), [])
+            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
+
+    return types.void(), write

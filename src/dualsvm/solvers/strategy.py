@@ -1,0 +1,80 @@
+"""What the loop does next. `benchmarks/strategy.py` halves and doubles each constant."""
+
+from typing import Any, NamedTuple
+
+from dualsvm.runtime.addresses import record
+from dualsvm.runtime.jit import inner
+
+# A move solves one block, or else shrinks the problem to some of its variables and solves that.
+WORKING_SET, WHOLE, VIOLATORS, SAMPLE, NEAR_MARGIN, SPREAD = range(6)
+
+
+class Strategy(NamedTuple):
+    whole: float = 320.0  # So few variables are one block.
+    fresh: float = 144.0  # The fewest new variables that are worth the fixed cost of a round.
+    fresh_per_root: float = 2.5  # And so many times sqrt(n), which balances the block against the survey.
+    kept: float = 1.5  # Free variables that stay in the working set, for each new one.
+    block_gain: float = 8.0  # A block is solved until the violation is so many times smaller. The rest move next.
+    shrink_below: float = 0.65  # The share of violators under which the others are set aside.
+    settling_moves: float = 60.0  # Free variables that move again and again settle sooner together: one new
+    settling_share: float = 0.4  # variable for so many moves, up to this share of the free ones,
+    settling_most: float = 400.0  # and up to this many.
+    whole_after: float = 6.0  # Times n * n: the kernel values after which the whole block would have been cheaper.
+    mostly_free: float = 0.6  # With this share free, after three moves each, it is cheaper at once.
+    sampled: float = 8000.0  # More variables than this start from a sample, which shows where the margin lies.
+    sample_stride: float = 4.0
+    gentle_from: float = 60000.0  # From here on a sample is half: fewer kernel values are wasted, in more rounds.
+    sample_gain: float = 5.0  # As `block_gain`, for a sample.
+    margin_factor: float = 1.2  # After a sample, the violators are solved with this many times as many in all.
+    stagnant: float = 0.015  # If a round moves a smaller share of the variables, its working set was one-sided,
+    spread_violators: float = 0.9  # and if this share violate,
+    spread_free: float = 0.15  # and a smaller one is free, a fair sample does better:
+    spread_size: float = 8000.0  # one of this size,
+    spread_gain: float = 4.0  # solved by this gain.
+    largest_block: float = 1024.0  # What memory allows.
+    cached_block: float = 1024.0  # What `cache_size` holds.
+
+
+# What the loop knows of the variables that it is working on.
+STATISTICS = record(
+    n=float,
+    violation=float,
+    first_violation=float,  # The task's, before any step.
+    violators=float,
+    free=float,
+    is_cold=bool,  # They began at 0.
+    rounds=int,
+    last_moved=float,  # How many the last working set moved.
+    moves=float,  # How often one of the task's variables has moved.
+    work=float,  # The kernel values that these rounds have used.
+)
+
+
+class Move(NamedTuple):
+    kind: int
+    size: int  # The new variables of a working set, or the stride of a sample.
+    tol: float  # The violation to reach.
+
+
+@inner
+def next_move(now: Any, tol: float, rules: Strategy) -> Move:
+    n = now.n
+    if n <= max(rules.whole, 2 * rules.fresh):  # Steps are so cheap here that the answer may as well be sharper.
+        return Move(WHOLE, 0, max(tol * min(n / rules.whole, 1.0) / 2, now.violation / 1e5))
+    if now.is_cold and n > rules.sampled and now.rounds < 2:
+        rough = max(tol, now.first_violation / rules.sample_gain)
+        stride = 2 if n > rules.gentle_from else int(rules.sample_stride)
+        return Move(NEAR_MARGIN if now.rounds else SAMPLE, stride, rough)
+    if now.violators < rules.shrink_below * n:
+        return Move(VIOLATORS, 0, tol)
+    is_overdue = n <= rules.largest_block and now.work > rules.whole_after * n * n
+    if is_overdue or (n <= rules.cached_block and rules.mostly_free * n < now.free < now.moves / 3):
+        return Move(WHOLE, 0, max(0.9 * tol, now.violation / 1e3))
+    is_stagnant = now.last_moved < rules.stagnant * n
+    if is_stagnant and now.violators > rules.spread_violators * n and now.free < rules.spread_free * n:
+        stride = int(n / max(now.free, min(rules.spread_size, n / 5)))
+        return Move(SPREAD, stride, max(0.9 * tol, now.violation / rules.spread_gain))
+    settling = min(min(rules.settling_share * now.free, now.moves / rules.settling_moves), rules.settling_most)
+    fresh = max(max(rules.fresh, rules.fresh_per_root * n**0.5), settling)
+    size = int(min(fresh, rules.largest_block / (1 + rules.kept)))
+    return Move(WORKING_SET, size, max(0.9 * tol, now.violation / rules.block_gain))
