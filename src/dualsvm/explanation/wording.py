@@ -70,7 +70,7 @@ def own_verdict(fitted: Fitted) -> Verdict:
 
 def small(x: float) -> str:
     """A tolerance or a gap. In a large unit it need not be small."""
-    return f"{x:.2g}" if abs(x) < 10 else number(round(x))
+    return f"{x:.2g}" if abs(x) < 10 else number(np.round(x))
 
 
 def kernel_formula(kernel: object) -> str:

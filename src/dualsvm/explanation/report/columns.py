@@ -151,17 +151,17 @@ def _direction(fitted: Fitted, effect: Effect) -> str:
         return "depends on the other columns"
     if not np.ptp(outcomes, axis=0).any():
         return "little on its own"
+    near = "" if places is None else "near "
     if outcomes.shape[1] > 1:
         gains = outcomes - outcomes.mean(axis=0)
         where = {"high": -1, "low": 0}
-        if places is None:
-            where = {names[at]: at for at in np.argsort(-gains.max(axis=1), kind="stable")[:2]}
+        if places is None or gains[0].argmax() == gains[-1].argmax():
+            where = {near + names[at]: at for at in np.argsort(-gains.max(axis=1), kind="stable")[:2]}
         return "; ".join(f"{name} → {_likelier(fitted, gains[at].argmax())}" for name, at in where.items())
     low, high = _ends(fitted)
     steps = np.diff(outcomes[:, 0])
     if places is not None and abs(steps.sum()) >= ONE_WAY * np.abs(steps).sum():
         return f"{'late dates' if places.dtype.kind == 'M' else 'high values'} → {high if steps.sum() > 0 else low}"
-    near = "" if places is None else "near "
     return f"{near}{names[outcomes.argmax()]} → {high}; {near}{names[outcomes.argmin()]} → {low}"
 
 
