@@ -20,7 +20,7 @@ test: .venv/developer
 lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install -q uv
-	$(LOWEST)/bin/uv pip compile -q -p $(LOWEST) pyproject.toml --extra dask --extra plot --resolution lowest-direct -o $(LOWEST)/pins.txt
+	$(LOWEST)/bin/uv pip compile -q -p $(LOWEST) pyproject.toml --extra all --resolution lowest-direct -o $(LOWEST)/pins.txt
 	$(LOWEST)/bin/uv pip install -q -p $(LOWEST) -c $(LOWEST)/pins.txt -e ".[dev]"
 	$(LOWEST)/bin/$(PYTEST) -k "not scikit_learns_own_tests"  # Those are the tests of one version.
 

@@ -21,11 +21,16 @@ from dualsvm.runtime.files import atomic
 LIBSVM = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets"
 UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 PMLB = "https://github.com/EpistasisLab/pmlb/raw/master/datasets"
+PENGUINS = "https://github.com/allisonhorst/palmerpenguins/raw/main/inst/extdata"
 
 
 def download(url):
     with urlopen(url, timeout=60) as response:
         return {".bz2": bz2.decompress, ".gz": gzip.decompress}.get(Path(url).suffix, bytes)(response.read())
+
+
+def with_header(url, names):
+    return f"{','.join(names)}\n".encode() + download(url)
 
 
 def libsvm(*names, width=None, columns=None):
@@ -87,8 +92,15 @@ ARRAYS = {  # Each with the shape that it must have.
     "spambase": ((4601, 57), partial(openml, 44)),
     "w8a": ((49_749, 300), partial(libsvm, "binary/w8a", width=300)),
 }
-COPIES = {name: f"{LIBSVM}/binary/{name}" for name in ("svmguide1", "svmguide1.t", "svmguide3", "svmguide3.t")}
-COPIES["svmguide2"] = f"{LIBSVM}/multiclass/svmguide2"
+TEXTS = {
+    **{
+        name: partial(download, f"{LIBSVM}/binary/{name}")
+        for name in ("svmguide1", "svmguide1.t", "svmguide3", "svmguide3.t")
+    },
+    "svmguide2": partial(download, f"{LIBSVM}/multiclass/svmguide2"),
+    "crx.data": partial(with_header, f"{UCI}/credit-screening/crx.data", [f"A{j}" for j in range(1, 17)]),
+    "penguins_raw.csv": partial(download, f"{PENGUINS}/penguins_raw.csv"),
+}
 
 
 def as_npz(shape, source):
@@ -104,8 +116,7 @@ def as_npz(shape, source):
 
 def main(folder, *names):
     """Return how many files failed. One source that is down does not stop the others."""
-    makers = {f"{name}.npz": partial(as_npz, *entry) for name, entry in ARRAYS.items()}
-    makers |= {name: partial(download, url) for name, url in COPIES.items()}
+    makers = {f"{name}.npz": partial(as_npz, *entry) for name, entry in ARRAYS.items()} | TEXTS
     known = [name.removesuffix(".npz") for name in makers]
     if unknown := set(names) - set(known):
         sys.exit(f"There is no {', '.join(sorted(unknown))}. Choose among {', '.join(known)}.")

@@ -60,7 +60,6 @@ def files(folder, scratch):
     if folder:
         yield "crx.data", folder / "crx.data", "A16", pd.read_csv, {"na_values": "?"}
         yield "penguins_raw.csv", folder / "penguins_raw.csv", "Species", pd.read_csv, {}
-        yield "Credit.dat", folder / "Credit.dat", "Married", pd.read_csv, {"sep": " "}
     path = scratch / "table"
     for rows in (1000, 30_000, 1_000_000):
         mixed(rows).write_csv(path)

@@ -13,6 +13,7 @@ import pytest
 SOURCES = {
     "a9a.t": b"-1 2:1\n+1 1:1\n",
     "ijcnn1.bz2": bz2.compress(b"-1 6:1 11:0.5 12:2\n1 1:1 12:3\n"),
+    "crx.data": b"b,30.83\n",
     "pendigits": b"8 1:47\n",
     "pendigits.t": b"2 2:5\n",
     "abalone.data": b"M,0.5,15\nI,0.25,7\n",
@@ -53,6 +54,11 @@ def test_each_kind_of_source(data, name, X, y, tmp_path, monkeypatch):
     assert data.main(tmp_path, name) == 0
     rows, targets = importlib.import_module("common").load(tmp_path, name, form="raw")
     assert sorted(zip(targets.tolist(), rows.tolist())) == sorted(zip(y, np.asarray(X).tolist()))
+
+
+def test_a_table_gets_its_header(data, tmp_path):
+    assert data.main(tmp_path, "crx.data") == 0
+    assert (tmp_path / "crx.data").read_text().endswith("A15,A16\nb,30.83\n")
 
 
 def test_a_source_of_another_shape_leaves_no_file(data, tmp_path, capsys):
