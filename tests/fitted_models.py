@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import dualsvm
 from dualsvm import SVC, SVR, kernels
+from dualsvm.model.model import Model
 
 rng = np.random.default_rng(0)
 ROWS = rng.standard_normal((160, 5)) * (rng.random((160, 5)) < 0.7)
@@ -91,6 +92,12 @@ def fitted(case):
     model, target, form = ALL[case]
     with warnings.catch_warnings(action="ignore"):
         return model.fit(FORMS[form][:TRAINING], TARGETS[target][:TRAINING]), FORMS[form]
+
+
+def model_of(kernel, vectors, dual_coef, k=1):
+    count = vectors.shape[0]
+    intercept = np.zeros(k * (k - 1) // 2 or len(dual_coef))
+    return Model(kernel, np.arange(count), vectors, np.full(k, count // k), dual_coef, intercept)
 
 
 def assert_same_answer(found, expected, tolerance=1e-9):

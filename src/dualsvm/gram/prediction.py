@@ -15,13 +15,16 @@ from dualsvm.gram.panels import prefetch
 from dualsvm.gram.tile import RUN
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model.model import Model
-from dualsvm.model.pairs import COUPLING_SWEEPS, COUPLING_TOLERANCE, pair_classes
+from dualsvm.model.numpy_gram import dense
+from dualsvm.model.pairs import COUPLING_SWEEPS, COUPLING_TOLERANCE, is_second, machine_table, pair_classes
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
 
 SCREEN_VALUES = 1 << 17  # From this many kernel values, and
 SCREEN_ROWS = 64  # this many rows, a first look in float32 pays for laying the vectors out twice.
+UNIT_ROUNDOFF = 2.0**-24  # Of float32.
+OTHER_ROUNDINGS = 8  # Besides those of a sum: of the rows, their norms, the formula and a coefficient.
 LAID_OUT = 1 << 25  # The most entries of the support vectors that are kept in the tile's layout.
 AHEAD = 16  # Entries between asking for a feature's weights and using them.
 
@@ -65,28 +68,34 @@ class CompiledModel(Model):
         gram = TiledGram(self.kernel, self.support_vectors, np.float32, Pool(1))
         if gram.dtype != np.float32:
             return None
-        coef = self.coefficients
-        peak = self.kernel.diagonal(0.0, self.support_vectors.shape[1])
-        # A term is rounded as a coefficient, as a product, and by each float32 sum before its run goes to float64.
-        sum_error = abs(peak) * (RUN + 2) * np.finfo(np.float32).eps / 2
-        return gram, (gram.worst_error() + sum_error) * np.bincount(coef.machines, np.abs(coef.values), coef.count)
+        return gram, float32_errors(gram) @ abs(self.coefficients.matrix())
 
     def _product(self, X: Rows, pool: Pool) -> Matrix:
         if isinstance(self.kernel, Linear):  # A toy model, which sums as a precomputed one does.
             return Gram.predict(self.gram, self.coefficients, X, pool)
         return self.gram.predict(self.coefficients, X, pool)
 
-    def _signs(self, X: Rows, pool: Pool) -> Matrix:
-        """float32's values, except for the rows where they are too close to call."""
+    def _rough_values(self, X: Rows, pool: Pool) -> Matrix:
+        """float32's values, except for the rows whose winner is too close to call."""
         n = row_count(X)
         if n < SCREEN_ROWS or n * len(self.support) < SCREEN_VALUES or not self._screen:
             return self._values(X, pool)
         gram, error = self._screen
         values = gram.predict(self.coefficients, X, pool) + self.intercept
         close = np.flatnonzero(~(np.abs(values) > error).all(axis=1))
+        if len(close) and len(self.n_support) > 2:
+            close = close[~self._has_sure_winner(values[close], error)]
         if len(close):
             values[close] = self._values(X[close], pool)
         return values
+
+    def _has_sure_winner(self, values: Matrix, error: Vector) -> Matrix:
+        """Whether a class wins each of its pairs by more than the error. The other pairs then do not matter."""
+        k = len(self.n_support)
+        winners = self.winners(values)
+        machines = machine_table(k)[winners]
+        leads = np.take_along_axis(values, machines, axis=1) * np.where(is_second(k)[winners], -1, 1)
+        return (leads > error[machines]).all(axis=1)
 
     def _tally(self, values: Matrix, zero_wins: bool) -> tuple[Matrix, Matrix]:
         k = len(self.n_support)
@@ -97,6 +106,29 @@ class CompiledModel(Model):
         first_wins = np.ascontiguousarray(first_wins)
         parts = spans(len(first_wins), CHUNK // k**2)
         return np.concatenate(pool.map(lambda part: _couple(first_wins[part], *pair_classes(k), k), parts))
+
+
+def float32_errors(gram: TiledGram) -> Vector:
+    """For each row of a stationary kernel's Gram, a bound on the error of its term in a product, at any new row.
+
+    It counts every rounding at its worst. Features with repeated values do round the same way each time.
+    """
+    kernel, layout, X = gram.kernel, gram.layout, gram.X
+    entries: Any = layout.width
+    if layout.sparse:
+        entries = (X != 0 if layout.centre is None else dense(X) != layout.centre).sum(axis=1)
+    roundings = entries + OTHER_ROUNDINGS
+    # `layout.error` is what one rounding does to the longest row. A shorter row loses less.
+    share = gram.norms / gram.norms.max()
+    if layout.expand:  # Each partial sum of 2 x.z is under 3 |z|^2, wherever the kernel is not negligible.
+        lost = 1.5 * roundings * share
+    elif layout.sparse:  # The sum starts from the new row's distance to zero, which then cancels.
+        lost = roundings * np.sqrt(entries * share)
+    else:  # Only the entries of the two rows are rounded.
+        lost = 2 * np.sqrt(entries * share)
+    # A product is summed in float32 over one run of rows, and from there in float64.
+    relative = (getattr(kernel, "degree", 1) * roundings + OTHER_ROUNDINGS + RUN) * UNIT_ROUNDOFF
+    return kernel.diagonal(0.0, X.shape[1]) * (relative + layout.error * lost)
 
 
 @leaf

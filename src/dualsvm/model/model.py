@@ -164,7 +164,7 @@ class Model:
 
     def classify(self, X: Rows, pool: Any = None) -> Index:
         """The position of the class with the most votes; a tie goes to the first. With one machine, 1 where f > 0."""
-        return self._stream(X, lambda rows: self.winners(self._signs(rows, pool)))
+        return self._stream(X, lambda rows: self.winners(self._rough_values(rows, pool)))
 
     def scores(self, X: Rows, pool: Any = None) -> Matrix:
         """scikit-learn's "ovr" score for each of three or more classes."""
@@ -242,8 +242,8 @@ class Model:
         parts = spans(row_count(X), max(NUMPY_ROWS, CHUNK // 8 // len(self.support)))
         return np.concatenate([(self._by_machine @ self._kernel_values(_some(X, part))).T for part in parts])
 
-    def _signs(self, X: Rows, pool: Any) -> Matrix:
-        """Values with the signs of `decision`."""
+    def _rough_values(self, X: Rows, pool: Any) -> Matrix:
+        """Values with the same `winners` as those of `decision`."""
         return self._values(X, pool)
 
     def _tally(self, values: Matrix, zero_wins: bool) -> tuple[Matrix, Matrix]:
