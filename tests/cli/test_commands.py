@@ -132,3 +132,81 @@ def test_a_mistake_is_named(dualsvm, tmp_path, line, words):
     (tmp_path / "data.zip").write_bytes(b"PK\x03\x04")
     status, _, error = dualsvm(line)
     assert status == 1 and words in error
+
+
+@pytest.fixture
+def trained(dualsvm):
+    assert not dualsvm("train data.csv -t kind -C 1 --model m")[0]
+    return dualsvm
+
+
+def test_an_output_replaces_only_its_own_kind(trained, tmp_path):
+    for name in "other.csv", "page.html":
+        (tmp_path / name).write_text("<!DOCTYPE html>" if "html" in name else "row,size\n1,2\n")
+    (tmp_path / "old").write_bytes((tmp_path / "m").read_bytes())
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    train, predict = "train data.csv -t kind", "predict m data.csv"
+    for line in f"{train} --model other.csv", f"{train} --report page.html", f"{predict} --out old":
+        assert "would replace a file that is not" in trained(line)[2]
+    assert "would replace" in trained(f"{predict} --out other.csv")[2]
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    for line in f"{predict} --out new.tsv", "explain m data.csv --out new.csv", f"{train} -C 1 --model old":
+        assert not trained(line)[0] and not trained(line)[0]
+
+
+def test_kept_cells_are_as_they_were_and_excel_reads_their_accents(trained, tmp_path):
+    (tmp_path / "new.csv").write_text("id,town,a,b\n00042,Zürich,0,0\n1e3,Oslo,5,5\n", "utf-8")
+    trained("predict m new.csv --keep id --keep town --out out.csv")
+    assert (tmp_path / "out.csv").read_text("utf-8").startswith("\ufeffrow,id,town,prediction\n2,00042,Zürich,")
+
+
+@pytest.mark.parametrize(
+    ("rows", "fault"),
+    [("0,0,x\n5,y\n1,1,x\n", "row 3, has fewer cells"), ("1,,x\n" * 20, "column 'b': all 20 cells are blank")],
+)
+def test_predict_refuses_what_would_give_wrong_answers(trained, tmp_path, rows, fault):
+    (tmp_path / "new.csv").write_text("a,b,name\n" + rows)
+    status, out, err = trained("predict m new.csv")
+    assert status == 1 and not out and fault in err
+    assert trained("predict m new.csv --force")[1].count("\n") == 1 + rows.count("\n")
+
+
+def test_predict_warns_of_a_few_blanks_and_flags_rows_outside_the_range(trained, tmp_path):
+    (tmp_path / "new.csv").write_text("a,b\n1,\n99,\n")
+    status, out, err = trained("predict m new.csv --flag")
+    assert not status and [row["outside"] for row in csv.DictReader(io.StringIO(out))] == ["", "a"]
+    assert "'b': every cell is blank" in err and "'a': 1 value outside the training range" in err and "(row 3)" in err
+
+
+def test_the_default_model_says_what_it_chose_and_gives_intervals(dualsvm, tmp_path):
+    x = np.random.default_rng(0).normal(size=(900, 3))
+    lines = [f"{a:.3f},{b:.3f},{a * a + noise / 5:.3f}\n" for a, b, noise in x]
+    (tmp_path / "data.csv").write_text("a,idle,y\n" + "".join(lines[:400]))
+    (tmp_path / "new.csv").write_text("a,idle,y\n" + "".join(lines[400:]))
+    result = json.loads(dualsvm("train data.csv -t y --test-size 0.2 --model m --json")[1])
+    assert result["automatic"] and result["importances"]["a"] > 0.9
+    assert result["metrics"]["r2"] > 0.9 > 0.2 > result["linear"]["r2"]
+    rows = list(csv.DictReader(io.StringIO(dualsvm("predict m new.csv --keep y --interval 0.9")[1])))
+    assert 0.84 < np.mean([float(row["low"]) <= float(row["y"]) <= float(row["high"]) for row in rows]) < 0.97
+    assert "for a model of two classes" in dualsvm("predict m new.csv --threshold 0.5")[2]
+
+
+def test_a_large_table_gets_a_limit_and_is_told(dualsvm, tmp_path, monkeypatch):
+    monkeypatch.setattr("dualsvm.tables.training.EXACT_ROWS", 200)
+    monkeypatch.setattr("dualsvm.tables.training.DEFAULT_LIMIT", 12)
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    (tmp_path / "data.csv").write_text("a,b,y\n" + "".join(f"{a},{b},{a * b + e / 5 > 0}\n" for a, b, e in x))
+    out = dualsvm("train data.csv -t y --test-size 0.2")[1]
+    for part in "Limited the model to 12 support", "not the exact model", "What matters", "Linear model", "model beats":
+        assert part in out
+
+
+def test_a_threshold_applies_to_the_second_class(dualsvm, tmp_path):
+    x = np.random.default_rng(0).normal(size=(150, 2))
+    (tmp_path / "data.csv").write_text("a,y\n" + "".join(f"{a},{'yes' if a + e > 0 else 'no'}\n" for a, e in x))
+    dualsvm("train data.csv -t y -C 1 --probability --model m")
+    rows = list(csv.DictReader(io.StringIO(dualsvm("predict m data.csv --threshold 0.25")[1])))
+    assert [row["prediction"] == "yes" for row in rows] == [float(row["probability yes"]) >= 0.25 for row in rows]
+    dualsvm("train data.csv -t y -C 1 --model m")
+    usual, zero, lower = (dualsvm(f"predict m data.csv {more}")[1] for more in ("", "--threshold 0", "--threshold -1"))
+    assert usual == zero and lower.count("yes") > usual.count("yes")

@@ -286,3 +286,11 @@ def test_pandas_labels_keep_their_type_and_durations_are_numbers(labels, dtype):
     run = tables.train(frame, "y", C=1)
     assert run.model.predict(frame.head(3)).tolist() == y[:3]
     assert run.train.values.columns["wait"].x == pytest.approx(hours[run.train.rows] / 24)
+
+
+def test_a_date_gives_its_weekday_and_its_season():
+    days = pd.date_range("2020-01-01", periods=900)
+    sales = 10 * (days.weekday > 4) + 8 * np.sin(days.dayofyear / 58.1) + np.random.default_rng(0).normal(size=900)
+    run = tables.train(pd.DataFrame({"day": days, "sales": sales}), "sales")
+    assert run.split.dependence.kind == "time" and run.evaluation.metrics["r2"] > 0.9
+    assert np.array_equal(run.fitted.X[:, run.features.index("day = Monday")], days.weekday == 0)

@@ -62,6 +62,9 @@ def _model(console: Console, run: Run, result: dict[str, Any], saved: Path | Non
         value = parameters[name]
         settings.append(f"{name}={value}" if isinstance(value, str) else f"{name}={value:.4g}")
     state = "optimal" if optimality["converged"] else "stopped early"
+    check = "KKT violation", f"{optimality['kkt_violation']:.1e} ({state}; duality gap {optimality['duality_gap']:.1e})"
+    if result["restricted"]:
+        check = "Duality gap", f"{optimality['duality_gap']:.1e} ({state} for these vectors; not the exact model)"
     fitted = count(result["fitted_rows"], "row")
     size = "Fitted on", fitted
     if result["support_vectors"] is not None:
@@ -70,9 +73,9 @@ def _model(console: Console, run: Run, result: dict[str, Any], saved: Path | Non
     _facts(
         console,
         *_tuning(result["tuning"], "Tuned" if run.options.tune else "Chosen"),
-        *_importances(run.importances),
+        *_importances(result["importances"]),
         size,
-        ("KKT violation", f"{optimality['kkt_violation']:.1e} ({state}; duality gap {optimality['duality_gap']:.1e})"),
+        check,
         ("Fit time", f"{run.seconds:.3f} s"),
         ("Saved to", str(saved)) if saved else ("Not saved", "give --model FILE to keep it"),
     )

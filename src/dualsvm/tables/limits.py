@@ -2,8 +2,8 @@
 
 COLUMNS = 50_000
 CLASSES = 300  # Each pair of classes is a model of its own.
-TRAINING_BYTES = 2 << 30  # A file that is held whole, as it is on disk or once unpacked.
-TRAINING_ROWS = 5_000_000
+TRAINING_BYTES = 3 << 30  # A workbook, once unpacked. The cells of a table may take twice as many.
+TRAINING_ROWS = 20_000_000
 TRAINING_CELLS = 250_000_000  # Rows times columns, and again rows times features: 2 GB of float64.
 LINE = 16 << 20  # Characters.
 

@@ -45,7 +45,7 @@ class Note(NamedTuple):
     Left out 'ID': an identifier.
     """
 
-    action: Literal["read", "skipped", "left out", "filled", "ignored"]
+    action: Literal["read", "skipped", "left out", "filled", "ignored", "limited"]
     column: str | None
     reason: str
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import scipy.sparse as sp
 
 from dualsvm.rows import Index, Matrix, Rows, spans
 from dualsvm.tables import state
 from dualsvm.tables.cleaning import Cleaning, Scaled, Scaling
-from dualsvm.tables.columns import Cells, Column, Values
+from dualsvm.tables.columns import Cells, Column, Values, sample
 from dualsvm.tables.dataset import Target
 from dualsvm.tables.dependence import Sketch, fingerprints
 from dualsvm.tables.evaluation import Evaluation, HeldOut, evaluate_classes, evaluate_numbers, evaluate_outliers
@@ -19,9 +20,12 @@ from dualsvm.tables.messages import Note, count, listing
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.options import Spelling, Task
 from dualsvm.tables.read import Data
+from dualsvm.tables.spellings import vector_of
 from dualsvm.tables.split import Holdout
 
 ENTRIES = 1 << 21  # Features or scores held at a time.
+MOST_SHUFFLED = 200  # Columns whose importance is measured,
+WORK = 5e9  # and the multiply-adds that this may take.
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +156,24 @@ class TableModel:
                 f"The model never saw the label of {count(new, 'test row')}: {listing(unseen)}.", stacklevel=3
             )
 
+    def importances(self, X: Rows) -> dict[str, float]:
+        """Each column's share of how far the answers for `X` move when the rows swap its values, the largest first.
+
+        Of very many columns, only the likeliest are tried.
+        """
+        names, column = np.unique([vector_of(source) for source in self.cleaning.sources], return_inverse=True)
+        vectors = getattr(self.final_estimator, "support_vectors_", X[:1])
+        cost = (vectors.size + 40 * vectors.shape[0]) * min(len(names), MOST_SHUFFLED) + 1  # Of a row.
+        X = X[sample(X.shape[0], max(20, int(WORK / cost)))]
+        donors, before = X[np.random.default_rng(0).permutation(X.shape[0])], self._outcomes(X)
+        promise = getattr(self.estimator, "feature_importances_", None)
+        if promise is None:
+            promise = np.abs(X.T @ (before - before.mean(axis=0))).sum(axis=1)
+        tried = np.argsort(-np.bincount(column, promise), kind="stable")[:MOST_SHUFFLED]
+        moves = np.array([np.abs(self._outcomes(swapped(X, donors, column == j)) - before).mean() for j in tried])
+        shares = (moves / (moves.sum() or 1)).tolist()
+        return {str(names[tried[at]]): shares[at] for at in np.argsort(-moves, kind="stable")}
+
     def fingerprints(self, values: Any, target: Cells | None) -> Matrix:
         """Those of some rows, in the columns that the model reads."""
         if self.columns is not None:
@@ -207,6 +229,11 @@ class TableModel:
         scores = getattr(self.estimator, "predict_proba", self.estimator.decision_function)(X)
         return scores[:, 1] if scores.shape[1:] == (2,) else scores
 
+    def _outcomes(self, X: Rows) -> Matrix:
+        """What changes smoothly with a row, with a column for each class or just one."""
+        method = self.estimator.predict if self.task == "regression" else self.estimator.decision_function
+        return method(X).reshape(X.shape[0], -1)
+
     def _frame(self, X: Rows, threshold: float | None, interval: float | None) -> pl.DataFrame:
         target = self.target
         if target is None:
@@ -238,6 +265,11 @@ class TableModel:
             if isinstance(step, Scaled):
                 names[step.is_outside(values.columns[step.column.name])] += f"{step.column.name}; "
         return pl.Series(names.tolist()).str.strip_suffix("; ").replace("", None)
+
+
+def swapped(rows: Rows, donors: Rows, is_own: Matrix) -> Rows:
+    """The rows, each with its donor's value of one column. `is_own` marks that column's features."""
+    return rows.multiply(~is_own) + donors.multiply(is_own) if sp.issparse(rows) else np.where(is_own, donors, rows)
 
 
 def mask_of(numbers: Index) -> Matrix:

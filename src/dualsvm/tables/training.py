@@ -4,7 +4,6 @@ import contextlib
 import copy
 import time
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,10 +24,12 @@ from dualsvm.tables.model import TableModel, mask_of
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.options import NUMBERS, Options, Task
 from dualsvm.tables.read import Data, name_of
-from dualsvm.tables.spellings import vector_of
 from dualsvm.tables.split import Split, make_split, search_folds
 
 TUNED_EFFORT = 4  # How much harder `tune` makes the automatic search.
+EXACT_ROWS = 100_000  # An exact fit of more may take minutes, so the automatic model
+DEFAULT_LIMIT = 1000  # holds at most this many support vectors.
+SHUFFLED_ROWS = 300  # Enough to rank the columns.
 LINEAR_ROWS = 100_000  # More rows hardly improve the linear model that the automatic one is compared with.
 
 
@@ -95,19 +96,16 @@ class Run:
         """The user's column that each feature came from."""
         return self.model.cleaning.sources
 
-    @property
-    def importances(self) -> dict[str, float] | None:
-        """The share that each of the user's columns has in an automatic model, the largest first."""
-        if (shares := getattr(self.model.estimator, "feature_importances_", None)) is None:
-            return None
-        totals: Any = Counter()
-        for source, share in zip(self.sources, shares.tolist()):
-            totals[vector_of(source)] += share
-        return dict(totals.most_common())
+    @cached_property
+    def importances(self) -> dict[str, float]:
+        """Each column's share of how far the answers move when its values are shuffled, the largest first."""
+        rows = sample(len(self._dataset.rows), SHUFFLED_ROWS)
+        return self.model.importances(self.model.cleaning.transform(self._dataset.values[rows]))
 
     def to_json(self) -> dict[str, Any]:
         """What `dualsvm train --json` prints."""
         model, estimator = self.model, self.model.final_estimator
+        is_automatic = self.options.is_automatic(model.task)
         shown = ("kernel", *NUMBERS, "class_weight", "probability", "max_support_vectors")
         parameters = {"kernel": "linear"} | {name: x for name, x in estimator.get_params().items() if name in shown}
         sides = self.split.folds[0] if self.split.folds else (self._dataset.rows, self.held_out.rows)
@@ -120,12 +118,13 @@ class Run:
             "linear": self.linear and self.linear.metrics,
             "columns": {column.name: column.kind for column in model.columns or ()},
             "features": model.cleaning.width,
-            "importances": self.importances,
-            "automatic": self.options.is_automatic(model.task),
+            "importances": self.importances if is_automatic else None,
+            "automatic": is_automatic,
             "parameters": parameters,
             "tuning": _search_as_json(model),
             "seed": self.options.seed,
             "support_vectors": len(estimator.support_) if hasattr(estimator, "support_") else None,
+            "restricted": hasattr(estimator, "model_") and estimator.model_.restricted,
             "optimality": {name: np.asarray(x).item() for name, x in estimator.optimality_._asdict().items()},
             "seconds": self.seconds,
             "notes": [note._asdict() for note in self.notes],
@@ -147,6 +146,10 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
     with recorded() as cautions:
         dataset = read_dataset(data, None if target is None else str(target), chosen)
         _check_options(dataset.task, chosen)
+        if chosen.is_automatic(dataset.task) and chosen.max_support_vectors is None and len(dataset.rows) > EXACT_ROWS:
+            chosen = replace(chosen, max_support_vectors=DEFAULT_LIMIT)
+            why = f"as the table has more than {EXACT_ROWS:,} rows (--max-support-vectors sets another limit)"
+            dataset.notes.append(Note("limited", None, f"the model to {DEFAULT_LIMIT:,} support vectors, {why}"))
         dependence = find_dependence(dataset, chosen, is_tested_apart=test is not None)
         dataset = dataset.without(dependence.subject, "it tells whose each row is")
         trainer = _Trainer(dataset, dependence, chosen)

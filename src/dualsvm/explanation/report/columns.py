@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from dualsvm.explanation.fitted import Fitted, sample
 from dualsvm.explanation.influence import cost_of, shown_value
@@ -14,9 +13,10 @@ from dualsvm.plot.canvas import caption, colour, literal, literal_legend
 from dualsvm.rows import Index, Matrix, Rows
 from dualsvm.tables import Run
 from dualsvm.tables.messages import count, listing
+from dualsvm.tables.model import swapped
 from dualsvm.tables.spellings import vector_of
 
-WORK = 1e10  # Multiply-adds, for the shares and again for the effects. It decides how many rows are averaged over,
+WORK = 1e10  # Multiply-adds, for the effects. It decides how many rows are averaged over,
 FEWEST_ROWS = 20  # from this many
 MOST_ROWS = 150  # to this.
 MOST_LISTED = 200  # Columns, classes or notes in one list.
@@ -48,7 +48,7 @@ class Column(NamedTuple):
 def ranking(run: Run, fitted: Fitted) -> list[Column]:
     """The columns that matter most, in order. The first few have their direction."""
     sources = np.array([vector_of(source) for source in run.sources])
-    columns = [Column(*item) for item in _shares_by_shuffling(fitted, sources).items()]
+    columns = [Column(*item) for item in run.importances.items()]
     rows = _some_rows(fitted, MOST_EFFECTS * len(QUANTILES))
     for at, column in enumerate(columns[:MOST_EFFECTS]):
         is_own = sources == column.name
@@ -78,28 +78,6 @@ def _outcomes(fitted: Fitted, X: Rows) -> Matrix:
     return fitted.f(fitted.model, fitted.features_of(X))[:, None]
 
 
-def _swapped(rows: Rows, donors: Rows, is_own: Matrix) -> Rows:
-    """The rows, each with its donor's value of one column. `is_own` marks that column's features."""
-    return rows.multiply(~is_own) + donors.multiply(is_own) if sp.issparse(rows) else np.where(is_own, donors, rows)
-
-
-def _shares_by_shuffling(fitted: Fitted, sources: Matrix) -> dict[str, float]:
-    """The mean square change in the model's values when rows swap one column. Of very many, only some are tried."""
-
-    def values(X: Rows) -> Matrix:
-        return fitted.decision(fitted.features_of(X)) if fitted.count <= MOST_MACHINES else _outcomes(fitted, X)
-
-    names, groups = np.unique(sources, return_inverse=True)
-    rows = _some_rows(fitted, min(len(names), MOST_LISTED))
-    donors = rows[np.random.default_rng(0).permutation(rows.shape[0])]
-    before = values(rows)
-    some = before[:, sample(before.shape[1], MOST_EFFECTS)]
-    covariances = np.bincount(groups, np.abs(rows.T @ (some - some.mean(axis=0))).sum(axis=1))
-    tried = np.argsort(-covariances, kind="stable")[:MOST_LISTED]
-    moves = np.array([np.mean((values(_swapped(rows, donors, groups == j)) - before) ** 2) for j in tried])
-    return {str(names[tried[at]]): moves[at] / (moves.sum() or 1) for at in np.argsort(-moves, kind="stable")}
-
-
 def _effect(fitted: Fitted, rows: Rows, is_own: Matrix, cells: Any) -> Effect | None:
     """`cells` is None for a feature of a LIBSVM file."""
     places = None
@@ -119,7 +97,7 @@ def _effect(fitted: Fitted, rows: Rows, is_own: Matrix, cells: Any) -> Effect | 
     values = [float(x[row]) if cells is None else shown_value(cells, row) for row in donors]
     if cells is not None and cells.column.kind == "date":
         places = np.array(values, "datetime64[D]")
-    changed = (_swapped(rows, fitted.given[np.full(rows.shape[0], row)], is_own) for row in donors)
+    changed = (swapped(rows, fitted.given[np.full(rows.shape[0], row)], is_own) for row in donors)
     by_row = np.array([_outcomes(fitted, X) for X in changed])
     outcomes = by_row.mean(axis=1)
     is_shared = outcomes.shape[1] > 1 or outcomes.var() >= OWN_SHARE * by_row.var(axis=0).mean()
