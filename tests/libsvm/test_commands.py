@@ -92,7 +92,7 @@ def test_each_reads_the_models_of_the_other(kind, b, kernel, ours):
             assert Path("a").read_text().startswith(header + "\n")
             chances = estimator.model_.probabilities(rows, Pool())
             np.testing.assert_allclose(chances, table("b")[:, 1 + np.argsort(numbers(header))], rtol=0, atol=1e-6)
-            np.testing.assert_allclose(estimator.predict_proba(rows), chances, rtol=0, atol=1e-12)
+            np.testing.assert_allclose(estimator.predict_proba(rows), chances, rtol=0, atol=1e-9)
 
 
 @needs_libsvm

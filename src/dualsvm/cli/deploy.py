@@ -60,7 +60,7 @@ def warmup(
         raise ValueError(f"{folder} cannot be written. Set NUMBA_CACHE_DIR to another folder, now and in later runs.")
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
         for model, X, y in tqdm(list(_trial_fits(kernel or list(NAMED))), "Compiling", leave=False, disable=None):
-            model.fit(X, y)
+            model.set_params(n_jobs=2).fit(X, y)  # Threads have code of their own.
             for method in "predict", "decision_function":
                 for rows in (X, X[:1]) if hasattr(model, method) else ():
                     getattr(model, method)(rows)
@@ -81,10 +81,12 @@ def _trial_fits(kernels: list[str]) -> Iterator[tuple[Any, Any, Any]]:
     narrow = random.standard_normal((1500, 3))
     dense = random.standard_normal((2500, 40))
     sparse = sp.random_array((1500, 2000), density=0.01, format="csr", rng=random)
-    for X in small, narrow, dense, sparse:
+    flags = (random.random((800, 60)) < 0.1).repeat(3, axis=0)  # Dense, but mostly zero, and with equal rows.
+    for X in small, narrow, dense, flags, sparse:
         number = X @ random.standard_normal(X.shape[1])
         number = number / number.std() + random.standard_normal(len(number)) / 2
-        two, three = number > 0, np.digitize(number, [-0.5, 0.5])
+        two = number > 0
+        three = np.digitize(number, [-0.5, 0.5])
         for name in kernels:
             yield dualsvm.SVC(kernel=name, probability=True), X, three
             yield dualsvm.SVC(kernel=name), X, two
@@ -104,3 +106,4 @@ def _trial_fits(kernels: list[str]) -> Iterator[tuple[Any, Any, Any]]:
         ):
             yield dualsvm.LinearSVC(**options), X, three
         yield dualsvm.LinearSVR(), X, number
+    yield dualsvm.LinearSVC(max_iter=1), sparse, np.arange(1500) % 150  # Many classes are scored in another way.

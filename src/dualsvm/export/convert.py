@@ -128,23 +128,14 @@ def _kernel(predictor: Predictor, estimator: Any, model: Model) -> Any:
     k = len(model.n_support)
     kernel = model.kernel
     parameters = {"kernel": kernel} if kernel == "precomputed" else {"kernel": kernel.name, **vars(kernel)}
-    name = {"classification": "SVC", "regression": "SVR", "outliers": "OneClassSVM"}[predictor.task]
-    twin = _unfitted(
-        type(estimator).__name__ if type(estimator).__name__ in ORIGINALS else name, estimator, **parameters
-    )
+    name = type(estimator).__name__
+    twin = _unfitted(name if name in ORIGINALS else "SVC" if k > 1 else "SVR", estimator, **parameters)
     is_sparse = sp.issparse(model.support_vectors) and model.support_vectors.nnz > 0
-    dual_coef = np.ascontiguousarray(model.dual_coef)
-    vectors = model.support_vectors
-    if is_sparse:  # Its compiled code wants 32-bit indices, and reads the coefficients' entries as if they were dense.
-        vectors = sp.csr_matrix(
-            (vectors.data, vectors.indices.astype(np.int32), vectors.indptr.astype(np.int32)), vectors.shape
-        )
-        rows, count = dual_coef.shape
-        dual_coef = sp.csr_matrix((dual_coef.ravel(), np.tile(np.arange(count), rows), count * np.arange(rows + 1)))
+    vectors, dual_coef = _as_sparse(model) if is_sparse else _as_dense(model)
     sign = -1 if k == 2 else 1  # Inside, the positive side is always the first class.
     attributes = {
         "support_": model.support.astype(np.int32),
-        "support_vectors_": vectors if is_sparse else np.ascontiguousarray(dense(vectors)),
+        "support_vectors_": vectors,
         "dual_coef_": dual_coef,
         "intercept_": model.intercept,
         "fit_status_": 0,
@@ -163,6 +154,20 @@ def _kernel(predictor: Predictor, estimator: Any, model: Model) -> Any:
     if predictor.task == "outliers":
         attributes["offset_"] = -model.intercept
     return _fitted(twin, predictor, **attributes)
+
+
+def _as_dense(model: Model) -> tuple[Any, Any]:
+    return np.ascontiguousarray(dense(model.support_vectors)), np.ascontiguousarray(model.dual_coef)
+
+
+def _as_sparse(model: Model) -> tuple[Any, Any]:
+    """Its compiled code wants 32-bit indices, and reads the coefficients' entries as if they were dense."""
+    vectors = sp.csr_matrix(model.support_vectors)
+    vectors.indices = vectors.indices.astype(np.int32)
+    vectors.indptr = vectors.indptr.astype(np.int32)
+    dual_coef = sp.csr_matrix(np.ones(model.dual_coef.shape))
+    dual_coef.data[:] = model.dual_coef.ravel()
+    return vectors, dual_coef
 
 
 def patch_sklearn() -> None:
