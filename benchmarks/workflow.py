@@ -93,7 +93,7 @@ def as_processes(rows):
     size = f"{rows:,} mixed rows"
     mixed(rows).write_csv("train.csv")
     for line, peer in (
-        ("train train.csv --target y --model model", TRAIN),
+        ("train train.csv --target y --kernel rbf --no-refit --model model", TRAIN),
         ("predict model train.csv --out out.csv", PREDICT),
         ("explain model train.csv", None),
     ):

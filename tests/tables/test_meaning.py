@@ -145,7 +145,7 @@ def test_subtotals_add_up(read, tmp_path, label, place):
     assert read(["shop,units,y", *lines, f"Total,{units.sum()},{X.sum():.2f}"]).y.tolist() == X.tolist()
     if "yhteensä" not in label:  # With one column of numbers left, the sums alone prove too little.
         assert len(tables.train(tmp_path / "table.csv", "y", C=1).model.predict(tmp_path / "table.csv")) == N
-    assert len(read(["shop,units,y", *lines], spelling=tables.Spelling(all_rows=True)).rows) == N + 6
+    assert len(read(["shop,units,y", *lines], spelling=tables.ReadOptions(all_rows=True)).rows) == N + 6
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -167,7 +167,7 @@ def test_extra_header_rows_and_footnotes(read, tmp_path, above, below):
 @pytest.mark.parametrize("lines", [LINES, [f"{'ab'[i % 2]},{'cd'[i % 3 > 0]},{i % 2}" for i in range(N)]])
 def test_no_header(read, lines):
     assert len(read(lines, "3").rows) == N
-    assert read(lines, lines[0].split(",")[2], spelling=tables.Spelling(header=True)).rows[0] == 2
+    assert read(lines, lines[0].split(",")[2], spelling=tables.ReadOptions(header=True)).rows[0] == 2
 
 
 def test_row_names_escaped_quotes_and_a_repeated_name(read):

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dualsvm.tables import Options, Spelling, limits
+from dualsvm.tables import Options, ReadOptions, limits
 from dualsvm.tables.dataset import read_dataset
 from dualsvm.tables.read import Table, text
 
@@ -201,16 +201,16 @@ def test_dates_that_fit_both_orders(read):
     content = "day,sold\n" + "03/04/2024,a\n05/06/2024,b\n" * 3
     with pytest.raises(ValueError, match=r"column 'day': dates such as '03/04/2024' fit both.*--dates"):
         read(content)
-    assert read(content, spelling=Spelling(dates="day-first")).values.columns["day"].x[0] == 45385
-    assert read(content, spelling=Spelling(dates="month-first")).values.columns["day"].x[0] == 45355
+    assert read(content, spelling=ReadOptions(dates="day-first")).values.columns["day"].x[0] == 45385
+    assert read(content, spelling=ReadOptions(dates="month-first")).values.columns["day"].x[0] == 45355
 
 
 def test_numbers_that_fit_both_marks(read):
     content = "x;sold\n" + "1.250;a\n17;b\n" * 3
     with pytest.raises(ValueError, match=r"column 'x': the mark in '1.250'.*--decimal"):
         read(content)
-    assert read(content, spelling=Spelling(decimal="point")).values.columns["x"].x[0] == 1.25
-    assert read(content, spelling=Spelling(decimal="comma")).values.columns["x"].x[0] == 1250
+    assert read(content, spelling=ReadOptions(decimal="point")).values.columns["x"].x[0] == 1.25
+    assert read(content, spelling=ReadOptions(decimal="comma")).values.columns["x"].x[0] == 1250
 
 
 @pytest.mark.parametrize(
@@ -257,7 +257,7 @@ def test_cells_are_split_as_the_csv_module_splits_them(tmp_path_factory, table):
     path.write_text("u,v,w,x,y,z\n" + body)
     expected = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(body), skipinitialspace=True)]
     assert [
-        [cell.strip() for cell in row[1:]] for row in Table(path, ["z"], Spelling(all_rows=True)).whole().rows()
+        [cell.strip() for cell in row[1:]] for row in Table(path, ["z"], ReadOptions(all_rows=True)).whole().rows()
     ] == expected
 
 

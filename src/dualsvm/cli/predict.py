@@ -56,11 +56,11 @@ def predict(
 
     from tqdm import tqdm
 
-    from dualsvm.tables import Note, Spelling
+    from dualsvm.tables import Note, ReadOptions
     from dualsvm.tables.messages import count, recorded
 
     fitted, notes = load_model(model), list[Note]()
-    spelling = Spelling(decimal, dates, encoding, sheet, header, all_rows)
+    spelling = ReadOptions(decimal, dates, encoding, sheet, header, all_rows)
     quiet = not sys.stderr.isatty() or (out is None and sys.stdout.isatty())
 
     def batches() -> Iterator[Any]:
@@ -94,12 +94,12 @@ def evaluate(
     Example: dualsvm evaluate penguins.dsvm next-year.csv
     """
     from dualsvm.cli import display
-    from dualsvm.tables import Note, Spelling
+    from dualsvm.tables import Note, ReadOptions
     from dualsvm.tables.messages import recorded
 
     fitted, notes = load_model(model), list[Note]()
     with recorded() as cautions, display.working("Evaluating", show=not json):
-        evaluation = fitted.evaluate(data, Spelling(decimal, dates, encoding, sheet, header, all_rows), notes)
+        evaluation = fitted.evaluate(data, ReadOptions(decimal, dates, encoding, sheet, header, all_rows), notes)
     if json:
         print_json(evaluation.to_json() | {"notes": [note._asdict() for note in notes], "warnings": cautions})
     else:

@@ -158,7 +158,7 @@ def train(
             max_time=max_time,
             backend=where,
             verbose=sys.stderr.isatty() and not json,
-            spelling=tables.Spelling(decimal, dates, encoding, sheet, header, all_rows),
+            spelling=tables.ReadOptions(decimal, dates, encoding, sheet, header, all_rows),
         )
     run = replace(run, source=example or run.source)
     if model is not None:

@@ -7,12 +7,12 @@ import numpy as np
 
 from dualsvm.explanation.fitted import Fitted, fitted_of
 from dualsvm.explanation.reason import Reason
-from dualsvm.tables import Part, Spelling, TableModel
+from dualsvm.tables import Part, ReadOptions, TableModel
 from dualsvm.tables.new_rows import read_rows
 from dualsvm.tables.read import Data, name_of
 
 
-def explain_row(model: TableModel, data: Data, spelling: Spelling | None, number: int) -> Reason:
+def explain_row(model: TableModel, data: Data, spelling: ReadOptions | None, number: int) -> Reason:
     """Why a row gets its prediction, against the training rows if `data` has them."""
     row = _find_row(model, data, spelling, number)
     try:
@@ -25,7 +25,7 @@ def explain_row(model: TableModel, data: Data, spelling: Spelling | None, number
     return Reason(fitted, row)
 
 
-def with_training_rows(model: TableModel, data: Data, spelling: Spelling | None) -> Fitted:
+def with_training_rows(model: TableModel, data: Data, spelling: ReadOptions | None) -> Fitted:
     """Find the rows of `data` that were fitted. Raise ValueError unless the support vectors turn up in it."""
     target = model.target
     (batch,) = read_rows(data, model.cleaning, target, spelling, [], whole=True)
@@ -58,7 +58,7 @@ def _without_training_rows(fitted: Fitted) -> Fitted:
     )
 
 
-def _find_row(model: TableModel, data: Data, spelling: Spelling | None, number: int) -> Part:
+def _find_row(model: TableModel, data: Data, spelling: ReadOptions | None, number: int) -> Part:
     """The row that has this number in the output of `predict`."""
     ends = []
     for batch in read_rows(data, model.cleaning, None, spelling, []):

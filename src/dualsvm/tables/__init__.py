@@ -13,7 +13,21 @@ from dualsvm.tables.dataset import example
 from dualsvm.tables.evaluation import Evaluation
 from dualsvm.tables.messages import Note
 from dualsvm.tables.model import TableModel
-from dualsvm.tables.options import Options, Spelling
+from dualsvm.tables.options import Options, ReadOptions
 from dualsvm.tables.training import Part, Run, train
 
-__all__ = ["Evaluation", "Note", "Options", "Part", "Run", "Spelling", "TableModel", "example", "fit_cleaning", "train"]
+Spelling = ReadOptions
+
+__all__ = [
+    "Evaluation",
+    "Note",
+    "Options",
+    "Part",
+    "ReadOptions",
+    "Run",
+    "Spelling",
+    "TableModel",
+    "example",
+    "fit_cleaning",
+    "train",
+]

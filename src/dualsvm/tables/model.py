@@ -18,7 +18,7 @@ from dualsvm.tables.dependence import Sketch, fingerprints
 from dualsvm.tables.evaluation import Evaluation, HeldOut, evaluate_classes, evaluate_numbers, evaluate_outliers
 from dualsvm.tables.messages import Note, count, listing
 from dualsvm.tables.new_rows import read_rows
-from dualsvm.tables.options import Spelling, Task
+from dualsvm.tables.options import ReadOptions, Task
 from dualsvm.tables.read import Data
 from dualsvm.tables.spellings import vector_of
 from dualsvm.tables.split import Holdout
@@ -67,7 +67,7 @@ class TableModel:
             self.final_estimator.shape_fit_[0] if self.row_mask is None else int(np.bitwise_count(self.row_mask).sum())
         )
 
-    def predict(self, data: Data, spelling: Spelling | None = None, **options: Any) -> Matrix:
+    def predict(self, data: Data, spelling: ReadOptions | None = None, **options: Any) -> Matrix:
         """The answer for each row of a file or a data frame: a label, a number, or "normal" or "outlier".
 
         `options` are those of `predictions`.
@@ -78,7 +78,7 @@ class TableModel:
     def predictions(
         self,
         data: Data,
-        spelling: Spelling | None = None,
+        spelling: ReadOptions | None = None,
         keep: Sequence[str] = (),
         notes: list[Note] | None = None,
         *,
@@ -106,7 +106,7 @@ class TableModel:
             kept = {f"{c.name} (input)" if c.name in taken else c.name: c for c in batch.kept}
             yield pl.DataFrame({"row": batch.rows, **kept}).hstack(answers)
 
-    def evaluate(self, data: Data, spelling: Spelling | None = None, notes: list[Note] | None = None) -> Evaluation:
+    def evaluate(self, data: Data, spelling: ReadOptions | None = None, notes: list[Note] | None = None) -> Evaluation:
         """Score the model on a file or a data frame that has the target too. Warn if it was trained on those rows."""
         unseen, parts, prints = list[str](), [], []
         for batch in read_rows(data, self.cleaning, self.target, spelling, [] if notes is None else notes):
@@ -117,7 +117,7 @@ class TableModel:
         self.check_test_rows(held, labels, np.concatenate(prints))
         return self.judge(held, labels)
 
-    def features(self, data: Data, spelling: Spelling | None = None) -> Rows:
+    def features(self, data: Data, spelling: ReadOptions | None = None) -> Rows:
         """The rows of a file or a data frame as `estimator` takes them, and as an exported model does."""
         (batch,) = read_rows(data, self.cleaning, None, spelling, [], whole=True, strict=True)
         return self.cleaning.transform(batch.values)

@@ -16,7 +16,7 @@ from dualsvm.tables.columns import Cells, Column, Values, as_text, categories
 from dualsvm.tables.columns.parsing import Parser
 from dualsvm.tables.dataset import Target
 from dualsvm.tables.messages import Note, count, listing, quote
-from dualsvm.tables.options import Spelling
+from dualsvm.tables.options import ReadOptions
 from dualsvm.tables.read import Data, Table, is_libsvm, is_path, name_of, read_libsvm
 from dualsvm.tables.read.layout import ROW, Totals, skipped_rows
 
@@ -38,7 +38,7 @@ def read_rows(
     data: Data,
     cleaning: Cleaning | Scaling,
     target: Target | None,
-    spelling: Spelling | None,
+    spelling: ReadOptions | None,
     notes: list[Note],
     keep: Sequence[str] = (),
     whole: bool = False,

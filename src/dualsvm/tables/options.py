@@ -11,10 +11,10 @@ Task = Literal["classification", "regression", "outliers"]
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ReadOptions:
     """Answers for a file that is ambiguous. Whatever is left as None is worked out from the file.
 
-    >>> Spelling(decimal="comma", dates="day-first").decimal
+    >>> ReadOptions(decimal="comma", dates="day-first").decimal
     'comma'
     """
 
@@ -74,7 +74,7 @@ class Options:
     max_time: float | None = None
     backend: str = "cpu"
     verbose: bool = False
-    spelling: Spelling = field(default_factory=Spelling)
+    spelling: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
         if self.task not in (None, "classification", "regression", "outliers"):

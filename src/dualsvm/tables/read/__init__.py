@@ -22,7 +22,7 @@ from dualsvm.rows import Index
 from dualsvm.runtime.files import unpacked
 from dualsvm.tables import limits
 from dualsvm.tables.messages import Note, count, quote
-from dualsvm.tables.options import Spelling
+from dualsvm.tables.options import ReadOptions
 from dualsvm.tables.read.layout import HEAD, JUDGED, ROW, other_rows, skipped_rows
 from dualsvm.tables.read.text import CELLS, encoding_of, text_cells, text_header
 from dualsvm.tables.spellings import locate
@@ -55,10 +55,10 @@ class Table:
     """
 
     def __init__(
-        self, data: Data, wanted: Sequence[str] = (), spelling: Spelling | None = None, strict: bool = False
+        self, data: Data, wanted: Sequence[str] = (), spelling: ReadOptions | None = None, strict: bool = False
     ) -> None:
         check_fork()
-        self.spelling = spelling or Spelling()
+        self.spelling = spelling or ReadOptions()
         self.strict = strict
         self.name = name_of(data)
         self.notes: list[Note] = []

@@ -18,12 +18,12 @@ import polars as pl
 from dualsvm.rows import Index
 from dualsvm.tables import limits
 from dualsvm.tables.messages import listing, quote
-from dualsvm.tables.options import Spelling
+from dualsvm.tables.options import ReadOptions
 from dualsvm.tables.read.layout import HEAD, Header, find_header
 from dualsvm.tables.spellings import name_key
 
 
-def sheet_cells(path: Path, wanted: Sequence[str], spelling: Spelling) -> tuple[pl.DataFrame, Header, str | None]:
+def sheet_cells(path: Path, wanted: Sequence[str], spelling: ReadOptions) -> tuple[pl.DataFrame, Header, str | None]:
     """The cells, as strings, of the first visible sheet that names the wanted columns. Also its name, among several."""
     _check_size(path)
     try:
