@@ -60,9 +60,11 @@ function changed() {
   play(false);
   if (view.a?.length !== scene.points.length) view = {};  // Its numbers belong to other points.
   refresh();
-  if (!dragging) drawPoints();  // A dragged point moves with its boundary, in one frame.
   clearTimeout(historyTimer);
-  if (!dragging) historyTimer = setTimeout(fetchHistory, PAUSE);
+  if (dragging) return;  // A dragged point moves with its boundary, in one frame.
+  drawPoints();
+  drawSolver();
+  historyTimer = setTimeout(fetchHistory, PAUSE);
 }
 
 async function fetchHistory() {
@@ -148,7 +150,7 @@ function drawPoints() {
 function drawTable() {
   children($("rows"), order.length, "<tr><td></td><td></td><td></td><td></td></tr>").forEach((row, at) => {
     const i = order[at];
-    const texts = [i, digits(Math.abs(view.a[i])), fixed(view.measure[i]), view.broken[i] ? "broken" : CASES[view.case[i]]];
+    const texts = [i, digits(Math.abs(view.a[i])), fixed(view.measure[i]), view.broken[i] ? "not met" : CASES[view.case[i]]];
     texts.forEach((text, column) => (row.cells[column].textContent = text));
     row.dataset.class = classOf(scene.points[i]);
     row.cells[1].style.setProperty("--share", `${100 * share(i)}%`);
@@ -168,7 +170,7 @@ function drawChosen() {
     $("point").textContent = "Point at a dot or a row to see its multiplier, α, and its KKT case.";
     return;
   }
-  const verdict = view.broken[chosen] ? '<b class="broken">Its condition is broken.</b>' : "Its condition holds.";
+  const verdict = view.broken[chosen] ? '<b class="broken">Its condition is not met yet.</b>' : "Its condition holds.";
   $("point").innerHTML = `<b>Point ${chosen}</b> has α = <b>${digits(Math.abs(view.a[chosen]))}</b> and
     ${MEASURES[scene.task]} <b>${fixed(view.measure[chosen])}</b>. ${verdict}`;
 }
