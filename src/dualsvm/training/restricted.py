@@ -19,7 +19,7 @@ from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.progress import progress
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.restricted.basis import orthonormal
-from dualsvm.solvers.restricted.newton import Newton
+from dualsvm.solvers.restricted.newton import Newton, relative_gap
 from dualsvm.solvers.restricted.residuals import Functions, Losses, Residuals
 from dualsvm.solvers.restricted.sampling import Sample, draw
 from dualsvm.solvers.tasks import Settings
@@ -40,15 +40,19 @@ HOPELESS = 1.5  # If a sample's exact model exceeds the limit so many times, so 
 HOPELESS_MARGIN = 20  # unless by no more than these vectors.
 GROWTH = 8  # From one sample to the next, once the basis is fixed.
 EXCHANGES = 2, 6  # The fewest and the most.
-FIRST_WIDTH = 0.5  # Of the rounded corner. Like `REACH`, in margins, or in standard deviations of the target.
-REACH = 0.25  # A larger sample seldom moves a value further, so rows beyond it are left out of the steps.
+FIRST_WIDTH = 0.5  # Of the rounded corner: in margins, or in standard deviations of the target.
 ROUGH_SLACK = 0.1  # Between two exchanges, the corner may add this to the gap,
 ROUGH_GAIN = 0.02  # and the steps end when one gains less than this share of the objective,
 ROUGH_STEPS = 8  # or after so many.
+# In units of tol:
+SLACK = 0.5  # what the corner may add to the gap in the end,
+SETTLED = 1.0  # the gain of a step below which the objective has settled,
+POLISHED = 0.7  # and the gap on the rows near the corners, to which the others will add a little.
+
 CALIBRATION_ROWS = 20_000  # In all,
 CALIBRATION_CLASS_ROWS = 500  # but at least these of each class.
 STALLED = 1e-15  # A step that gains less has met the limit of float64.
-MOST_STEPS = 1000  # Without a fresh look at all the rows.
+MOST_STEPS = 1000  # Far more than any problem has needed.
 
 
 def fit_classifier(
@@ -181,21 +185,19 @@ class RestrictedTrainer:
         self.newton.pool = self.pool  # Only now, so that even a fit that is out of time has a model.
 
     def _solve(self) -> float:
-        """Choose the basis on a sample, and then solve on ever larger ones. Return the gap on all the rows."""
-        first = SELECTION_ROWS * self.limit
-        larger = math.ceil(math.log(self.n / first, GROWTH)) if self.n > 2 * first else 0
-        sizes = [round(size) for size in np.geomspace(self.n, first, larger + 1)[::-1]]
-        factory = functools.partial(Residuals, self.losses, self.C, self.make_gram)
-        self.gap = 1.0
+        """Choose the basis on a sample, improve on ever larger ones, and finish on all the rows. Return the gap."""
+        first = SELECTION_ROWS * self.limit if self.n > 2 * SELECTION_ROWS * self.limit else self.n
+        larger = [self.n // GROWTH**power for power in range(int(math.log(self.n / first / 2, GROWTH)), 0, -1)]
+        stages = [(first, functools.partial(self._select, first)), *((size, self._approach) for size in larger)]
+        stages.append((self.n, functools.partial(self._finish, first < self.n)))
+        make = functools.partial(Residuals, self.losses, self.C, self.make_gram)
         with progress(self.settings.verbose, "Fitting", 1) as report:
-            for stage, size in enumerate(sizes):
-                job = self._refine if stage else functools.partial(self._select, size)
+            for done, (size, job) in enumerate(stages, 1):
                 try:
-                    self.where.spread(self.X, (self.codes, self.y, self._weights(size)), factory, job, self.pool)
+                    self.where.spread(self.X, (self.codes, self.y, self._weights(size)), make, job, self.pool)
                 except Stopped:
-                    self.corner = None
                     return 1.0
-                report(0, (stage + 1) / len(sizes), f"{size:,} rows, gap {self.gap:.1g}")
+                report(0, done / len(stages), f"{size:,} rows")
         return self.gap
 
     def _weights(self, size: int) -> Vector:
@@ -207,36 +209,54 @@ class RestrictedTrainer:
     def _select(self, size: int, ask: Ask) -> None:
         for _ in range(np.clip(math.ceil(size / self.limit / EXCHANGE_ROWS), *EXCHANGES)):
             self.newton.start(ask)
-            self._descend(ROUGH_HESSIAN_ROWS, ROUGH_SLACK, ROUGH_STEPS, lambda gained: gained < ROUGH_GAIN)
+            self._descend(lambda gained: gained < ROUGH_GAIN, ROUGH_STEPS, rough=True)
             self.newton.exchange(self.limit)
-        self._refine(ask, np.inf)
 
-    def _refine(self, ask: Ask, reach: float = REACH) -> None:
-        """Take steps on the rows within `reach` of their corners, until a fresh look at them all confirms the gap."""
+    def _approach(self, ask: Ask) -> None:
+        self.newton.start(ask)
+        self._descend(lambda gained: gained < SETTLED * self.settings.tol, ROUGH_STEPS)
+
+    def _finish(self, is_large: bool, ask: Ask) -> None:
         newton, tol = self.newton, self.settings.tol
-        newton.start(ask, reach * self.unit)
-        while (newton.gap() > tol).any():
-            before, objective = newton.functions, newton.objective()
-            self._descend(HESSIAN_ROWS, tol / 2, MOST_STEPS, lambda gained: (newton.gap() <= tol) | (gained < STALLED))
-            was_whole = reach == np.inf
-            reach *= 2
-            newton.start(ask, reach * self.unit)
-            if was_whole:
-                break
-            if (newton.objective() > (1 + tol) * objective).any():  # Rows that were left out would have held it back.
-                reach = np.inf
-                newton.place(newton.basis, before)
-                newton.start(ask)
-        self.gap = float(newton.gap().max())
-        self.corner = newton.curvatures(newton.width, HESSIAN_ROWS * self.limit // 2) if self.calibrated else None
+        newton.start(ask)
+        self.gap = self._finish_by_shrinking(ask) if is_large else 1.0
+        if self.gap > tol:
+            self._descend(lambda _: newton.gap() <= tol)
+            newton.start(ask)  # The residuals have gathered some rounding.
+            self.gap = float(newton.gap().max())
+        if self.calibrated:
+            self.corner = newton.curvatures(newton.width, HESSIAN_ROWS * self.limit // 2, expects_moves=False)
 
-    def _descend(self, hessian_rows: int, slack: float, steps: int, is_done: Callable[[Vector], Matrix]) -> None:
+    def _finish_by_shrinking(self, ask: Ask) -> float:
+        """The objective settles long before the multipliers prove it, and they need only the rows near the corners."""
+        newton, tol = self.newton, self.settings.tol
+        self._descend(lambda gained: gained < SETTLED * tol)
+        settled, primal = newton.functions, newton.primal()
+        ask("shrink")
+        try:
+            self._descend(lambda _: (relative_gap(primal, newton.dual()) <= tol) | (newton.gap() <= POLISHED * tol))
+            dual = newton.dual()
+            if (relative_gap(primal, dual) > tol).any():
+                newton.start(ask)
+                if (newton.primal() <= (1 + tol) * primal).all():  # Or else rows that were set aside have been overrun.
+                    settled, primal = newton.functions, newton.primal()
+        finally:
+            is_fresh, newton.functions = newton.functions is settled, settled
+        gap = float(relative_gap(primal, dual).max())
+        if gap > tol and not is_fresh:
+            newton.start(ask)
+        return gap
+
+    def _descend(self, is_done: Callable[[Vector], Matrix], steps: int = MOST_STEPS, rough: bool = False) -> None:
+        """Take steps until each machine `is_done`, which is told what share of the objective a step has gained."""
+        hessian_rows, slack = (ROUGH_HESSIAN_ROWS, ROUGH_SLACK) if rough else (HESSIAN_ROWS, SLACK * self.settings.tol)
         active = np.ones(len(self.newton.width), bool)
         quota = hessian_rows * self.limit // min(len(self.class_totals), 2)
         for _ in range(steps):
             if self.pool.should_stop() or self.newton.steps == self.settings.max_iter:
                 raise Stopped
-            active &= ~is_done(self.newton.step(active, quota, slack))
+            gained = self.newton.step(active, quota, slack)
+            active &= ~is_done(gained) & (gained > STALLED)
             if not active.any():
                 return
 

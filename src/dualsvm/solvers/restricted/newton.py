@@ -53,25 +53,29 @@ class Newton:
         self.basis, self.vectors, self.functions = basis, vectors, functions
         self.height = OFFSET_HEIGHT * basis.factor[0, 0]
 
-    def start(self, ask: Ask, reach: float = np.inf) -> None:
+    def start(self, ask: Ask) -> None:
         """Take the sums afresh from the `Residuals` that `ask` reaches."""
         self.ask = ask
-        self.sums = Sums.plus(*ask("start", self.vectors, self.functions, self.width, reach))
+        self.sums = Sums.plus(*ask("start", self.vectors, self.functions, self.width))
 
     @property
     def w(self) -> Matrix:
         return self.basis.factor.T @ self.functions.coef
 
-    def objective(self) -> Vector:
-        return np.maximum((self.w**2).sum(axis=0) / 2 + self.sums.loss, np.finfo(float).tiny)
+    def primal(self) -> Vector:
+        """Each machine's objective. It is too low if rows that were set aside have passed their corners."""
+        loss = self.sums.slack + self.sums.gain.sum(axis=0)
+        return np.maximum((self.w**2).sum(axis=0) / 2 + loss, np.finfo(float).tiny)
 
-    def gap(self) -> Vector:
-        """Each machine's duality gap over its objective. The larger side of `a` is scaled down, so that sum(a) = 0."""
+    def dual(self) -> Vector:
+        """A lower bound on each objective, in any case. The larger side of `a` is scaled down, so that sum(a) = 0."""
         sizes = np.abs(self.sums.total)
         scale = np.divide(sizes.min(axis=0), sizes, out=np.zeros_like(sizes), where=sizes > 0)
-        miss = self.w - self.basis.inverse @ (scale[:, None] * self.sums.product).sum(axis=0)
-        gap = self.sums.loss - (scale * self.sums.gain).sum(axis=0) + (miss**2).sum(axis=0) / 2
-        return np.clip(gap / self.objective(), 0, 1)  # At a = 0 the gap is 1.
+        pull = self.basis.inverse @ (scale[:, None] * self.sums.product).sum(axis=0)
+        return np.maximum((scale * self.sums.gain).sum(axis=0) + (pull * (self.w - pull / 2)).sum(axis=0), 0)
+
+    def gap(self) -> Vector:
+        return relative_gap(self.primal(), self.dual())
 
     def step(self, active: Matrix, rows: int, slack_aim: float) -> Vector:
         """Improve the `active` machines, by Hessians over at most so many `rows` of each class.
@@ -79,7 +83,7 @@ class Newton:
         A corner narrows once it adds more than `slack_aim` to the gap, and more than the step has gained.
         Return the share of each objective that the step has gained, or infinity where the corner has narrowed.
         """
-        objective = self.objective()
+        objective = self.primal()
         pull = self.basis.inverse @ self.sums.product.sum(axis=0)
         downhill = np.vstack([pull - self.w, self.height * self.sums.total.sum(axis=0)])
 
@@ -103,10 +107,11 @@ class Newton:
         gained = lengths * descent / 2 / objective
 
         # 3. The next corners.
-        slack = (self.sums.loss - self.sums.gain.sum(axis=0)) / objective
+        slack = self.sums.slack / objective
         narrows = active & (slack > np.maximum(slack_aim, gained)) & (self.width > self.narrowest)
         width = self.width / np.where(narrows, np.minimum(NARROWING, 2 * slack / slack_aim), 1)
-        self.sums = self.sums.plus(*self.ask("move", lengths, width))
+        rise = (self.sums.product * step.coef).sum(axis=1) + self.sums.total * step.intercept  # Of a.f, at the old a.
+        self.sums = self.sums._replace(gain=self.sums.gain - lengths * rise).plus(*self.ask("move", lengths, width))
         self.functions = Functions(*(old + lengths * change for old, change in zip(self.functions, step)))
         self.width = width
         self.steps += 1
@@ -168,9 +173,9 @@ class Newton:
         self.pool.map(shift, list(by_machine(corner, self.losses)))
         return values
 
-    def curvatures(self, window: Vector, rows: int) -> Sample:
+    def curvatures(self, window: Vector, rows: int, expects_moves: bool = True) -> Sample:
         """At most about so many `rows` of each class, which stand for those in corners of this width."""
-        return Sample.merged(self.ask("curvatures", window, rows), rows)
+        return Sample.merged(self.ask("curvatures", window, rows, expects_moves), rows)
 
     def exchange(self, limit: int) -> None:
         """Try some support vectors as candidates, and keep the best basis of `limit` vectors. A `start` must follow.
@@ -207,6 +212,10 @@ class Newton:
         # The models only choose. The next steps start from the old functions, as nearly as the new basis can.
         nearest = la.cho_solve(la.cho_factor(H[np.ix_(chosen, chosen)]), H[chosen, :held] @ coef)
         self.place(basis, Functions(nearest, intercept + mean[:held] @ coef - mean[chosen] @ nearest))
+
+
+def relative_gap(primal: Vector, dual: Vector) -> Vector:
+    return np.where(primal > np.finfo(float).tiny, np.maximum(1 - dual / primal, 0), 0)
 
 
 def by_machine(sample: Sample, losses: Losses) -> Iterator[tuple[int, Index, Vector]]:

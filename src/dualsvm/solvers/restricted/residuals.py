@@ -19,11 +19,14 @@ from dualsvm.solvers.restricted.sampling import Sample
 MOST_ROWS = 1 << 14  # In one chunk: enough to hide the interpreter, and few enough for the cache.
 FEWEST_ROWS = 512
 CHUNKS = 16  # If the rows allow it, so that threads can share them.
-BLOCK_VALUES = 1 << 18  # Kernel values that are computed and then used while still in the cache.
-FEWEST_BLOCK_ROWS = 64
+BLOCK_VALUES = 1 << 18  # Kernel values that are computed and then used while still in the cache,
+FEWEST_BLOCK_ROWS = 64  # though for no fewer rows than these.
 STORED_VALUES = 1 << 24  # The most kernel values that are kept from one step to the next.
 STORE_FROM = 100  # Multiply-adds. A value that costs less is as quick to compute again as to read.
 MACHINE_COST = 20  # What using a fresh value for one machine costs, in the same unit.
+DECAY = 0.5  # Each step is expected to move a value by this share of what the one before meant to.
+LEAST_PRIORITY = 1e-6  # In corner widths: the radius that a row at rest is drawn by.
+SAFETY = 4.0  # A row is set aside if its corner is so many times further than that, and than the corner is wide.
 
 
 class Losses(NamedTuple):
@@ -50,7 +53,7 @@ class Functions(NamedTuple):
 class Sums(NamedTuple):
     """Sums over the rows, with the machines on the last axis. Two sides keep the rows with a > 0 apart from a < 0."""
 
-    loss: Vector  # The true one, with its corner.
+    slack: Vector  # Of C loss(r) - (a r - tube |a|): what the rounded corners add to the duality gap.
     total: Matrix  # Of a, for each side.
     gain: Matrix  # Of a r - tube |a|, for each side.
     product: Matrix  # Of a k(basis, x), for each side.
@@ -65,13 +68,13 @@ class Sums(NamedTuple):
 
 @dataclasses.dataclass
 class Chunk:
-    """Some rows of one class. The matrices have a row for each of its machines."""
+    """Some rows of one class. The matrices have a row for each of its machines. Narrow types spare memory."""
 
     code: int
     rows: Index
-    C: Vector
     r: Matrix
-    change: Matrix | None = None  # Of f, along the step that is being tried.
+    radius: Matrix  # How far the next step may be expected to move f, in float32.
+    change: Matrix | None = None  # Of f, along the step that is being tried, in float32.
     K: Matrix | None = None  # k(rows, basis), if it is worth keeping.
 
 
@@ -85,40 +88,37 @@ class Residuals:
         self.losses = losses
         self.C = C
         self.make_gram = make_gram
-        self.part = part
-        self.chunks: list[Chunk] = []
+        self.X = part.X
+        self.numbers = part.numbers
+        self.codes, self.y, self.weight = part.columns
 
-    def start(self, basis: Rows, functions: Functions, width: Vector, reach: float, pool: Pool) -> Sums:
-        """Compute everything afresh. From here on, a row whose corners are all beyond `reach` counts as linear."""
-        self.chunks = []
+    def start(self, basis: Rows, functions: Functions, width: Vector, pool: Pool) -> Sums:
+        """Compute everything afresh."""
+        self.chunks: list[Chunk] = []
         self.gram = self.make_gram(basis, pool)
         self.width = width
-        codes, y, weight = self.part.columns
         is_dear = self.gram.cost + MACHINE_COST * self.losses.machines.shape[1] > STORE_FROM
-        stores = is_dear and reach == np.inf and np.count_nonzero(weight) * self.gram.size <= STORED_VALUES
+        stores = is_dear and np.count_nonzero(self.weight) * self.gram.size <= STORED_VALUES
 
         def measure(rows: Index) -> tuple[Chunk, Sums]:
-            code, X = int(codes[rows[0]]), self.part.X[rows]
-            chunk = Chunk(code, rows, self.C * weight[rows], (self.losses.labels[code] + y[rows]).T.copy())
+            code, X = int(self.codes[rows[0]]), self.X[rows]
+            targets = (self.losses.labels[code] + self.y[rows]).T.copy()
+            chunk = Chunk(code, rows, targets, np.zeros(targets.shape, np.float32))
             if stores:
                 chunk.K = np.ascontiguousarray(self.gram.cross(np.arange(self.gram.size), X, pool).T)
             chunk.r -= self._values(chunk, functions, pool, X)
-            terms, a = self._terms(chunk, width)
-            sums = Sums(*terms, self._product(self.gram, chunk, a, pool, X))
-            if reach < np.inf:
-                near = np.flatnonzero((np.abs(np.abs(chunk.r) - self.losses.tube) < reach).any(axis=0))
-                chunk = Chunk(code, rows[near], chunk.C[near], chunk.r.take(near, axis=1))
-            return chunk, sums
+            *terms, a = self._terms(chunk, width)
+            return chunk, Sums._make([*terms, self._product(self.gram, chunk, a, pool, X)])
 
         measured = pool.map(measure, self._cut())
-        self.chunks = [chunk for chunk, _ in measured if len(chunk.rows)]
+        self.chunks = [chunk for chunk, _ in measured]
         return self._added(measured)
 
     def aim(self, step: Functions, pool: Pool) -> None:
         """Find how each value changes along this step."""
 
         def aim(chunk: Chunk) -> None:
-            chunk.change = self._values(chunk, step, pool)
+            chunk.change = self._values(chunk, step, pool).astype(np.float32)
 
         pool.map(aim, self.chunks)
 
@@ -126,78 +126,103 @@ class Residuals:
         """How much the loss's slope along the step has risen at these lengths, and its curvature there."""
         out = np.zeros((2, len(lengths)))
         for chunk in self.chunks:
-            _add_slopes(self.losses, chunk.code, chunk.C, chunk.r, chunk.change, lengths, self.width, out)
-        return out
+            _add_slopes(
+                self.losses, chunk.code, chunk.rows, self.weight, chunk.r, chunk.change, lengths, self.width, out
+            )
+        return self.C * out
 
     def move(self, lengths: Vector, width: Vector, pool: Pool) -> Sums:
-        """Take the step, and round the corners over a new `width`. Return the change in the sums."""
+        """Take the step, and round the corners over a new `width`. Return what the change in `a` does to the sums."""
 
         def move(chunk: Chunk) -> tuple[Chunk, Sums]:
-            terms_before, a_before = self._terms(chunk, self.width)
-            chunk.r -= lengths[self.losses.machines[chunk.code], None] * chunk.change
+            assert chunk.change is not None
+            before = self._terms(chunk, self.width)
+            change = lengths[self.losses.machines[chunk.code], None] * chunk.change
+            chunk.r -= change
+            chunk.radius = DECAY * np.maximum(np.abs(chunk.change), chunk.radius)
             chunk.change = None
-            terms, a = self._terms(chunk, width)
-            product = self._product(self.gram, chunk, a - a_before, pool)
-            return chunk, Sums._make([*map(np.subtract, terms, terms_before), product])
+            slack, total, gain, a = map(np.subtract, self._terms(chunk, width), before)
+            gain += np.einsum("sji,ji->sj", before[-1], change)
+            return chunk, Sums(slack, total, gain, self._product(self.gram, chunk, a, pool))
 
         changes = pool.map(move, self.chunks)
         self.width = width
         return self._added(changes)
 
+    def shrink(self, pool: Pool) -> None:
+        """Set aside the rows that are far from their corners. Until the next `start`, their multipliers stay."""
+        for chunk in self.chunks:
+            reach = SAFETY * np.maximum(chunk.radius, self.width[self.losses.machines[chunk.code], None] / 2)
+            near = np.flatnonzero((np.abs(np.abs(chunk.r) - self.losses.tube) < reach).any(axis=0))
+            chunk.rows, chunk.r, chunk.radius = (array.take(near, -1) for array in (chunk.rows, chunk.r, chunk.radius))
+            chunk.K = None
+        self.chunks = [chunk for chunk in self.chunks if len(chunk.rows)]
+
     def product(self, vectors: Rows, pool: Pool) -> Matrix:
         """The sum of a k(vectors, x), for vectors outside the basis."""
         gram = self.make_gram(vectors, pool)
-        products = pool.map(
-            lambda chunk: self._product(gram, chunk, self._terms(chunk, self.width)[1], pool), self.chunks
-        )
+
+        def product(chunk: Chunk) -> Matrix:
+            return self._product(gram, chunk, self._terms(chunk, self.width)[-1], pool).sum(axis=0)
+
         out = np.zeros((gram.size, len(self.width)))
-        for chunk, product in zip(self.chunks, products):
-            out[:, self.losses.machines[chunk.code]] += product.sum(axis=0)
+        for chunk, own in zip(self.chunks, pool.map(product, self.chunks)):
+            out[:, self.losses.machines[chunk.code]] += own
         return out
 
-    def curvatures(self, window: Vector, quota: int, pool: Pool) -> Sample:
-        """A sample of the rows that would lie in corners of width `window`, weighted by their curvature there."""
+    def curvatures(self, window: Vector, quota: int, expects_moves: bool, pool: Pool) -> Sample:
+        """A sample of the rows in corners of width `window`, weighted by their curvature there.
 
-        def curvature(chunk: Chunk) -> Matrix:
-            width = window[self.losses.machines[chunk.code], None]
-            # Where a corner is wider than the tube, it starts at 0: see `_multiplier`.
-            corner = np.maximum(self.losses.tube, np.where(self.losses.labels[chunk.code, :, None], 0, width / 2))
-            inside = np.abs(np.abs(chunk.r) - corner) < width / 2
-            return np.divide(chunk.C, width, out=np.zeros_like(chunk.r), where=inside)
+        Where rows are few, a step that knows only the corners overshoots, and the line search then shortens all of it.
+        So if it `expects_moves`, a row that may reach its corner bends the model too, and is likelier to be drawn.
+        """
 
-        return self._sample(curvature, quota)
+        def weigh(chunk: Chunk) -> tuple[Matrix, Vector]:
+            radius = chunk.radius if expects_moves else np.zeros_like(chunk.radius)
+            return _curvatures(self.losses, chunk.code, chunk.r, radius, window), radius.max(axis=0)
+
+        return self._sample(weigh, quota, pool)
 
     def support(self, quota: int, pool: Pool) -> Sample:
         """A sample of the rows, weighted by their multipliers."""
-        return self._sample(lambda chunk: np.abs(self._terms(chunk, self.width)[1]).sum(axis=0), quota)
 
-    def _sample(self, weigh: Callable[[Chunk], Matrix], quota: int) -> Sample:
-        numbers = self.part.numbers
-        samples = [Sample(np.empty(0, np.intp), np.empty(0, np.intp), np.empty((0, self.losses.machines.shape[1])))]
-        for chunk in self.chunks:
-            weights = weigh(chunk)
-            some = np.flatnonzero(weights.any(axis=0))
-            rows = numbers.start + numbers.step * chunk.rows[some]
-            samples.append(Sample(rows, np.full(len(some), chunk.code), weights.T[some]))
-        return Sample.merged(samples, quota)
+        def weigh(chunk: Chunk) -> tuple[Matrix, Vector]:
+            sizes = np.abs(self._terms(chunk, self.width)[-1].sum(axis=0))
+            return sizes / (self.C * self.weight[chunk.rows]), np.zeros(len(chunk.rows))
+
+        return self._sample(weigh, quota, pool)
+
+    def _sample(self, weigh: Callable[[Chunk], tuple[Matrix, Vector]], quota: int, pool: Pool) -> Sample:
+        """`weigh(chunk)` gives each row's weights in units of its C, and its radius."""
+
+        def some(chunk: Chunk) -> Sample:
+            shares, radius = weigh(chunk)
+            used = np.flatnonzero(shares.any(axis=0))
+            rows = chunk.rows[used].astype(np.intp)
+            weights = self.C * self.weight[rows, None] * shares.T[used]
+            priority = radius[used] + self.width.min() * LEAST_PRIORITY
+            return Sample(
+                self.numbers.start + self.numbers.step * rows, np.full(len(rows), chunk.code), weights, priority
+            )
+
+        return Sample.merged([Sample.empty(self.losses.machines.shape[1]), *pool.map(some, self.chunks)], quota)
 
     def _cut(self) -> list[Index]:
         """The rows that have weight, in chunks of one class each."""
-        codes, _, weight = self.part.columns
-        size = max(FEWEST_ROWS, int(np.count_nonzero(weight)) // CHUNKS)
-        X = self.part.X
-        entries = X.nnz // X.shape[0] + 1 if sp.issparse(X) else X.shape[1]
+        entries = self.X.nnz // self.X.shape[0] + 1 if sp.issparse(self.X) else self.X.shape[1]
+        size = max(FEWEST_ROWS, int(np.count_nonzero(self.weight)) // CHUNKS)
         size = min(size, MOST_ROWS, CHUNK // entries + 1)
+        row_type = np.int32 if len(self.weight) <= np.iinfo(np.int32).max else np.intp
         chunks = []
-        for block in spans(len(weight), CHUNK):
-            rows = block.start + np.flatnonzero(weight[block])
-            classes = codes[rows].astype(np.min_scalar_type(len(self.losses.machines)))  # Sorted in linear time.
-            for members in np.split(rows[classes.argsort(kind="stable")], np.bincount(classes).cumsum()):
+        for block in spans(len(self.weight), CHUNK):
+            rows = (block.start + np.flatnonzero(self.weight[block])).astype(row_type)
+            codes = self.codes[rows].astype(np.min_scalar_type(len(self.losses.machines)))  # Sorted in linear time.
+            for members in np.split(rows[codes.argsort(kind="stable")], np.bincount(codes).cumsum()):
                 chunks += [members[some] for some in spans(len(members), size)]
         return chunks
 
-    def _terms(self, chunk: Chunk, width: Vector) -> tuple[tuple[Vector, Matrix, Matrix], Matrix]:
-        return _terms(self.losses, chunk.code, chunk.C, chunk.r, width)
+    def _terms(self, chunk: Chunk, width: Vector) -> tuple[Vector, Matrix, Matrix, Matrix]:
+        return _terms(self.losses, chunk.code, self.C * self.weight[chunk.rows], chunk.r, width)
 
     def _values(self, chunk: Chunk, functions: Functions, pool: Pool, X: Rows = None) -> Matrix:
         """f at the chunk's rows, which the caller may have read already."""
@@ -210,22 +235,22 @@ class Residuals:
         else:
             count = len(machines)
             dense = Coefficients(coef.ravel(), np.arange(coef.size) % count, np.arange(len(coef) + 1) * count, count)
-            values = self.gram.predict(dense, self.part.X[chunk.rows] if X is None else X, pool).T
+            values = self.gram.predict(dense, self.X[chunk.rows] if X is None else X, pool).T
         return np.add(values, functions.intercept[machines, None], order="C")
 
     def _product(self, gram: Gram, chunk: Chunk, a: Matrix, pool: Pool, X: Rows = None) -> Matrix:
         """The sum of a k(vectors of `gram`, x) over the chunk, for each side. Rows where a is 0 cost nothing."""
         used = np.flatnonzero(a.any(axis=(0, 1)))
         out = np.zeros((2, gram.size, a.shape[1]))
+        sides = np.flatnonzero(a.any(axis=(1, 2)))
         for some in spans(len(used), max(FEWEST_BLOCK_ROWS, BLOCK_VALUES // gram.size)):
             if gram is self.gram and chunk.K is not None:
                 K = chunk.K[used[some]].T
             else:
-                rows = self.part.X[chunk.rows[used[some]]] if X is None else X[used[some]]
+                rows = self.X[chunk.rows[used[some]]] if X is None else X[used[some]]
                 K = gram.cross(np.arange(gram.size), rows, pool)
-            for side in range(2):
-                if a[side].any():
-                    out[side] += K @ a[side][:, used[some]].T
+            for side in sides:
+                out[side] += K @ a[side][:, used[some]].T
         return out
 
     def _added(self, shares: list[tuple[Chunk, Sums]]) -> Sums:
@@ -243,39 +268,66 @@ def _multiplier(r: float, label: float, low: float, high: float, tube: float, wi
 
 
 @leaf
-def _terms(
-    losses: Losses, code: int, C: Vector, r: Matrix, widths: Vector
-) -> tuple[tuple[Vector, Matrix, Matrix], Matrix]:
+def _terms(losses: Losses, code: int, C: Vector, r: Matrix, widths: Vector) -> tuple[Vector, Matrix, Matrix, Matrix]:
     """A chunk's share of the first three `Sums`, and its multipliers, for each side."""
     count, n = r.shape
-    loss, total, gain, sides = np.zeros(count), np.zeros((2, count)), np.zeros((2, count)), np.zeros((2, count, n))
+    slack = np.zeros(count)
+    total = np.zeros((2, count))
+    gain = np.zeros((2, count))
+    sides = np.zeros((2, count, n))
     for j in range(count):
         label, low, high = losses.labels[code, j], losses.low[code, j], losses.high[code, j]
         width = widths[losses.machines[code, j]]
         for i in range(n):
             a = C[i] * _multiplier(r[j, i], label, low, high, losses.tube, width)
+            own = a * r[j, i] - losses.tube * abs(a)
             side = 0 if a > 0 else 1
             sides[side, j, i] = a
             total[side, j] += a
-            gain[side, j] += a * r[j, i] - losses.tube * abs(a)
-            loss[j] += C[i] * (high if r[j, i] > 0 else low) * soft_threshold(r[j, i], losses.tube)
-    return (loss, total, gain), sides
+            gain[side, j] += own
+            slack[j] += C[i] * (high if r[j, i] > 0 else low) * soft_threshold(r[j, i], losses.tube) - own
+    return slack, total, gain, sides
+
+
+@leaf
+def _curvatures(losses: Losses, code: int, r: Matrix, radius: Matrix, widths: Vector) -> Matrix:
+    """For C = 1. Outside its corner but within its `radius`, a row has that of the parabola that bounds its loss."""
+    out = np.zeros(r.shape)
+    for j in range(len(r)):
+        label, low, high = losses.labels[code, j], losses.low[code, j], losses.high[code, j]
+        width = widths[losses.machines[code, j]]
+        for i in range(r.shape[1] if width else 0):
+            a = _multiplier(r[j, i], label, low, high, losses.tube, width)
+            distance = abs(abs(r[j, i]) - losses.tube)
+            if low < a < high and a != 0:
+                out[j, i] = 1 / width
+            elif distance < radius[j, i]:
+                out[j, i] = 1 / max(width, 2 * distance)
+    return out
 
 
 @leaf
 def _add_slopes(
-    losses: Losses, code: int, C: Vector, r: Matrix, change: Matrix, lengths: Vector, widths: Vector, out: Matrix
+    losses: Losses,
+    code: int,
+    rows: Index,
+    weight: Vector,
+    r: Matrix,
+    change: Matrix,
+    lengths: Vector,
+    widths: Vector,
+    out: Matrix,
 ) -> None:
     for j in range(len(r)):
         machine = losses.machines[code, j]
         label, low, high = losses.labels[code, j], losses.low[code, j], losses.high[code, j]
         length, width = lengths[machine], widths[machine]
         slope = curvature = 0.0
-        for i in range(len(C) if length else 0):
-            q = change[j, i]
+        for i in range(len(rows) if length else 0):
+            q = np.float64(change[j, i])
             before = _multiplier(r[j, i], label, low, high, losses.tube, width)
             after = _multiplier(r[j, i] - length * q, label, low, high, losses.tube, width)
-            slope += C[i] * q * (before - after)
-            curvature += C[i] * q * q * ((low < after) & (after < high) & (after != 0))
+            slope += weight[rows[i]] * q * (before - after)
+            curvature += weight[rows[i]] * q * q * ((low < after) & (after < high) & (after != 0))
         out[0, machine] += slope
         out[1, machine] += curvature / width

@@ -15,13 +15,18 @@ class Sample(NamedTuple):
     rows: Index
     codes: Index
     weights: Matrix  # A column for each machine of the row's class. Their sums estimate those over all the rows.
+    priority: Vector  # A row is drawn in proportion to this times its weights.
+
+    @classmethod
+    def empty(cls, columns: int) -> "Sample":
+        return cls(np.empty(0, np.intp), np.empty(0, np.intp), np.empty((0, columns)), np.empty(0))
 
     @classmethod
     def merged(cls, samples: list["Sample"], quota: int) -> "Sample":
-        """About `quota` rows of each class, drawn from them all in proportion to their weights."""
-        rows, codes, weights = map(np.concatenate, zip(*samples))
-        kept, counts = draw(weights.sum(axis=1), codes, np.full(codes.max(initial=0) + 1, quota))
-        return cls(rows[kept], codes[kept], weights[kept] * counts[:, None])
+        """About `quota` rows of each class, drawn from them all."""
+        rows, codes, weights, priority = map(np.concatenate, zip(*samples))
+        kept, counts = draw(weights.sum(axis=1) * priority, codes, np.full(codes.max(initial=0) + 1, quota))
+        return cls(rows[kept], codes[kept], weights[kept] * counts[:, None], priority[kept])
 
 
 @leaf
