@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from reference import scores
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
@@ -146,3 +147,40 @@ def test_verbose_shows_a_bar(capsys):
 @pytest.mark.parametrize("estimator", [LSSVC, LSSVR])
 def test_scikit_learn_conventions(estimator):
     check_estimator(estimator())
+
+
+@pytest.mark.parametrize("options", [{"leave_one_out": True}, {"cache_size": 0.5}, {"kernel": "linear"}], ids=str)
+def test_several_targets_are_fitted_as_each_alone(options):
+    X, y, weight = data(500)
+    Y = np.column_stack([y, 1e9 * X[:, 1] ** 2, np.full(500, 7.0), 1e-9 * y])
+    model = LSSVR(tol=1e-9, **options)
+    together = clone(model).fit(X, Y, weight)
+    assert together.optimality_.converged
+    for column, target in enumerate(Y.T):
+        close = {"rtol": 0, "atol": 1e-7 * np.abs(target).max()}
+        np.testing.assert_allclose(together.predict(X)[:, column], model.fit(X, target, weight).predict(X), **close)
+        if model.leave_one_out:
+            np.testing.assert_allclose(together.loo_predictions_[:, column], model.loo_predictions_, **close)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("n", [100, 1200])
+def test_a_linear_kernel_does_not_mind_a_date(n, storage):
+    X, y, _ = data(n)
+    far = storage(X + 20240101 * (np.arange(X.shape[1]) == 1))
+    for model, target in (LSSVR(kernel="linear"), 1e6 * y), (LSSVC(kernel="linear"), y > 0):
+        expected = scores(model.fit(X, target), X)
+        assert model.fit(far, target).optimality_.converged
+        np.testing.assert_allclose(scores(model, far), expected, atol=1e-6 * np.abs(expected).max())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("size", [1, 10, 30, 100, 300, 1000])
+def test_converged_holds_in_extended_precision(size):
+    X, y, _ = data(150)
+    X = size * X.astype(np.float32).astype(np.longdouble)
+    model = LSSVR(kernel="poly", gamma=1, degree=2).fit(X.astype(float), y)
+    a = np.zeros(150, np.longdouble)
+    a[model.support_] = model.dual_coef_[0]
+    violation = np.ptp(y - (X @ X.T) ** 2 @ a - a) / (np.ptp(y) / 2)
+    assert violation < model.tol if model.optimality_.converged else size > 10

@@ -8,9 +8,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
-from dualsvm import LinearSVC
+from dualsvm import SVC, LinearSVC
 
-MODELS = [LinearSVC(probability=True)]
+MODELS = [LinearSVC(probability=True), SVC(probability=True, random_state=0)]
 
 
 def blobs(k, n, spread, d=24, seed=0):
@@ -38,7 +38,7 @@ def test_confidence_matches_accuracy(model, k, spread):
     assert log_loss(truth, p) < log_loss(truth, best) + 0.15
 
 
-@pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.parametrize("model", [*MODELS, SVC(probability=True, random_state=0, max_support_vectors=20)], ids=repr)
 def test_class_weights_move_the_decision_and_not_the_probabilities(model):
     (X, y), (new, truth) = rare_class(2000, 0), rare_class(4000, 1)
     weighted = clone(model).set_params(class_weight="balanced").fit(X, y)

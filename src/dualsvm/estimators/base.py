@@ -37,6 +37,7 @@ class KernelEstimator(Estimator):
         "C": [Interval(Real, 0, None, closed="right")],
         "nu": [Interval(Real, 0, 1, closed="right")],
         "epsilon": [Interval(Real, 0, None, closed="left")],
+        "quantile": [Interval(Real, 0, 1, closed="neither"), None],
         "shrinking": ["boolean"],
         "probability": ["boolean", StrOptions({"deprecated"})],
         "cache_size": POSITIVE,
@@ -79,7 +80,7 @@ class KernelEstimator(Estimator):
             self.model_, self.optimality_ = fit.model, fit.optimality
             self.shape_fit_ = getattr(X, "shape", (len(weight),))
             steps = fit.outcomes["steps"]
-            self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 else int(steps[0])
+            self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 or len(steps) > 1 else int(steps[0])
             if not fit.optimality.converged:
                 self._why_unfinished(fit, pool).warn(ConvergenceWarning, stacklevel=2)
             elif fit.diagnostics:

@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from dualsvm.estimators.base import KernelEstimator
+from dualsvm.estimators.docstrings import documented
 from dualsvm.estimators.validation import check_labels, class_weights
 from dualsvm.model.model import Model
 from dualsvm.rows import Index, Matrix, Rows, Vector
@@ -72,8 +73,9 @@ class MarginClassifier(PairwiseClassifier):
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         (codes, weight), (settings, previous) = self._encode(y, weight), self._run()
         seed = check_random_state(self.random_state).randint(2**31 - 1) if _wants_probabilities(self) else None
+        factors = self.class_weight_ if self.class_weight else None
         fit = self._limited(fit_classifier, restricted.fit_classifier)
-        return fit(kernel, X, codes, weight, self._formulation(), settings, pool, previous, seed)
+        return fit(kernel, X, codes, weight, self._formulation(), settings, pool, previous, seed, factors)
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> Matrix:
@@ -98,12 +100,14 @@ class MarginClassifier(PairwiseClassifier):
         return np.empty(0) if self.model_.calibration is None else sign * self.model_.calibration[:, 1]
 
 
+@documented()
 class SVC(MarginClassifier):
     """Support vector classification. `C` is the price of a row inside the margin; `inf` allows none.
 
-    The parameters and attributes are those of `sklearn.svm.SVC`, with `n_jobs`, `warm_start`, `max_time`,
-    `backend` and `optimality_` besides. docs/api.md describes each.
+    There is a machine for each pair of classes, and they vote. It stands in for `sklearn.svm.SVC`.
 
+    Examples
+    --------
     >>> model = SVC(kernel="linear").fit([[0, 0], [1, 1], [3, 3], [4, 4]], ["no", "no", "yes", "yes"])
     >>> model.support_, model.dual_coef_, model.optimality_.converged
     (array([1, 2], dtype=int32), array([[-0.25,  0.25]]), True)
@@ -141,11 +145,14 @@ class SVC(MarginClassifier):
         return formulations.CSVC(float(self.C))
 
 
+@documented()
 class NuSVC(MarginClassifier):
     """Support vector classification in which at most a fraction `nu` of the rows lies inside the margin.
 
     At least that fraction are support vectors. In all else it is like `SVC`.
 
+    Examples
+    --------
     >>> NuSVC(nu=0.5).fit([[0], [1], [3], [4]], [0, 0, 1, 1]).predict([[0.5], [3.5]])
     array([0, 1])
     """

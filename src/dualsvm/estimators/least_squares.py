@@ -6,6 +6,7 @@ import numpy as np
 
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.classifiers import PairwiseClassifier
+from dualsvm.estimators.docstrings import documented
 from dualsvm.estimators.parameters import POSITIVE
 from dualsvm.estimators.regressors import KernelRegressor
 from dualsvm.estimators.validation import check_targets
@@ -15,6 +16,14 @@ from dualsvm.runtime.threads import Pool
 from dualsvm.training.fit import Fit
 from dualsvm.training.least_squares import fit_least_squares
 
+_OWN = {
+    "C": "float: The price of a squared error. It must be finite.",
+    "tol": "float: The largest difference left between two rows' residuals, with the target scaled to [-1, 1].",
+    "cache_size": "float: Megabytes for the factor. If `8 n^2` bytes do not fit, conjugate gradients take over.",
+    "max_iter": "int: The most steps of conjugate gradients. A direct solve is one step, and -1 is no limit.",
+    "class_weight": 'dict, "balanced" or None: A factor for the price of each class\'s errors.',
+}
+
 
 class LeastSquares(KernelEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -22,9 +31,10 @@ class LeastSquares(KernelEstimator):
         "C": POSITIVE,
         "leave_one_out": ["boolean"],
     }
-    shrinking, backend = False, "cpu"  # Every row is a support vector, and the factor lives in memory.
+    shrinking = False  # Every row is a support vector,
+    backend = "cpu"  # and the factor lives in memory.
 
-    def _solve(self, kernel: Any, X: Rows, codes: Index, y: Vector | None, weight: Vector, pool: Pool) -> Fit:
+    def _solve(self, kernel: Any, X: Rows, codes: Index | None, y: Matrix | None, weight: Vector, pool: Pool) -> Fit:
         settings, previous = self._run()
         fit, values = fit_least_squares(
             kernel, X, codes, y, self.C * weight, self.leave_one_out, settings, pool, previous
@@ -37,15 +47,17 @@ class LeastSquares(KernelEstimator):
         return fit
 
     def _from_values(self, values: Matrix) -> Matrix:
-        return values[:, 0]
+        return self.loo_values_.copy()
 
 
+@documented(**_OWN)
 class LSSVC(LeastSquares, PairwiseClassifier):
     """Least-squares support vector classification: each pair of classes is a regression on -1 and +1.
 
-    With `leave_one_out`, `loo_predictions_` and `loo_values_` say what each training row would get from a model
-    fitted without it. docs/least-squares.md describes the rest.
+    Every row is a support vector. In return, the values of leave-one-out are exact, and need no refit.
 
+    Examples
+    --------
     >>> model = LSSVC(leave_one_out=True).fit([[0], [1], [2], [6], [7], [8]], list("aaabba"))
     >>> model.predict([[1], [6]]), model.loo_predictions_[-1:]
     (array(['a', 'b'], dtype='<U1'), array(['b'], dtype='<U1'))
@@ -84,12 +96,14 @@ class LSSVC(LeastSquares, PairwiseClassifier):
         return self.classes_[scores.argmax(axis=1) if k > 2 else (values[:, 0] > 0).astype(np.intp)]
 
 
+@documented(**_OWN)
 class LSSVR(LeastSquares, KernelRegressor):
     """Least-squares support vector regression: kernel ridge regression with `alpha = 1 / C` and a free offset.
 
-    With `leave_one_out`, `loo_predictions_` says what each training row would get from a model fitted without it.
-    docs/least-squares.md describes the rest.
+    Every row is a support vector. `y` may have a column for each of several targets, which share one factorisation.
 
+    Examples
+    --------
     >>> model = LSSVR(kernel="linear", C=1e6, leave_one_out=True).fit([[0], [1], [2]], [1, 3, 8])
     >>> model.loo_predictions_.round(3)
     array([-2. ,  4.5,  5. ])
@@ -115,4 +129,5 @@ class LSSVR(LeastSquares, KernelRegressor):
         self._store(locals())
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
-        return self._solve(kernel, X, np.zeros(len(weight), np.intp), check_targets(y, len(weight)), weight, pool)
+        targets = check_targets(y, len(weight), several=True).reshape(len(weight), -1)
+        return self._solve(kernel, X, None, targets, weight, pool)

@@ -159,7 +159,8 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     coef_ : array of shape (1, n_features) for two classes, or else (n_classes, n_features)
     intercept_ : array with one value for each row of `coef_`, or 0.0 without `fit_intercept`
     classes_ : array of shape (n_classes,)
-    n_iter_ : int
+    n_features_in_, feature_names_in_ : the number of features, and their names after a fit on a data frame
+    n_iter_ : int, the rounds of the slowest machine
     optimality_ : the `kkt_violation`, the relative `duality_gap` and `converged`; the worst over the machines
     calibration_ : array of shape (n_classes, 3), only with `probability`
         Each class's slope A, offset B and least probability. A softmax of `-(A * score + B)` shares out the rest.
@@ -298,7 +299,7 @@ class LinearSVR(RegressorMixin, LinearSVM):
     ----------
     coef_ : array of shape (n_features,)
     intercept_ : array of shape (1,), or 0.0 without `fit_intercept`
-    n_iter_ : int
+    n_features_in_, feature_names_in_, n_iter_ : as in `LinearSVC`
     optimality_ : the `kkt_violation` relative to the mean `|y|`, the relative `duality_gap`, and `converged`
 
     Examples

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from dualsvm.estimators.base import KernelEstimator
+from dualsvm.estimators.docstrings import documented
 from dualsvm.model.model import Model
 from dualsvm.rows import Index, Rows, Vector
 from dualsvm.runtime.threads import Pool
@@ -13,12 +14,14 @@ from dualsvm.training import formulations
 from dualsvm.training.fit import Fit, fit_single
 
 
+@documented()
 class OneClassSVM(OutlierMixin, KernelEstimator):
     """A frontier that leaves at most a fraction `nu` of the training rows outside.
 
-    The parameters and attributes are those of `sklearn.svm.OneClassSVM`, with `n_jobs`, `warm_start`, `max_time`,
-    `backend` and `optimality_` besides. docs/api.md describes each.
+    It stands in for `sklearn.svm.OneClassSVM`.
 
+    Examples
+    --------
     >>> OneClassSVM(nu=0.2, gamma=0.1).fit([[0], [1], [2], [3], [4]]).predict([[2], [9]])
     array([ 1, -1])
     """

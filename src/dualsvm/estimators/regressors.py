@@ -5,34 +5,44 @@ from typing import Any
 from sklearn.base import RegressorMixin
 
 from dualsvm.estimators.base import KernelEstimator
+from dualsvm.estimators.docstrings import documented
 from dualsvm.estimators.validation import check_targets
 from dualsvm.model.model import Model
-from dualsvm.rows import Rows, Vector
+from dualsvm.rows import Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations, restricted
 from dualsvm.training.fit import Fit, fit_single
 
 
 class KernelRegressor(RegressorMixin, KernelEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def _formulation(self) -> formulations.Formulation:
         raise NotImplementedError
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         settings, previous = self._run()
         fit = self._limited(fit_single, restricted.fit_single)
-        return fit(kernel, X, check_targets(y, len(weight)), weight, self._formulation(), settings, pool, previous)
+        y = check_targets(y, len(weight), several=True)
+        return fit(kernel, X, y, weight, self._formulation(), settings, pool, previous)
 
-    def predict(self, X: Any) -> Vector:
-        """The fitted function at each row."""
-        return self._apply(Model.decision, X)[:, 0]
+    def predict(self, X: Any) -> Matrix:
+        """The fitted function at each row. After a fit on several targets, it has a column for each."""
+        values = self._apply(Model.decision, X)
+        return values[:, 0] if values.shape[1] == 1 else values
 
 
+@documented()
 class SVR(KernelRegressor):
     """Support vector regression. Errors up to `epsilon` are free, and each unit beyond costs `C`.
 
-    The parameters and attributes are those of `sklearn.svm.SVR`, with `n_jobs`, `warm_start`, `max_time`,
-    `backend` and `optimality_` besides. docs/api.md describes each.
+    It stands in for `sklearn.svm.SVR`. `y` may also have a column for each of several targets.
 
+    Examples
+    --------
     >>> SVR(kernel="linear", C=10, epsilon=0.5).fit([[0], [1], [2]], [0, 2, 4]).predict([[0], [2]])
     array([0.5, 3.5])
     """
@@ -56,18 +66,23 @@ class SVR(KernelRegressor):
         max_time: float | None = None,
         backend: str = "cpu",
         max_support_vectors: int | None = None,
+        quantile: float | None = None,
     ) -> None:
         self._store(locals())
 
     def _formulation(self) -> formulations.Formulation:
-        return formulations.EpsilonSVR(float(self.C), float(self.epsilon))
+        quantile = None if self.quantile is None else float(self.quantile)
+        return formulations.EpsilonSVR(float(self.C), float(self.epsilon), quantile)
 
 
+@documented()
 class NuSVR(KernelRegressor):
     """Support vector regression whose tube is as narrow as it can be with at most a fraction `nu` of the rows outside.
 
     In all else it is like `SVR`.
 
+    Examples
+    --------
     >>> NuSVR(kernel="linear", C=10).fit([[0], [1], [2]], [0, 2, 4]).predict([[3]]).round(2)
     array([6.])
     """

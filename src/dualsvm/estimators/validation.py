@@ -70,6 +70,10 @@ def _column(y: Any, n: int, dtype: Any) -> Matrix:
         if y is None:
             raise ValueError("This estimator requires y to be passed, but the target y is None.")
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=dtype, input_name="y")
+    return _one_for_each(y, n)
+
+
+def _one_for_each(y: Matrix, n: int) -> Matrix:
     if len(y) != n:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: [{n}, {len(y)}]")
     return y
@@ -92,8 +96,13 @@ def check_labels(y: Any, n: int) -> tuple[Matrix, Index]:
     return classes, classes.searchsorted(y)
 
 
-def check_targets(y: Any, n: int) -> Vector:
-    """Return a regression target as contiguous, finite float64. It may be the caller's own array."""
+def check_targets(y: Any, n: int, several: bool = False) -> Matrix:
+    """Return a regression target, or a column for each of `several`, as contiguous, finite float64.
+
+    It may be the caller's own array. One column is one target, with scikit-learn's warning.
+    """
+    if several and not sp.issparse(y) and (table := np.asarray(y)).ndim == 2 and table.shape[1] > 1:
+        return _one_for_each(check_array(y, dtype=np.float64, order="C", input_name="y"), n)
     return np.ascontiguousarray(_column(y, n, np.float64), dtype=np.float64)
 
 

@@ -107,7 +107,9 @@ class Trainer:
             if len(labels) == 1:
                 return LibsvmModel(name, self._model_of_one_class(), labels), None
             codes = (present.cumsum() - 1)[self.codes]
-            fit = fit_classifier(self.kernel, self.X, codes, weight, *how, seed=0 if self.options.probability else None)
+            seed = 0 if self.options.probability else None
+            factors = self.class_weight[present]
+            fit = fit_classifier(self.kernel, self.X, codes, weight, *how, seed=seed, class_weights=factors)
             saved = LibsvmModel(name, dataclasses.replace(fit.model, order=np.arange(len(labels))), labels)
         else:
             y = self.y if self.options.regresses else np.zeros(len(self.y))

@@ -25,6 +25,10 @@ FOR_PYTHON = {
         "The model only memorises its training rows: the kernel is near zero between them, so new rows all get the"
         " same answer. gamma is too large for these features; scale them, or lower gamma."
     ),
+    "tight_frontier": (
+        "The frontier hugs the training rows: about {share:.0%} of new rows like them will be called outliers, though"
+        " nu is {nu:g}. gamma is too large for so few rows; lower it, or scale the features."
+    ),
     "no_margin": (
         "nu is too small to leave a margin: the classes overlap by more than nu allows. Raise nu, or lower tol."
     ),

@@ -17,16 +17,18 @@ from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.progress import TaskReport, progress
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.tasks import Settings
-from dualsvm.training.calibration import calibrate
+from dualsvm.training.calibration import FOLDS
 from dualsvm.training.diagnostics import Diagnostic
-from dualsvm.training.formulations import Formulation, NuSVC
-from dualsvm.training.held_out import FOLDS, HeldOut, deal_folds, held_out_values
+from dualsvm.training.formulations import Formulation, NuSVC, OneClass
+from dualsvm.training.held_out import HeldOut, calibrate, held_out_values, problem_folds
 from dualsvm.training.machines import NOT_FINITE, in_batches, train_machines
 from dualsvm.training.problems import Entries, Problem, nonzero, ranges
 
 FAR = 100.0  # A linear kernel's rows are centred if that makes their squared norms so many times smaller.
 FAR_SAMPLE = 64  # The rows that this is judged by.
 ROWS_USED = 600  # A machine is likely to need the kernel values of so many of its rows, or more.
+TIGHT_FRONTIER = 0.25  # A frontier is too tight if it will flag this share of new rows beyond nu.
+FRONTIER_ROWS = 50  # Any frontier around fewer rows is.
 STORE_FROM = 1.5  # The whole matrix is stored if the machines are likely to read it so many times,
 EXACT_FROM = 4.0  # and from here on in float64, which spares each of them the check's recomputing.
 
@@ -59,7 +61,10 @@ def fit_single(
     """Regression on one target or on a column each, or one class (with `y` all zero). It starts from `previous`."""
     problem = Problem(weight, targets=y.reshape(len(y), -1))
     trainer = Trainer(kernel, X, [problem], settings, pool, centred=formulation.has_zero_sum)
-    return trainer.fit(problem, formulation, previous=previous)[0]
+    fit = trainer.fit(problem, formulation, previous=previous)[0]
+    if isinstance(formulation, OneClass) and (found := _diagnose_frontier(fit.model, weight, formulation.nu)):
+        return fit._replace(diagnostics=fit.diagnostics or found)
+    return fit
 
 
 def fit_classifier(
@@ -72,9 +77,13 @@ def fit_classifier(
     pool: Pool,
     previous: Model | None = None,
     seed: int | None = None,
+    class_weights: Vector | None = None,
 ) -> Fit:
-    """`codes` numbers the classes from 0, and each has some weight. With a `seed`, the model is calibrated."""
-    problem = Problem(weight, codes)
+    """`codes` numbers the classes from 0, and each has some weight. With a `seed`, the model is calibrated.
+
+    The probabilities then leave out the `class_weights`, which `weight` includes.
+    """
+    problem = Problem(weight, codes, class_weights=class_weights)
     if isinstance(formulation, NuSVC):
         _check_nu(formulation.nu, np.add.reduceat(weight[problem.order], problem.bounds[:-1]))
     trainer = Trainer(kernel, X, [problem] * (1 if seed is None else FOLDS // 2), settings, pool)
@@ -126,7 +135,7 @@ class Trainer:
     ) -> list[Fit]:
         """A fit for each of the rising factors of C in `path`. With a `seed`, the models are calibrated."""
         guesses, factors = problem.guesses(previous), np.array(path, np.float64)
-        folds = None if seed is None else deal_folds(problem, seed)
+        folds = None if seed is None else problem_folds(problem, seed)
 
         def train(batch: slice, settings: Settings, pool: Pool, report: TaskReport) -> list[Part]:
             machines, entries = problem.machines(batch, guesses)
@@ -163,7 +172,7 @@ def finish(problem: Problem, parts: Sequence[Part], kernel: Any, X: Rows, centre
         rounding = np.finfo(float).eps * linear_product(abs(centre), abs(w), columns)[0]
         outcomes["converged"] &= outcomes["violation"] + 2 * rounding < outcomes["tol"]
     if held_out := [part.held_out for part in parts if part.held_out]:
-        model = calibrate(model, held_out, pool)
+        model = calibrate(model, problem, held_out)
     worst = float(outcomes["violation"].max()), float(outcomes["gap"].max()), bool(outcomes["converged"].all())
     return Fit(model, Optimality(*worst), outcomes, _diagnose(problem, kernel, outcomes))
 
@@ -181,6 +190,14 @@ def _diagnose(problem: Problem, kernel: Any, outcomes: Matrix) -> list[Diagnosti
         if np.bincount(winners).max() == len(problem.counts) - 1:
             return [Diagnostic("one_label")]
     return []
+
+
+def _diagnose_frontier(model: Model, weight: Vector, nu: float) -> list[Diagnostic]:
+    """A support vector would fall outside if it were left out, so their share is that of the new rows that will."""
+    left_outside = np.maximum(model.dual_coef[0], np.minimum(weight[model.support], 1))  # Its copies would cover it.
+    share = left_outside.sum() / weight.sum()
+    is_tight = share > nu + TIGHT_FRONTIER and np.count_nonzero(weight) >= FRONTIER_ROWS
+    return [Diagnostic("tight_frontier", {"share": share, "nu": nu})] if is_tight else []
 
 
 def far_centre(kernel: Any, X: Rows) -> Any:

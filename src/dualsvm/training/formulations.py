@@ -25,6 +25,11 @@ class Formulation:
         """The size of each row's box."""
         return weight
 
+    @property
+    def sides(self) -> tuple[float, float]:
+        """Factors of that size for a negative multiplier and for a positive one: for a row below the fit, and above."""
+        return 1.0, 1.0
+
     def pose(self, machines: Machines) -> Tasks:
         raise NotImplementedError
 
@@ -114,12 +119,14 @@ class _Tube(Formulation):
         up = ranges(2 * machines.starts[:-1], machines.sizes)
         return up, up + machines.spread(machines.sizes)
 
-    def _tube_tasks(self, machines: Machines, epsilon: float, up_bounds: Vector, down_bounds: Vector) -> Tasks:
+    def _tube_tasks(self, machines: Machines, epsilon: float) -> Tasks:
         up, down = self._variables(machines)
         rows, (p, low, high) = np.empty(2 * len(up), np.intp), np.zeros((3, 2 * len(up)))
         rows[up] = rows[down] = machines.rows
         p[up], p[down] = machines.y - epsilon, machines.y + epsilon
-        high[up], low[down] = up_bounds, -down_bounds
+        below, above = self.sides
+        bounds = self.bounds(machines.weight)
+        high[up], low[down] = above * bounds, -below * bounds
         tasks = make_tasks(2 * machines.starts, rows, p, low, high)
         tasks.table["row_count"] = machines.sizes
         if machines.guess is not None:
@@ -129,13 +136,17 @@ class _Tube(Formulation):
 
 @dataclass(frozen=True)
 class EpsilonSVR(_Tube):
-    """A tube of half-width epsilon."""
+    """A tube of half-width epsilon. For a quantile q, the pinball loss has the box [-(1 - q) C, q C]."""
 
     epsilon: float
+    quantile: float | None = None
+
+    @property
+    def sides(self) -> tuple[float, float]:
+        return super().sides if self.quantile is None else (1 - self.quantile, self.quantile)
 
     def pose(self, machines: Machines) -> Tasks:
-        bounds = self.bounds(machines.weight)
-        return self._tube_tasks(machines, self.epsilon, bounds, bounds)
+        return self._tube_tasks(machines, self.epsilon)
 
 
 @dataclass(frozen=True)
@@ -147,10 +158,9 @@ class NuSVR(_Tube):
     def pose(self, machines: Machines) -> Tasks:
         if np.inf == self.C:
             raise ValueError("NuSVR needs a finite C, since its multipliers add up to C * nu * n.")
-        bounds = self.bounds(machines.weight)
-        tasks = self._tube_tasks(machines, 0.0, bounds, bounds)
+        tasks = self._tube_tasks(machines, 0.0)
         tasks.table["split"] = machines.sizes
-        tasks.table["total_0"] = self.nu * machines.sums(bounds) / 2
+        tasks.table["total_0"] = self.nu * machines.sums(self.bounds(machines.weight)) / 2
         tasks.table["total_1"] = -tasks.table["total_0"]
         return tasks
 

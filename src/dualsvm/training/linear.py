@@ -18,13 +18,12 @@ from dualsvm.solvers.linear.design_matrix import DesignMatrix, gather_offsets, p
 from dualsvm.solvers.linear.lasso import l1_rounds
 from dualsvm.solvers.linear.problem import DualityCheck, LinearProblem, classification, regression
 from dualsvm.solvers.linear.rounds import converge, l2_rounds
-from dualsvm.training.sigmoids import fit_softmax
+from dualsvm.training.calibration import FOLDS, LEAST_CLASS, deal_folds, fit_softmax
 
 TOY_ROWS = 64  # A problem that people may check by hand is solved
 TOY_TOL = 1e-10  # almost to rounding, whatever `tol` is.
 THREAD_SIZE = 1 << 16  # With fewer entries, threads would only queue for the interpreter.
 GUESS_WIDTH = 0.1  # Multipliers are guessed from residuals as if the hinge's corner were so wide.
-FOLDS = 5
 ENOUGH_ROWS = 50_000  # For a calibration's few parameters. No more folds are fitted than give so many.
 
 
@@ -90,7 +89,7 @@ class LinearTrainer:
 
     def calibrate(self, fit: LinearFit, codes: Index, C: Vector, factors: Vector, weight: Vector) -> Matrix:
         """The calibration of what `classify` gave, from scores by cross-validation."""
-        folds = _deal_folds(codes)
+        folds = np.where(np.bincount(codes)[codes] >= LEAST_CLASS, deal_folds(codes), -1)  # -1 is never left out.
 
         def hold_out(fold: int) -> tuple[Index, Matrix]:
             rows = np.flatnonzero(folds == fold)
@@ -172,11 +171,3 @@ class LinearTrainer:
         coef[:, self.columns] = reflect(W[:, :-1], self.mirror)
         optimality = Optimality(float(max(violations)), gap, gap <= self.settings.tol)
         return LinearFit(coef, W[:, -1] * self.X.constant, list(multipliers), max(rounds), optimality)
-
-
-def _deal_folds(codes: Index) -> Index:
-    """Each class deals its rows to the folds in turn. A class's only row gets -1, and is never left out."""
-    order = codes.argsort(kind="stable")
-    ranks = np.empty(len(codes), np.intp)
-    ranks[order] = np.arange(len(codes)) - codes[order].searchsorted(codes[order])
-    return np.where(np.bincount(codes)[codes] > 1, ranks % FOLDS, -1)

@@ -120,7 +120,9 @@ def train_machines(
     coef = functools.reduce(np.add, formulation.rows_of(merged, tasks.a))
     values = formulation.rows_of(merged, tasks.p - tasks.g)[0] + merged.spread(b + centre)
     if numbers is not None:
-        coef, values = _share(coef, numbers, formulation.bounds(machines.weight)), values[numbers]
+        sides = np.where(coef < 0, *formulation.sides)[numbers]
+        coef = _share(coef, numbers, sides * formulation.bounds(machines.weight))
+        values = values[numbers]
     if isinstance(scale, np.ndarray):
         coef, values = coef / machines.spread(scale), values / machines.spread(scale)
     outcomes = np.zeros(len(table), OUTCOME)

@@ -74,10 +74,21 @@ class Entries(NamedTuple):
 
 
 class Problem:
-    """Give `codes`, which number the classes from 0; or `targets`, a column each. Rows with no weight take no part."""
+    """Give `codes`, which number the classes from 0; or `targets`, a column each. Rows with no weight take no part.
 
-    def __init__(self, weight: Vector, codes: Index | None = None, targets: Matrix | None = None) -> None:
-        self.weight, self.targets = weight, targets
+    If `weight` includes a factor for each class, `class_weights` holds those.
+    """
+
+    def __init__(
+        self,
+        weight: Vector,
+        codes: Index | None = None,
+        targets: Matrix | None = None,
+        class_weights: Vector | None = None,
+    ) -> None:
+        self.weight = weight
+        self.targets = targets
+        self.class_weights = class_weights
         self.order = weight.nonzero()[0]  # The rows, grouped by class.
         self.counts = np.array([len(self.order)])  # Of each class.
         if codes is not None:
@@ -94,6 +105,13 @@ class Problem:
             self.classes = 0 * self.lines
         self.sizes = self.counts[self.classes].sum(axis=1)
         self.line_count = len(self.counts) - 1 if targets is None else len(self.lines)
+
+    def repeats(self) -> Vector:
+        """How many rows each row stands for: its weight, without its class's."""
+        repeats = self.weight.copy()
+        if self.class_weights is not None:
+            repeats[self.order] /= self.class_weights.repeat(self.counts)
+        return repeats
 
     def guesses(self, model: Model | None) -> Matrix | None:
         """`model`'s coefficients for each row. Any guess is safe, so the rows may have changed."""

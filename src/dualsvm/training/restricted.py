@@ -24,9 +24,10 @@ from dualsvm.solvers.restricted.residuals import Functions, Losses, Residuals
 from dualsvm.solvers.restricted.sampling import Sample, draw
 from dualsvm.solvers.tasks import Settings
 from dualsvm.training import fit
-from dualsvm.training.calibration import fit_sigmoid
+from dualsvm.training.calibration import fit_sigmoids
 from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.fit import Fit
+from dualsvm.training.problems import starts_of
 
 # Rows for each vector of the limit:
 PILOT_ROWS = 8  # in the first exact fit,
@@ -66,17 +67,21 @@ def fit_classifier(
     pool: Pool,
     previous: Model | None = None,
     seed: int | None = None,
+    class_weights: Vector | None = None,
 ) -> Fit:
     """Like `fit.fit_classifier` for a C-SVC. All the pairs of classes share at most `limit` vectors."""
 
     def exact(X: Rows, rows: Any, settings: Settings, start: Model | None) -> Fit:
         calibration = seed if isinstance(rows, slice) else None
-        return fit.fit_classifier(kernel, X, codes[rows], weight[rows], formulation, settings, pool, start, calibration)
+        return fit.fit_classifier(
+            kernel, X, codes[rows], weight[rows], formulation, settings, pool, start, calibration, class_weights
+        )
 
     losses = hinges(codes.max() + 1)
     y = np.zeros((len(codes), 1), np.int8)
     trainer = RestrictedTrainer(kernel, X, codes, y, weight, losses, formulation.C, limit, settings, pool)
     trainer.calibrated = seed is not None
+    trainer.class_weights = class_weights
     return trainer.fit(exact, previous)
 
 
@@ -97,7 +102,7 @@ def fit_single(
         return fit.fit_single(kernel, X, y[rows], weight[rows], formulation, settings, pool, start)
 
     targets = y.reshape(len(y), -1)
-    losses = tubes(targets.shape[1], formulation.epsilon)
+    losses = tubes(targets.shape[1], formulation.epsilon, *formulation.sides)
     codes = np.zeros(len(y), np.intp)
     trainer = RestrictedTrainer(kernel, X, codes, targets, weight, losses, formulation.C, limit, settings, pool)
     return trainer.fit(exact, previous)
@@ -118,6 +123,7 @@ class RestrictedTrainer:
     settings: Settings
     pool: Pool
     calibrated: bool = False
+    class_weights: Vector | None = None  # The factors in `weight` that the calibration leaves out.
     corner: Sample | None = None  # The rows that the Hessians of the calibration are made of.
 
     def __post_init__(self) -> None:
@@ -272,6 +278,7 @@ class RestrictedTrainer:
             intercept.copy(),
             self._sigmoids() if self.calibrated else None,
             restricted=True,
+            by_votes=self.class_weights is not None,
         )
 
     def _sigmoids(self) -> Matrix:
@@ -281,9 +288,12 @@ class RestrictedTrainer:
         codes, weight = self.codes[rows], self.weight[rows]
         self.newton.pool = Pool(self.pool.threads)  # A fit that is out of time still owes its probabilities.
         values = self.newton.left_out_values(rows, codes, self.C * weight, self.corner)
-        labels, machines = self.losses.labels[codes], self.losses.machines[codes]
-        owns = (np.nonzero(machines == machine) for machine in range(len(self.newton.width)))
-        return np.array([fit_sigmoid(values[own], labels[own], (counts * weight)[own[0]]) for own in owns])
+        repeats = counts * weight / (1 if self.class_weights is None else self.class_weights[codes])
+        machines = self.losses.machines[codes]
+        entries = np.unravel_index(machines.argsort(axis=None, kind="stable"), machines.shape)
+        starts = starts_of(np.bincount(machines.ravel()))
+        labels = self.losses.labels[codes][entries]
+        return fit_sigmoids(values[entries], labels, repeats[entries[0]], starts, np.ones(len(starts) - 1, bool))
 
     def _diagnose(self, model: Model, rows: Index) -> list[Diagnostic]:
         """Whether the model gives one answer to all these rows."""
