@@ -47,6 +47,7 @@ IN_LIBSVM = {
     "linear sparse dates": (SVR(kernel="linear"), "number", "sparse dates"),
     "svr": (SVR(), "number", "dense"),
     "no vectors": (SVR(epsilon=99), "number", "dense"),
+    "quantile": (SVR(quantile=0.9), "number", "dense"),
     "nu svr": (dualsvm.NuSVR(), "number", "sparse"),
     "one class": (dualsvm.OneClassSVM(nu=0.3), "number", "dense"),
     "least squares": (dualsvm.LSSVC(), "four", "dense"),
@@ -60,6 +61,8 @@ IN_LIBSVM = {
 }
 IN_SKLEARN = IN_LIBSVM | {
     "precomputed": (SVC(kernel="precomputed"), "words", "gram"),
+    "several targets": (SVR(), "numbers", "dense"),
+    "least squares numbers": (dualsvm.LSSVR(), "numbers", "dense"),
     "break ties": (SVC(break_ties=True), "four", "dense"),
     "standard": (make_pipeline(preprocessing.StandardScaler(), SVC()), "words", "dates"),
     "min max": (make_pipeline(preprocessing.MinMaxScaler((-2, 3), clip=True), "passthrough", SVR()), "number", "dense"),
@@ -74,8 +77,6 @@ ALL = IN_SKLEARN | {
     "probabilities of weights": (dualsvm.LinearSVC(probability=True), "four", "dense"),
     "probabilities of weights of two": (dualsvm.LinearSVC(probability=True, class_weight={7: 5}), "two", "dense"),
     "weighted probabilities": (SVC(probability=True, class_weight={7: 5}, random_state=0), "two", "dense"),
-    "quantile": (SVR(quantile=0.9), "number", "dense"),
-    "least squares numbers": (dualsvm.LSSVR(), "numbers", "dense"),
     "auto": (dualsvm.AutoSVC(cv=2, random_state=0), "words", "dense"),
     "auto number": (dualsvm.AutoSVR(cv=2), "number", "sparse"),
     "auto line": (dualsvm.AutoSVR(cv=2), "line", "dense"),

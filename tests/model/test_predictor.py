@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from fitted_models import ALL, ROWS, TARGETS, assert_same_answers, fitted
+from fitted_models import ALL, ROWS, TARGETS, assert_same_answer, assert_same_answers, fitted
 from sklearn.datasets import load_iris
 
 import dualsvm
@@ -36,7 +36,7 @@ def test_the_same_answers(case, path):
     assert_same_answers(dualsvm.load(path), case)
     other_storage = rows.toarray() if sp.issparse(rows) else sp.coo_matrix(rows)
     if "clusters" not in case:
-        assert predictor.predict(other_storage).tolist() == pytest.approx(model.predict(rows).tolist(), abs=1e-6)
+        assert_same_answer(predictor.predict(other_storage), model.predict(rows), 1e-6)
 
 
 @pytest.mark.parametrize(("name", "expected"), json.loads((DATA / "format-1" / "answers.json").read_text()).items())
