@@ -65,6 +65,19 @@ def select_columns(X: sp.csr_array, columns: Index) -> tuple[sp.csr_array, Matri
     return sp.csr_array((X.data[inside], indices[inside], starts), shape=(X.shape[0], len(columns))), inside
 
 
+def column_moments(X: Rows, weight: Vector) -> tuple[Vector, Vector]:
+    """Each column's weighted variance and mean."""
+    share = weight / weight.sum()
+    with np.errstate(over="ignore", invalid="ignore"):
+        if not isinstance(X, np.ndarray):
+            means = share @ X
+            return np.maximum(share @ X.power(2) - means**2, 0), means
+        parts = spans(len(X), CHUNK // X.shape[1])
+        origin = X[weight.argmax()].astype(np.float64)  # So a constant column has a variance of exactly 0.
+        means = origin + sum(share[part] @ (float_rows(X[part]) - origin) for part in parts)
+        return np.sum([share[part] @ (float_rows(X[part]) - means) ** 2 for part in parts], axis=0), means
+
+
 def float_rows(X: Rows) -> Matrix:
     """A few rows as the one type of array that leaves are compiled for. No copy if they are that already."""
     rows = np.ascontiguousarray(X if isinstance(X, np.ndarray) else X.toarray(), np.float64)

@@ -13,13 +13,20 @@ import pytest
 import scipy.sparse as sp
 import sklearn.svm
 from reference import data, violation
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, NotFittedError
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+from sklearn.feature_selection import SelectKBest
+from sklearn.metrics import make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneGroupOut, ShuffleSplit
+from sklearn.multioutput import MultiOutputRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dualsvm
-from dualsvm import SVC, SVCCV, SVRCV, tables
+from dualsvm import SVC, SVCCV, SVR, SVRCV, tables
 from dualsvm.cli.main import run
 from dualsvm.tables import training as tuning
 
@@ -114,6 +121,86 @@ def test_probabilities():
     assert not hasattr(SVCCV(), "predict_proba")
 
 
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_it_scores_the_decision_of_its_final_model(class_weight):
+    same = {"probability": True, "class_weight": class_weight, "random_state": 0}
+    rare = np.quantile(TARGET, 0.85) < TARGET
+    search = SVCCV(Cs=[0.1], gammas=[0.1], cv=3, scoring="f1", **same).fit(X, rare)
+    peer = GridSearchCV(SVC(gamma=0.1, **same), {"C": [0.1]}, cv=3, scoring="f1").fit(X, rare)
+    assert search.best_score_ == pytest.approx(peer.best_score_, abs=0.03) and search.best_score_ > 0.3
+
+
+def test_several_metrics():
+    same = {"scoring": ["f1_macro", "accuracy"], "refit": "accuracy", "cv": 3}
+    search = SVCCV(**GRID, **same).fit(X, THREE)
+    peer = GridSearchCV(SVC(), {"C": GRID["Cs"], "gamma": GRID["gammas"]}, **same).fit(X, THREE)
+    assert set(peer.cv_results_) <= set(search.cv_results_) and search.best_params_ == peer.best_params_
+    for key in ("mean_test_f1_macro", "mean_test_accuracy"):
+        np.testing.assert_allclose(search.cv_results_[key], peer.cv_results_[key], atol=0.003)
+    assert search.score(X, THREE) == peer.score(X, THREE)
+
+
+def test_a_scorer_gets_the_metadata_that_it_requests():
+    def cost(y, predicted, price, sample_weight=None):
+        return np.average(price * (y != predicted), weights=sample_weight)
+
+    weight, price = 1 + 9 * TWO, np.abs(TARGET)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = make_scorer(cost, greater_is_better=False).set_score_request(sample_weight=False, price="fee")
+        plain = SVC(gamma=0.1).set_fit_request(sample_weight=True)
+        searches = SVCCV(Cs=[1], gammas=[0.1], cv=3, scoring=scorer), GridSearchCV(plain, {}, cv=3, scoring=scorer)
+        ours, peer = (search.fit(X, TWO, sample_weight=weight, fee=price).best_score_ for search in searches)
+    assert ours == pytest.approx(peer, abs=1e-3)
+    with pytest.raises(TypeError, match="no scorer requests"):
+        SVCCV().fit(X, TWO, fee=price)
+
+
+class Oversampler(BaseEstimator):
+    def fit_resample(self, X, y):
+        rows = np.r_[np.arange(len(y)), np.flatnonzero(y).repeat(4)]
+        return X[rows], y[rows]
+
+
+def test_a_preprocessor_is_fitted_inside_each_fold():
+    noise, y = np.random.default_rng(0).normal(size=(100, 300)), np.arange(100) % 5 == 0
+    steps = [SelectKBest(k=10), Oversampler(), StandardScaler()]
+    grid = {"Cs": [10], "gammas": [0.1], "scoring": "roc_auc"}
+    leaked = SVCCV(**grid).fit(*Oversampler().fit_resample(SelectKBest(k=10).fit_transform(noise, y), y))
+    search = SVCCV(**grid, preprocessor=steps).fit(noise, y)
+    assert search.best_score_ < 0.7 < 0.95 < leaked.best_score_
+    assert (search.n_features_in_, search.shape_fit_, len(search.predict(noise))) == (300, (180, 10), 100)
+    with pytest.raises(ValueError, match="sample_weight cannot follow"):
+        search.fit(noise, y, np.ones(100))
+
+
+def test_a_preprocessor_takes_any_rows_and_agrees_with_a_pipeline():
+    texts = [" ".join(f"w{j}x{round(x)}".replace("-", "m") for j, x in enumerate(row)) for row in X]
+    search = SVCCV(**GRID, cv=3, preprocessor=make_pipeline(CountVectorizer(), TfidfTransformer())).fit(texts, TWO)
+    pipeline = make_pipeline(CountVectorizer(), TfidfTransformer(), SVC())
+    peer = GridSearchCV(pipeline, {"svc__C": GRID["Cs"], "svc__gamma": GRID["gammas"]}, cv=3).fit(texts, TWO)
+    np.testing.assert_allclose(means(search), means(peer), atol=0.003)
+    assert (search.predict(texts) == peer.predict(texts)).all()
+
+
+def test_several_targets_share_one_point():
+    both = np.c_[TARGET, np.cos(X[:, 1])]
+    search = SVRCV(**GRID, cv=3).fit(X, both)
+    grid = {"estimator__C": GRID["Cs"], "estimator__gamma": GRID["gammas"]}
+    peer = GridSearchCV(MultiOutputRegressor(SVR()), grid, cv=3).fit(X, both)
+    np.testing.assert_allclose(means(search), means(peer), atol=1e-3)
+    np.testing.assert_allclose(search.predict(X), peer.predict(X), atol=1e-2)
+
+
+def test_a_limit_holds_in_the_folds_too():
+    search = SVCCV(Cs=1, gammas=1, cv=2, max_support_vectors=8, scoring=lambda model, *_: len(model.support_))
+    assert search.fit(X, TWO).best_score_ == len(search.support_) == 8
+
+
+@pytest.mark.parametrize("grid", [{"Cs": 2, "gammas": 2}, {"Cs": [1e-3], "gammas": [0.2]}])
+def test_a_grid_suits_a_small_target(grid):
+    assert SVRCV(**grid).fit(X, TARGET * 1e-4).best_score_ > 0.5
+
+
 def test_the_open_search_follows_the_units():
     plain = SVRCV(tol=1e-5).fit(X[:150], TARGET[:150])
     scaled = SVRCV(tol=1e-5 * 1024).fit(X[:150] / 64 + 50, TARGET[:150] * 1024)
@@ -175,6 +262,7 @@ def test_a_point_that_fails_does_not_lose_the_search():
         ({"Cs": [1, -1]}, "'C' parameter of SVCCV"),
         ({"gammas": [np.nan]}, "'gamma' parameter of SVCCV"),
         ({"scoring": "neg_log_loss"}, "needs probabilities"),
+        ({"scoring": ["f1"], "refit": "recall", "Cs": 1, "gammas": 1}, r"metrics are \['f1'\]"),
         ({"cv": iter([])}, "no folds"),
         ({"cv": KFold(2)}, "No fold can be used"),
         ({"kernel": "precomputed"}, "square"),
@@ -210,7 +298,7 @@ def test_ctrl_c_stops_the_search_and_leaves_nothing():
 
 def test_memory_does_not_grow_with_the_grid():
     rows, y, _ = data(1000, 100)
-    search = SVCCV(Cs=2, gammas=8, cv=2, cache_size=8).fit(rows, y)
+    search = SVCCV(Cs=10, gammas=8, cv=2, cache_size=8).fit(rows, y)
     tracemalloc.start()
     search.fit(rows, y)
     peak = tracemalloc.get_traced_memory()[1]
@@ -229,7 +317,7 @@ def test_tuning_a_table_cleans_inside_each_fold(monkeypatch):
     monkeypatch.setattr(tuning, "fit_cleaning", lambda values, *_: seen.append(values.shape[0]) or fit_cleaning(values))
     frame = pl.DataFrame(X[:125], orient="row").with_columns(y=TARGET[:125])
     found = tables.train(frame, "y", tune=True, C=2.0, refit=False).to_json()
-    assert seen == [125, 100, *[80] * 5] and {point["C"] for point in found["tuning"]["points"]} == {2}
+    assert seen == [125, 100, *[80] * 5, 100] and {point["C"] for point in found["tuning"]["points"]} == {2}
     assert found["tuning"]["best_parameters"].items() <= found["parameters"].items()
 
 

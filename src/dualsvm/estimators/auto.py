@@ -4,269 +4,322 @@ import copy
 import functools
 import math
 import time
-import warnings
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin, clone, is_classifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.base import RegressorMixin, clone, is_classifier
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from dualsvm.estimators.base import KernelEstimator
-from dualsvm.estimators.classifiers import SVC, _wants_probabilities
-from dualsvm.estimators.folds import Scoring, split_rows
+from dualsvm.estimators.classifiers import SVC
+from dualsvm.estimators.folds import Scoring, Split, is_count, r2, split_rows, usable_splits
 from dualsvm.estimators.linear import LinearSVC, LinearSVR
-from dualsvm.estimators.parameters import Estimator, check_parameters
 from dualsvm.estimators.regressors import SVR
-from dualsvm.estimators.search import REFIT, SEARCHING
-from dualsvm.estimators.validation import check_labels, check_rows, check_targets, check_weights
+from dualsvm.estimators.search import SearchClassifier, SearchEstimator
+from dualsvm.estimators.trials import Fold, Search, Verdict
+from dualsvm.estimators.validation import check_labels, check_rows, check_targets, check_weights, class_weights
 from dualsvm.gram import backend
-from dualsvm.kernels.formulas import NAMED
 from dualsvm.model.feature_map import FeatureMap
 from dualsvm.model.pairs import pair_number
-from dualsvm.rows import Index, MappedRows, Matrix, Rows, Vector
+from dualsvm.rows import Index, MappedRows, Matrix, Rows, Vector, column_moments
 from dualsvm.runtime.blas import one_blas_thread
-from dualsvm.runtime.progress import progress
 from dualsvm.runtime.threads import Pool
-from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.intervals import calibrate_intervals, half_widths
-from dualsvm.training.relevance import Relevance, is_text, learn_relevance, linear_map, mean_relevance
-from dualsvm.training.search.axes import column_moments
-from dualsvm.training.search.plan import Parameters, choose, ranks
+from dualsvm.training.plans import Parameters, central_gamma, choose
+from dualsvm.training.relevance import Relevance, apply_map, is_text, learn_relevance, linear_map, mean_relevance
 
-SAMPLE = 8000  # Rows that the search uses, for each unit of effort.
-HELD_OUT = 2000  # It takes no more of its own folds than it needs to hold out this many.
-STEPS = 45  # Of learning the relevance, for each unit of effort, in all the folds together,
-FEWEST_STEPS = 20  # but this many in each.
-TRIAL_TOL = 1e-2
-STARTS = {"laplace": (10.0, 0.4), "laplace_l1": (10.0, 1.0), "rbf": (10.0, 1.0)}  # C, and gamma in the kernel's unit.
-TUBE = 0.2  # The first epsilon, as a share of the leave-one-out error.
-SHARPNESSES = 2 ** np.arange(-1, 5.1, 0.5)
+# The search's work. The first three are for each unit of effort.
+SAMPLE = 8000  # The most rows that it uses.
+HELD_OUT = 2000  # Of its own folds, it takes only enough to hold out this many rows.
+STEPS = 45  # Of learning the relevance, in all the folds together,
+FEWEST_STEPS = 20  # but no fewer than this in each.
+MOST_FOLDS = 5  # There are three at an effort of 1, and one more for each unit beyond.
+RARE_SHARE = 0.25  # In the sample, each class has at least this share of an even split, or else all its rows.
+TRIAL_TOL = 1e-2  # A tighter one changes no choice. The final model has the usual one.
 
+# Where it starts. The mapped features have a total variance of 1, and a regression's target is a z-score.
+FIRST_C = 10.0
+FIRST_GAMMAS = {"laplace": 0.4, "laplace_l1": 1.0, "rbf": 1.0}  # As multiples of each kernel's central gamma.
+FIRST_EPSILON = 0.2  # As a share of the leave-one-out error, so that a target with little noise gets a narrow tube.
+LEAST_ERROR = 1e-3
+FIRST_CUTOFF = 2e-3  # The share of the variance under which a feature is dropped, unless the folds want it back.
 
-class Fold:
-    """One fold's rows, and the maps that were learnt from its training rows alone."""
-
-    def __init__(self, X: Rows, train: Index, test: Index, relevance: Relevance | None) -> None:
-        self.X, self.train, self.test, self.relevance = X, train, test, relevance
-        self.mapped = functools.cache(self._mapped)
-
-    def _mapped(self, strength: float | None) -> tuple[FeatureMap, Rows, Rows]:
-        training = self.X[self.train]
-        feature_map = linear_map(training) if strength is None else self.relevance.feature_map(strength)
-        return feature_map, feature_map.transform(training), feature_map.transform(self.X[self.test])
+SHARPNESSES = 2 ** np.arange(-1, 5.1, 0.5)  # Of the sigmoids that may turn margins into probabilities.
 
 
-class AutoSVM(Estimator):
-    """A fitted attribute that it lacks is that of `best_estimator_`."""
+class Sample(NamedTuple):
+    """The rows that the search uses."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = KernelEstimator._parameter_constraints | {
-        "cv": ["cv_object"],
-        "scoring": [str, callable, None],
-        "effort": [Interval(Real, 0, None, closed="neither")],
+    X: Rows
+    y: Matrix  # As the user has it.
+    target: Matrix  # As the SVM has it: the labels, or z-scores.
+    weight: Vector
+    cost: Vector  # The weight, times that of the row's class.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MappedFold(Fold):
+    feature_map: FeatureMap
+
+
+class Maps:
+    """The feature maps of each fold, which know its training rows alone, and the maps for all the rows.
+
+    A point names its map by "relevance" and "cutoff". One that has no relevance gets the linear map.
+    """
+
+    def __init__(self, sample: Sample, splits: Sequence[Split], relevances: Sequence[Relevance]) -> None:
+        self.sample = sample
+        self.splits = splits
+        self.relevances = relevances
+        self._folds: dict[Any, list[MappedFold]] = {}
+
+    def folds(self, point: Parameters) -> list[MappedFold]:
+        key = point.get("relevance"), point.get("cutoff", 0.0)
+        if key not in self._folds:
+            self._folds[key] = [self._fold(k, *key) for k in range(len(self.splits))]
+        return self._folds[key]
+
+    def _fold(self, k: int, strength: float | None, cutoff: float) -> MappedFold:
+        train, test = self.splits[k]
+        X, _, target, weight, _ = self.sample
+        feature_map = linear_map(X[train]) if strength is None else self.relevances[k].feature_map(strength, cutoff)
+        Z = apply_map(feature_map, X)
+        return MappedFold(Z[train], target[train], weight[train], test, Z[test], feature_map=feature_map)
+
+    def final(self, point: Parameters) -> tuple[FeatureMap, FeatureMap]:
+        """The point's map, and the same at full strength, which shows what was learnt."""
+        if "relevance" not in point or not self.relevances:
+            return (linear_map(self.sample.X),) * 2
+        relevance = mean_relevance(self.sample.X, self.relevances)
+        cutoff = point.get("cutoff", 0.0)
+        return relevance.feature_map(point["relevance"], cutoff), relevance.feature_map(1.0, cutoff)
+
+
+class AutoSVM(SearchEstimator):
+    """Sample the rows, learn a feature map in each fold, descend from each kernel's start, and fit the winner."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = SearchEstimator._parameter_constraints | {
+        "effort": [Interval(Real, 0, None, closed="neither")]
     }
+    _not_shared = ("coef_",)  # They are the mapped features', and `SelectFromModel` would take them for the user's.
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def __getattr__(self, name: str) -> Any:
-        if name.endswith("_") and not name.startswith("_") and "best_estimator_" in vars(self):
-            return getattr(self.best_estimator_, name)
-        return super().__getattribute__(name)
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Search, then fit the best model on all the rows. If that fails or is interrupted, nothing changes."""
-        fitted = copy.copy(self)
-        vars(fitted).pop("best_estimator_", None)
-        fitted._fit(X, y, sample_weight, groups, None)
-        self.__dict__ = vars(fitted)
-        return self
-
     def refit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Return a new model, fitted on other rows with `best_params_` and no search. It has this one's scores."""
+        """Return a new model for other rows, with `best_params_` and no search. It keeps this one's scores."""
         check_is_fitted(self, "best_params_")
         fitted = clone(self).set_params(cv=None, scoring=None)
-        fitted._fit(X, y, sample_weight, groups, self.best_params_)
+        fitted._fit(X, y, sample_weight, groups, {}, self.best_params_)
         for name in ("scoring", "cv_results_", "best_index_", "best_score_", "linear_score_", "n_splits_"):
             setattr(fitted, name, getattr(self, name))
         return fitted
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, given: Parameters | None) -> None:
-        check_parameters(self)
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, metadata: dict[str, Any], given: Parameters | None = None
+    ) -> None:
         began = time.monotonic()
         to_host = backend(self.backend).to_host
         X = check_rows(self, to_host(X), reset=True)
-        weight = check_weights(to_host(sample_weight), X.shape[0])
-        y, target, cost = self._check_target(to_host(y), weight)
-        rows, share = self._sample(target, weight * cost)
-        splits = self._splits(X, y, groups, rows)
-        Xs, ys, ts, ws = X[rows], y[rows], target[rows], weight[rows] * share
-        costs = ws * (cost[rows] if np.ndim(cost) else 1)
-        splits = [(a, b) for a, b in splits if len(a) and len(b) and (not is_classifier(self) or np.ptp(ts[a]))]
-        splits = splits or [(np.arange(len(rows)),) * 2]
-        scoring = Scoring(self.scoring, self, sample_weight is not None)
-        trials: dict[Any, Any] = {}
-        with (
-            Pool(self.n_jobs, self.max_time and SEARCHING * self.max_time) as pool,
-            progress(self.verbose, "Searching", 1) as report,
-            warnings.catch_warnings(action="ignore"),
-        ):
-            steps = max(FEWEST_STEPS, round(STEPS * self.effort / len(splits)))
-            learns = not is_text(Xs) and (given is None or "relevance" in given)
-            Y, chance = self._outputs(ts)
+        weight = None if sample_weight is None else check_weights(to_host(sample_weight), X.shape[0])
+        y, target = self._check_target(to_host(y), check_weights(weight, X.shape[0]))
+        check_consistent_length(y, groups, *metadata.values())
 
-            def make_fold(split: tuple[Index, Index]) -> Fold:
-                a, b = split
-                return Fold(
-                    Xs, a, b, learn_relevance(Xs[a], Y[a], costs[a], chance[a], steps, pool) if learns else None
-                )
+        rows, sample = self._sample(X, y, target, check_weights(weight, len(y)))
+        splits = self._splits(X, y, groups, rows, sample)
+        metadata = {name: np.asarray(values)[rows] for name, values in metadata.items()}
+        scoring = Scoring(self.scoring, self, metadata | {"sample_weight": None if weight is None else sample.weight})
+        judge = functools.partial(self._judge, sample, scoring)
+        with self._searching() as (pool, report):
+            learns = not is_text(sample.X) and (given is None or "relevance" in given)
+            maps = Maps(sample, splits, self._learn(sample, splits, pool) if learns else [])
+            search = Search(self._trial, maps.folds, judge, pool, report)
+            linear, best = self._choose(search, maps, given)
+        search.comment(self.max_time, stacklevel=3)
 
-            with one_blas_thread():
-                folds = pool.map(make_fold, splits)
-            error = folds[0].relevance.error if learns else 0.5
+        points = search.points() or [best]
+        results = search.results(points)
+        metric = "score" if "mean_test_score" in results else search.deciding_metric()
+        self._keep_results(results, points.index(best), metric, len(splits))
+        self.linear_score_ = float(results[f"mean_test_{metric}"][points.index(linear)] if linear in search else np.nan)
 
-            def trial(point: Parameters, fold: Fold) -> Any:
-                feature_map, Z, held = fold.mapped(point.get("relevance"))
-                options = {"n_jobs": self.n_jobs if len(folds) == 1 else 1}
-                if self.max_time:
-                    options["max_time"] = max(pool.deadline - time.monotonic(), 1e-3)
-                model = self._plain(point, True, scoring.seed is not None).set_params(**options)
-                model.fit(Z, self._fitted_on(ys, ts)[fold.train], ws[fold.train])
-                loss, score, answers = self._judge(
-                    model, held, ys[fold.test], ts[fold.test], costs[fold.test], ws[fold.test]
-                )
-                if self.scoring is not None:
-                    twin = copy.copy(self)
-                    vars(twin).pop("feature_names_in_", None)
-                    twin.feature_map_, twin.best_estimator_ = feature_map, model
-                    score = scoring(twin, Xs[fold.test], ys[fold.test], ws[fold.test])
-                    loss = abs(1 - score) if 0 < score <= 1 else -score
-                return loss, score, answers
-
-            def loss(point: Parameters) -> float:
-                key = tuple(point.items())
-                if key not in trials:
-                    if trials and pool.should_stop():
-                        return math.inf
-                    trials[key] = pool.map(functools.partial(trial, point), folds)
-                    report(0, len(trials) / (len(trials) + 8), point["kernel"])
-                return float(np.nan_to_num(np.nanmean([t[0] for t in trials[key]]), nan=np.inf))
-
-            if given:
-                loss(best := given)
-                linear = best
-            else:
-                more = {"relevance": 1.0} if learns else {}
-                more |= {} if is_classifier(self) else {"epsilon": TUBE * max(error, 1e-3)}
-                moments = column_moments(folds[0].mapped(more.get("relevance"))[1], ws[folds[0].train])
-                starts = [
-                    {"kernel": k, "C": C / ws.mean(), "gamma": gamma / (NAMED[k].gamma_unit(*moments) or 1.0)} | more
-                    for k, (C, gamma) in STARTS.items()
-                    if learns or k != "laplace_l1"
-                ]
-                held = np.concatenate([ts[fold.test] for fold in folds])
-                evidence = len(held) - np.bincount(held).max() if is_classifier(self) else len(held)
-                start = {"kernel": "linear", "C": 10 / ws.mean()}
-                linear, best = choose(start, starts, loss, self.effort, 1 / np.sqrt(evidence + 1))
-            report(0, 1.0, f"{len(trials)} points")
-            if pool.should_stop() and not pool.interrupted:
-                stopped = Diagnostic("search_max_time", {"max_time": self.max_time, "points": len(trials)})
-            else:
-                stopped = None
-        if stopped:
-            stopped.warn(ConvergenceWarning, stacklevel=3)
-        keys = list(trials)
-        table = np.array([[t[:2] for t in row] for row in trials.values()])
-        means = np.nanmean(table, axis=1)
-        self.cv_results_ = {
-            "params": [dict(key) for key in keys],
-            "mean_test_score": means[:, 1],
-            "std_test_score": table[:, :, 1].std(axis=1),
-            "mean_test_loss": means[:, 0],
-            "rank_test_score": ranks(means[:, 1]).astype(np.int32),
-        }
-        self.best_index_ = keys.index(tuple(best.items()))
-        self.best_params_ = best
-        self.best_score_ = float(means[self.best_index_, 1])
-        self.linear_score_ = float(means[keys.index(tuple(linear.items())), 1])
-        self.n_splits_ = len(folds)
-
-        if "relevance" in best:
-            relevance = mean_relevance(Xs, [fold.relevance for fold in folds])
-            self.feature_map_ = relevance.feature_map(best["relevance"])
-        else:
-            self.feature_map_ = linear_map(Xs)
-        left = self.max_time and max(REFIT, self.max_time - (time.monotonic() - began))
-        model = self._plain(best, False, True).set_params(n_jobs=self.n_jobs, max_time=left, verbose=self.verbose)
-        is_limited = self.max_support_vectors is not None and best["kernel"] != "linear"
-        if is_limited:
-            model.max_support_vectors = self.max_support_vectors
-        Z = MappedRows(X, self.feature_map_.transform) if is_limited else self.feature_map_.transform(X)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The model (predicts|only)")
-            model.fit(Z, self._fitted_on(y, target), None if sample_weight is None else weight)
-        self.best_estimator_ = model.set_params(max_time=None)
-
-        shown = relevance.feature_map(1.0) if "relevance" in best else self.feature_map_
-        variances = column_moments(shown.transform(Xs), ws, keep=True)[0]
-        if best["kernel"] == "linear":
-            variances *= (np.atleast_2d(model.coef_) ** 2).sum(axis=0)
-        self.feature_importances_ = np.zeros(X.shape[1])
-        self.feature_importances_[shown.columns] = (
-            variances / variances.sum() if variances.any() else 1 / len(variances)
-        )
+        self.feature_map_, learnt = maps.final(best)
+        final = self._estimator(best).set_params(verbose=self.verbose)
+        mapping = functools.partial(apply_map, self.feature_map_)
+        Z = MappedRows(X, mapping) if getattr(final, "max_support_vectors", None) else mapping(X)
+        self.best_estimator_ = self._fit_best(final, began, Z, target, weight)
+        self.feature_importances_ = self._importances(learnt, sample)
         if not is_classifier(self):
-            held = np.concatenate([fold.test for fold in folds])
-            predicted = np.concatenate([t[2] for t in trials[keys[self.best_index_]]])
-            columns = np.argsort(-self.feature_importances_, kind="stable")
-            self.intervals_ = calibrate_intervals(Xs[held], predicted, ts[held] - predicted, ws[held], columns)
+            self._calibrate(sample, splits, search.answers(best))
 
-    def _sample(self, target: Matrix, weight: Vector) -> tuple[Index, Any]:
-        """The rows for the search, and a factor for each one's weight. A rare class has more than its share of them."""
-        is_used = weight > 0
-        wanted = SAMPLE * self.effort
-        usual = wanted / np.count_nonzero(is_used)
-        if usual >= 1:
-            return np.flatnonzero(is_used), 1.0
-        draws = np.random.default_rng(0).random(len(target), np.float32)
-        if not is_classifier(self):
-            return np.flatnonzero(is_used & (draws < usual)), 1.0
-        counts = np.bincount(target[is_used], minlength=target.max() + 1)
-        chances = np.clip(wanted / (4 * len(counts) * np.maximum(counts, 1)), usual, 1).astype(np.float32)
-        rows = np.flatnonzero(is_used & (draws < chances[target]))
-        return rows, usual / chances[target[rows]].astype(float)
+    def _sample(self, X: Rows, y: Matrix, target: Matrix, weight: Vector) -> tuple[Index, Sample]:
+        """A rare class has more than its share of the rows, and less weight on each to make up for it."""
+        codes, class_weight = self._strata(y, weight)
+        is_used = (weight > 0) & (class_weight > 0)[codes]
+        counts = np.bincount(codes[is_used], minlength=len(class_weight))
+        size = SAMPLE * self.effort
+        usual = min(1.0, size / counts.sum())
+        chances = np.clip(RARE_SHARE * size / len(counts) / np.maximum(counts, 1), usual, 1).astype(np.float32)
+        rows = np.flatnonzero(is_used & (np.random.default_rng(0).random(len(y), np.float32) < chances[codes]))
+        weight = weight[rows] * (chances.min() / chances)[codes[rows]]
+        return rows, Sample(X[rows], y[rows], target[rows], weight, weight * class_weight[codes[rows]])
 
-    def _splits(self, X: Rows, y: Matrix, groups: Any, rows: Index) -> list[tuple[Index, Index]]:
-        """Positions in the sample `rows`."""
-        if self.cv is not None and not isinstance(self.cv, Integral):
-            splits = split_rows(self.cv, self, X, y, groups)
-            return [tuple(np.flatnonzero(np.isin(rows, side)) for side in split) for split in splits]
-        count = self.cv or min(5, 2 + math.ceil(self.effort), len(rows))
+    def _splits(self, X: Rows, y: Matrix, groups: Any, rows: Index, sample: Sample) -> list[Split]:
+        """Positions in the sample. There are none if the rows are too few to hold any out."""
+        classifies = is_classifier(self)
+        if not is_count(self.cv):  # It may name rows, so it splits them all.
+            whole = split_rows(self.cv, X, y, groups, classifies)
+            splits = [(np.isin(rows, train).nonzero()[0], np.isin(rows, test).nonzero()[0]) for train, test in whole]
+            return usable_splits(splits, sample.y, sample.weight, classifies)
+        groups = None if groups is None else np.asarray(groups)[rows]
+        largest = np.unique(sample.y, return_counts=True)[1].max() if classifies else len(rows)
+        count = min(2 + math.ceil(self.effort), MOST_FOLDS, largest, len(rows if groups is None else set(groups)))
         if count < 2:
             return []
-        if groups is not None:
-            groups = np.asarray(groups)[rows]
-            cv = self.cv or min(count, len(np.unique(groups)))
-        elif is_classifier(self) and np.unique(y[rows], return_counts=True)[1].max() >= count:
-            cv = StratifiedKFold(count, shuffle=True, random_state=0)
-        else:
-            cv = KFold(count, shuffle=True, random_state=0)
-        splits = split_rows(cv, self, rows, y[rows], groups)
-        return splits if self.cv else splits[: math.ceil(HELD_OUT * self.effort * count / len(rows))]
+        splits = split_rows(self.cv, rows, sample.y, groups, classifies, default=count)
+        wanted = self.cv or math.ceil(HELD_OUT * self.effort * count / len(rows))
+        return usable_splits(splits, sample.y, sample.weight, classifies)[:wanted]
 
-    def _mapped(self, X: Any) -> Rows:
-        check_is_fitted(self, "best_estimator_")
-        return self.feature_map_.transform(check_rows(self, backend(self.backend).to_host(X), reset=False))
+    def _learn(self, sample: Sample, splits: Sequence[Split], pool: Pool) -> list[Relevance]:
+        Y, chance = self._outputs(sample.target)
+
+        def learn(split: Split) -> Relevance:
+            train = split[0]
+            steps = max(FEWEST_STEPS, round(STEPS * self.effort / len(splits)))
+            return learn_relevance(sample.X[train], Y[train], sample.cost[train], chance[train], steps, pool)
+
+        with one_blas_thread():
+            return pool.map(learn, splits)
+
+    def _choose(self, search: Search, maps: Maps, given: Parameters | None) -> tuple[Parameters, Parameters]:
+        """The best linear point, and the best of all."""
+
+        def score(point: Parameters) -> float:
+            scores = search.scores([point])
+            return -np.inf if np.isnan(scores).all() else float(np.nanmean(scores))
+
+        sample = maps.sample
+        first_C = FIRST_C / float(sample.weight.mean())
+        linear = {"kernel": "linear", "C": first_C}
+        if given or not maps.splits:
+            score(given or linear)
+            return linear, given or linear
+
+        shared: Parameters = {"relevance": 1.0} if maps.relevances else {}
+        if any(relevance.has_idle(FIRST_CUTOFF) for relevance in maps.relevances):
+            shared["cutoff"] = FIRST_CUTOFF
+        if not is_classifier(self):
+            error = np.mean([relevance.error for relevance in maps.relevances] or [1.0])
+            shared["epsilon"] = FIRST_EPSILON * max(float(error), LEAST_ERROR)
+        fold = maps.folds(shared)[0]
+        starts = [
+            {"kernel": kernel, "C": first_C, "gamma": gamma * central_gamma(kernel, fold.X, fold.weight)} | shared
+            for kernel, gamma in FIRST_GAMMAS.items()
+            if maps.relevances or kernel != "laplace_l1"  # Among texts it is slow, and never the best.
+        ]
+        held_out = sample.y[np.concatenate([test for _, test in maps.splits])]
+        common = np.unique(held_out, return_counts=True)[1].max() if is_classifier(self) else 0
+        # A tie is a difference of about one standard error, which only the rows of the rarer classes bring down.
+        return choose(linear, starts, score, self.effort, tie=1 / math.sqrt(len(held_out) - common + 1))
+
+    def _judge(self, sample: Sample, scoring: Scoring, estimator: Any, Z: Rows, fold: Any) -> Verdict:
+        verdict = self._usual_verdict(estimator, Z, sample, fold.test)
+        if self.scoring is None:
+            return verdict
+        twin = self._scored()  # A scorer must see the user's rows and units.
+        vars(twin).pop("feature_names_in_", None)
+        twin.feature_map_ = fold.feature_map
+        twin.best_estimator_ = estimator
+        return verdict._replace(scores=scoring(twin, sample.X[fold.test], sample.y[fold.test], fold.test))
+
+    def _estimator(self, point: Parameters) -> Any:
+        """The plain estimator for a point, with the parameters that the two share."""
+        plain = self._linear() if point["kernel"] == "linear" else self._plain()
+        wanted = self.get_params(deep=False) | point | {"max_time": None, "verbose": False}
+        plain._store({name: wanted[name] for name in vars(plain).keys() & wanted})
+        plain.tol = min(plain.tol, point.get("epsilon", np.inf) / 2)
+        return plain
+
+    def _trial(self, point: Parameters) -> Any:
+        trial = self._estimator(point)
+        if point["kernel"] != "linear":
+            trial.tol = min(TRIAL_TOL, point.get("epsilon", np.inf) / 2)
+            trial.max_support_vectors = point.get("max_support_vectors")
+            trial.backend = "cpu"  # The sample is too small to gain from another.
+        if is_classifier(self) and self.scoring is None:
+            trial.probability = False
+        return trial
+
+    def _importances(self, learnt: FeatureMap, sample: Sample) -> Vector:
+        """Each feature's share of the mapped rows' variance; in a linear model, of its terms' variances."""
+        variances = column_moments(apply_map(learnt, sample.X), sample.weight)[0]
+        if self.best_params_["kernel"] == "linear":
+            variances *= (np.atleast_2d(self.best_estimator_.coef_) ** 2).sum(axis=0)
+        importances = np.zeros(self.n_features_in_)
+        importances[learnt.columns] = variances / variances.sum() if variances.any() else 1 / len(variances)
+        return importances
+
+    def _check_rows(self, X: Any) -> Rows:
+        return check_rows(self, backend(self.backend).to_host(X), reset=False)
+
+    def _for_best(self, X: Any) -> Rows:
+        return apply_map(self.feature_map_, self._check_rows(X))
 
 
-class AutoSVC(ClassifierMixin, AutoSVM):
-    """Support vector classification with nothing to set."""
+class AutoSVC(SearchClassifier, AutoSVM):
+    """Support vector classification with nothing to set.
+
+    It evens out the raw features, learns how much each matters, and chooses a linear, Laplace or RBF kernel and its
+    parameters, all by cross-validation. The result is one ordinary SVM behind a curve for each feature.
+
+    Parameters
+    ----------
+    effort : float, default=1
+        How hard it searches. The rows, folds and steps grow with it. The work is counted, so the model is repeatable.
+    cv : int, splitter, iterable of splits or None, default=None
+        As in `SVCCV`. None is shuffled folds: as many as the rows and `effort` call for.
+    scoring : str, callable, list, dict or None, default=None
+        The metric to choose by; of several, the first. None chooses by the log loss of the margins, which is steadier
+        than accuracy, and reports accuracy.
+    max_support_vectors : int or None, default=None
+        As in `SVC`. The rows are then mapped a few at a time, so memory does not grow beyond a few numbers a row.
+    max_time : float or None, default=None
+        Seconds for the search and the final fit together.
+    probability, class_weight, cache_size, random_state, verbose, n_jobs, backend
+        As in `SVC`. `random_state` only shuffles the calibration's folds, and `backend` runs only the final fit.
+
+    Attributes
+    ----------
+    feature_map_ : FeatureMap
+        Its `transform` gives the rows that `best_estimator_` takes.
+    best_estimator_ : SVC or LinearSVC
+        The final model. Its fitted attributes, such as `classes_` and `optimality_`, are this one's too.
+    feature_importances_ : ndarray of shape (n_features,)
+        How much each feature was found to matter. They add up to 1.
+    best_params_ : dict
+        The `kernel` and `C`; unless it is linear, also `gamma`, `relevance`, the share of what was learnt that is
+        used, and `cutoff`, the importance under which a feature is dropped.
+    best_score_, linear_score_ : float
+        The mean scores on the folds of the chosen model, and of the best linear one, which wins a tie.
+    cv_results_, best_index_, n_splits_, refit_time_
+        As in `SVCCV`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(400, 10))
+    >>> model = AutoSVC().fit(X, X[:, 2] * X[:, 7] > 0)
+    >>> sorted(model.feature_importances_.argsort()[-2:].tolist()), model.best_score_ > 0.9 > model.linear_score_
+    ([2, 7], True)
+    """
+
+    _plain = SVC
+    _linear = LinearSVC
 
     def __init__(
         self,
@@ -286,75 +339,82 @@ class AutoSVC(ClassifierMixin, AutoSVM):
     ) -> None:
         self._store(locals())
 
-    def _check_target(self, y: Any, weight: Vector) -> tuple[Matrix, Matrix, Any]:
-        plain = SVC(class_weight=self.class_weight)
-        classes, codes = check_labels(y, len(weight))
-        y = classes[codes]
-        costs = plain._encode(y, weight)[1]
-        return y, codes, np.divide(costs, weight, out=costs, where=weight > 0)
+    def _check_target(self, y: Any, weight: Vector) -> tuple[Matrix, Matrix]:
+        y = np.take(*check_labels(y, len(weight)))
+        SVC(class_weight=self.class_weight)._encode(y, weight)  # It refuses one class, and misspelt class weights.
+        return y, y
 
-    def _fitted_on(self, y: Matrix, target: Matrix) -> Matrix:
-        return y
+    def _strata(self, y: Matrix, weight: Vector) -> tuple[Index, Vector]:
+        classes, codes = check_labels(y, len(y))
+        return codes, class_weights(self.class_weight, classes, codes, weight)
 
-    def _outputs(self, codes: Index) -> tuple[Matrix, Vector]:
-        counts = np.bincount(codes)
-        return np.equal.outer(codes, np.flatnonzero(counts)[int(len(counts) == 2) :]) * 1.0, counts[codes] ** -0.5
+    def _outputs(self, y: Matrix) -> tuple[Matrix, Vector]:
+        """What the relevance is learnt for, and each row's chance of a place in a batch. A rare class's is higher."""
+        _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+        return np.equal.outer(codes, [1] if len(counts) == 2 else range(len(counts))), counts[codes] ** -0.5
 
-    def _plain(self, point: Parameters, is_trial: bool, calibrated: bool) -> Any:
-        shared = {"class_weight": self.class_weight, "C": point["C"], "random_state": self.random_state}
-        shared |= {"probability": True} if calibrated and self.probability else {}
-        if point["kernel"] == "linear" and "probability" in shared and not hasattr(LinearSVC(), "probability"):
-            return SVC(kernel="linear", **shared)
-        if point["kernel"] == "linear":
-            return LinearSVC(**shared)
-        shared |= {"tol": TRIAL_TOL} if is_trial else {"backend": self.backend}
-        return SVC(kernel=point["kernel"], gamma=point["gamma"], cache_size=self.cache_size, **shared)
+    def _usual_verdict(self, estimator: Any, Z: Rows, sample: Sample, test: Index) -> Verdict:
+        margins = _margins(estimator, Z, sample.y[test])
+        losses = np.log1p(np.exp(np.minimum(-SHARPNESSES[:, None] * margins, 50)))
+        loss = np.average(losses, axis=1, weights=sample.cost[test]).min()
+        return Verdict({"neg_loss": -loss, "score": np.average(margins > 0, weights=sample.weight[test])})
 
-    def _judge(self, model: Any, Z: Rows, y: Matrix, codes: Index, costs: Vector, weight: Vector) -> Any:
-        k = len(model.classes_)
-        own = np.minimum(model.classes_.searchsorted(y), k - 1)
-        is_pairwise = isinstance(model, SVC)
-        values = (
-            copy.copy(model).set_params(decision_function_shape="ovo") if is_pairwise else model
-        ).decision_function(Z)
-        if k == 2:
-            margins = np.where(own == 1, values, -values)
-        else:
-            others = np.arange(k - 1) + (np.arange(k - 1) >= own[:, None])
-            if is_pairwise:
-                pairs = pair_number(np.minimum(own[:, None], others), np.maximum(own[:, None], others), k)
-                leads = np.take_along_axis(values, pairs, 1) * np.sign(others - own[:, None])
-            else:
-                leads = np.take_along_axis(values, own[:, None], 1) - np.take_along_axis(values, others, 1)
-            margins = leads.min(axis=1)
-        margins[model.classes_[own] != y] = -1
-        loss = (np.log1p(np.exp(np.minimum(-SHARPNESSES[:, None] * margins, 50))) @ costs).min() / costs.sum()
-        return loss, np.average(margins > 0, weights=weight), None
 
-    def decision_function(self, X: Any) -> Matrix:
-        """The decision values of `best_estimator_`."""
-        Z = self._mapped(X)
-        return self.best_estimator_.decision_function(Z)
-
-    def predict(self, X: Any) -> Matrix:
-        """A class for each row."""
-        Z = self._mapped(X)
-        return self.best_estimator_.predict(Z)
-
-    @available_if(_wants_probabilities)
-    def predict_proba(self, X: Any) -> Matrix:
-        """A probability for each class in `classes_`. Needs `probability=True`."""
-        Z = self._mapped(X)
-        return self.best_estimator_.predict_proba(Z)
-
-    @available_if(_wants_probabilities)
-    def predict_log_proba(self, X: Any) -> Matrix:
-        """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
+def _margins(classifier: Any, Z: Rows, y: Matrix) -> Vector:
+    """By how much each row's own class leads its nearest rival. It is -1 for a class that the fit never saw."""
+    classes = classifier.classes_
+    own = classes.searchsorted(y).clip(max=len(classes) - 1)[:, None]
+    rivals = np.arange(len(classes) - 1)
+    rivals = rivals + (rivals >= own)
+    if len(classes) == 2:
+        leads = classifier.decision_function(Z)[:, None] * (own - rivals)
+    elif isinstance(classifier, SVC):
+        values = copy.copy(classifier).set_params(decision_function_shape="ovo").decision_function(Z)
+        pairs = pair_number(np.minimum(own, rivals), np.maximum(own, rivals), len(classes))
+        leads = np.take_along_axis(values, pairs, axis=1) * np.sign(rivals - own)
+    else:
+        values = classifier.decision_function(Z)
+        leads = np.take_along_axis(values, own, axis=1) - np.take_along_axis(values, rivals, axis=1)
+    return np.where(classes[own[:, 0]] == y, leads.min(axis=1), -1.0)
 
 
 class AutoSVR(RegressorMixin, AutoSVM):
-    """Support vector regression with nothing to set."""
+    """Support vector regression with nothing to set, and an interval for each prediction.
+
+    It works as `AutoSVC` does, and also chooses `epsilon`. The target may have any unit.
+
+    Parameters
+    ----------
+    scoring : str, callable, list, dict or None, default=None
+        The metric to choose by; of several, the first. None chooses by the squared error, and reports R2.
+    effort, cv, max_support_vectors, max_time, cache_size, verbose, n_jobs, backend
+        As in `AutoSVC`.
+
+    Attributes
+    ----------
+    best_estimator_ : SVR or LinearSVR
+        The final model, which predicts the target's z-score. `C` and `epsilon` are in that unit.
+    target_mean_, target_scale_ : float
+        The target's mean and standard deviation.
+    intervals_ : dict or None
+        What `predict_interval` knows of the errors on the folds.
+    feature_map_, feature_importances_, best_params_, best_score_, linear_score_
+        As in `AutoSVC`.
+    cv_results_, best_index_, n_splits_, refit_time_
+        As in `SVCCV`.
+
+    Examples
+    --------
+    >>> x, noise = np.random.default_rng(0).uniform(-1, 1, (2, 600))
+    >>> model = AutoSVR().fit(x[:, None], 100 * np.sin(3 * x) + 10 * (1.1 + x) * noise)
+    >>> quiet, noisy = np.diff(model.predict_interval([[-0.9], [0.9]], coverage=0.9))[:, 0]
+    >>> model.best_score_ > 0.98, bool(noisy > 3 * quiet)
+    (True, True)
+    """
+
+    _plain = SVR
+    _linear = functools.partial(LinearSVR, loss="squared_epsilon_insensitive")
+    score = SearchEstimator.score
 
     def __init__(
         self,
@@ -371,43 +431,48 @@ class AutoSVR(RegressorMixin, AutoSVM):
     ) -> None:
         self._store(locals())
 
-    def _check_target(self, y: Any, weight: Vector) -> tuple[Matrix, Matrix, Any]:
+    def _check_target(self, y: Any, weight: Vector) -> tuple[Matrix, Matrix]:
         y = check_targets(y, len(weight))
         variance, mean = column_moments(y[:, None], weight)
         self.target_mean_ = float(mean[0])
         self.target_scale_ = float(np.sqrt(variance[0])) or 1.0
-        return y, (y - self.target_mean_) / self.target_scale_, 1.0
+        return y, (y - self.target_mean_) / self.target_scale_
 
-    def _fitted_on(self, y: Matrix, target: Matrix) -> Matrix:
-        return target
+    def _strata(self, y: Matrix, weight: Vector) -> tuple[Index, Vector]:
+        return np.zeros(len(y), np.uint8), np.ones(1)
 
     def _outputs(self, target: Vector) -> tuple[Matrix, Vector]:
         return target[:, None], np.ones(len(target))
 
-    def _plain(self, point: Parameters, is_trial: bool, calibrated: bool) -> Any:
-        if point["kernel"] == "linear":
-            return LinearSVR(C=point["C"], loss="squared_epsilon_insensitive")
-        tol = min(TRIAL_TOL if is_trial else 1e-3, point["epsilon"] / 2)
-        chosen = {name: point[name] for name in ("kernel", "C", "gamma", "epsilon")}
-        return SVR(**chosen, tol=tol, cache_size=self.cache_size, backend="cpu" if is_trial else self.backend)
-
-    def _judge(self, model: Any, Z: Rows, y: Matrix, target: Vector, costs: Vector, weight: Vector) -> Any:
-        predicted = model.predict(Z)
+    def _usual_verdict(self, estimator: Any, Z: Rows, sample: Sample, test: Index) -> Verdict:
+        target, weight = sample.target[test], sample.weight[test]
+        predicted = estimator.predict(Z)
         loss = np.average((predicted - target) ** 2, weights=weight)
-        variance = column_moments(target[:, None], weight)[0][0]
-        return loss, 1 - loss / variance if variance else float(not loss), predicted
+        return Verdict({"neg_loss": -loss, "score": r2(target, predicted, weight)}, predicted)
+
+    def _calibrate(self, sample: Sample, splits: Sequence[Split], predictions: Sequence[Vector | None]) -> None:
+        self.intervals_ = None
+        if answered := [(test, some) for (_, test), some in zip(splits, predictions) if some is not None]:
+            rows, predicted = map(np.concatenate, zip(*answered))
+            errors = sample.target[rows] - predicted
+            columns = np.argsort(-self.feature_importances_, kind="stable")
+            self.intervals_ = calibrate_intervals(sample.X[rows], predicted, errors, sample.weight[rows], columns)
 
     def predict(self, X: Any) -> Vector:
-        """The fitted function at each row."""
-        Z = self._mapped(X)
-        return self.best_estimator_.predict(Z) * self.target_scale_ + self.target_mean_
+        """The fitted function at each row, in the target's unit."""
+        return self._ask("predict", X) * self.target_scale_ + self.target_mean_
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Matrix:
-        """A low and a high value for each row, between which its target lies with the probability `coverage`."""
+        """A low and a high value for each row, between which its target lies with the probability `coverage`.
+
+        The widths come from the errors on the folds, so they hold for rows like the training rows.
+        """
         if not 0 < coverage < 1:
             raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
-        check_is_fitted(self, "best_estimator_")
-        X = check_rows(self, backend(self.backend).to_host(X), reset=False)
-        predicted = self.best_estimator_.predict(self.feature_map_.transform(X))
-        reach = half_widths(self.intervals_, X, predicted, coverage)
+        predicted = self._ask("predict", X)
+        if self.intervals_ is None:
+            raise ValueError(
+                "Intervals need errors on held-out rows, and this fit had too few rows or too little time."
+            )
+        reach = half_widths(self.intervals_, self._check_rows(X), predicted, coverage)
         return np.column_stack([predicted - reach, predicted + reach]) * self.target_scale_ + self.target_mean_

@@ -77,10 +77,7 @@ class KernelEstimator(Estimator):
             weight = check_weights(where.to_host(sample_weight), row_count(X))
             kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weight, pool, self.backend)
             fit = self._train(kernel, X, where.to_host(y), weight, pool)
-            self.model_, self.optimality_ = fit.model, fit.optimality
-            self.shape_fit_ = getattr(X, "shape", (len(weight),))
-            steps = fit.outcomes["steps"]
-            self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 or len(steps) > 1 else int(steps[0])
+            self._keep(fit, X)
             if not fit.optimality.converged:
                 self._why_unfinished(fit, pool).warn(ConvergenceWarning, stacklevel=2)
             elif fit.diagnostics:
@@ -89,6 +86,12 @@ class KernelEstimator(Estimator):
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         raise NotImplementedError
+
+    def _keep(self, fit: Fit, X: Rows) -> None:
+        self.model_, self.optimality_ = fit.model, fit.optimality
+        self.shape_fit_ = getattr(X, "shape", (row_count(X),))
+        steps = fit.outcomes["steps"]
+        self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 or len(steps) > 1 else int(steps[0])
 
     def _run(self) -> tuple[Settings, Model | None]:
         """The solver's settings, and the model to start from."""

@@ -72,10 +72,13 @@ class MarginClassifier(PairwiseClassifier):
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         (codes, weight), (settings, previous) = self._encode(y, weight), self._run()
-        seed = check_random_state(self.random_state).randint(2**31 - 1) if _wants_probabilities(self) else None
         factors = self.class_weight_ if self.class_weight else None
         fit = self._limited(fit_classifier, restricted.fit_classifier)
-        return fit(kernel, X, codes, weight, self._formulation(), settings, pool, previous, seed, factors)
+        return fit(kernel, X, codes, weight, self._formulation(), settings, pool, previous, self._seed(), factors)
+
+    def _seed(self) -> int | None:
+        """Of the calibration's folds, if there is to be one."""
+        return check_random_state(self.random_state).randint(2**31 - 1) if _wants_probabilities(self) else None
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: Any) -> Matrix:

@@ -1,116 +1,246 @@
-"""SVC and SVR with their parameters chosen by cross-validation."""
+"""SVC and SVR with their parameters chosen by cross-validation, and what they share with the Auto models."""
 
+import contextlib
 import copy
+import functools
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.utils._param_validation import Interval, validate_parameter_constraints
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils._param_validation import Interval, Options, validate_parameter_constraints
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, indexable
 
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.classifiers import SVC, _wants_probabilities
-from dualsvm.estimators.folds import Scoring, make_folds, split_rows
+from dualsvm.estimators.folds import UNUSABLE, Scoring, Split, Steps, preprocess, split_rows, usable_splits
 from dualsvm.estimators.parameters import Estimator, check_parameters
 from dualsvm.estimators.regressors import SVR
+from dualsvm.estimators.trials import Fold, Search, Verdict
 from dualsvm.estimators.validation import check_labels, check_targets, check_weights
 from dualsvm.gram import backend
-from dualsvm.rows import Matrix, Rows, Vector, row_count
+from dualsvm.rows import Matrix, Rows, Vector, row_count, take
+from dualsvm.runtime.progress import TaskReport, progress
 from dualsvm.runtime.threads import Pool
-from dualsvm.training.diagnostics import Diagnostic
-from dualsvm.training.search.axes import Axis, centres, has_gamma, make_axis
-from dualsvm.training.search.plan import Point, ranks, usable
-from dualsvm.training.search.trials import Search, Trial, parameters
+from dualsvm.training.plans import Axis, Parameters, centres, climb, has_gamma, make_axis
 
 GRID = [Interval(Integral, 1, None, closed="left"), Interval(Real, 0, None, closed="both"), str, "array-like", None]
 SEARCHING = 0.8  # The share of `max_time` that the search gets. The final fit has the rest,
 REFIT = 1.0  # and at least this many seconds.
+USUAL_EPSILON = 0.1  # SVR's. It goes with a list of Cs, as in `GridSearchCV`, unless the target is small beside it.
 
 
-class KernelSearch(Estimator):
-    """A subclass stores its parameters. A fitted attribute that it lacks is that of `best_estimator_`."""
+class SearchEstimator(Estimator):
+    """A subclass stores its parameters and gives `_fit`. A fitted attribute that it lacks is `best_estimator_`'s."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = KernelEstimator._parameter_constraints | {
+        "cv": ["cv_object"],
+        "scoring": [str, callable, list, tuple, set, dict, None],
+    }
+
+    _not_shared: ClassVar[tuple[str, ...]] = ()
+
+    def __getattr__(self, name: str) -> Any:
+        is_fitted_attribute = name.endswith("_") and not name.startswith("_")
+        if is_fitted_attribute and name not in self._not_shared and "best_estimator_" in vars(self):
+            best = self.best_estimator_
+            return getattr(best[-1] if isinstance(best, Pipeline) and not hasattr(Pipeline, name) else best, name)
+        return super().__getattribute__(name)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **metadata: Any) -> Self:
+        """Search, then fit the best point on all the rows. If that fails or is interrupted, nothing changes.
+
+        A weight counts as that many copies of its row, in the fits and in the scores. `groups` go to the splitter.
+        Other `metadata` goes to the scorers that request it through scikit-learn's metadata routing.
+        """
+        check_parameters(self)
+        fitted: Any = copy.copy(self)
+        vars(fitted).pop("best_estimator_", None)
+        fitted._fit(X, y, sample_weight, groups, metadata)
+        self.__dict__ = vars(fitted)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, metadata: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _searching(self) -> Iterator[tuple[Pool, TaskReport]]:
+        """The search's threads, share of the time and progress bar."""
+        with (
+            Pool(self.n_jobs, self.max_time and SEARCHING * self.max_time) as pool,
+            progress(self.verbose, "Searching", 1) as report,
+        ):
+            with backend(self.backend).running():
+                yield pool, functools.partial(report, 0)
+            report(0, 1.0, "")
+
+    def _fit_best(self, best: Any, began: float, X: Rows, y: Matrix, weight: Vector | None) -> Any:
+        """The final fit, in the time that is left."""
+        searched = time.monotonic()
+        best.max_time = self.max_time and max(REFIT, self.max_time - (searched - began))
+        best.fit(X, y, weight)
+        best.max_time = None
+        self.refit_time_ = time.monotonic() - searched
+        return best
+
+    def _keep_results(self, results: dict[str, Any], index: int, metric: str, folds: int) -> None:
+        self.cv_results_ = results
+        self.best_index_ = index
+        self.best_params_ = results["params"][index]
+        self.best_score_ = float(results[f"mean_test_{metric}"][index])
+        self.n_splits_ = folds
+
+    def _ask(self, method: str, X: Any) -> Matrix:
+        """Call a method of `best_estimator_`."""
+        if "best_estimator_" not in vars(self):
+            check_is_fitted(self, "best_estimator_")
+        rows = self._for_best(X)
+        return getattr(self.best_estimator_, method)(rows)
+
+    def _for_best(self, X: Any) -> Any:
+        """New rows as `best_estimator_` takes them."""
+        return X
+
+    def _metric(self) -> str | None:
+        """The one that decides. None means the first."""
+        return None
+
+    def predict(self, X: Any) -> Matrix:
+        """The answers of `best_estimator_`."""
+        return self._ask("predict", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score by `scoring`; of several, the one that chose the model."""
+        if self.scoring is None:
+            return (ClassifierMixin if is_classifier(self) else RegressorMixin).score(self, X, y, sample_weight)
+        scores = Scoring(self.scoring, self, {"sample_weight": sample_weight})(self._scored(), X, np.asarray(y))
+        return scores[self._metric() or next(iter(scores))]
+
+    def _scored(self) -> Any:
+        """A twin whose own `score` is the usual one, since a scorer may call that."""
+        return copy.copy(self).set_params(scoring=None)
+
+
+class SearchClassifier(ClassifierMixin, SearchEstimator):
+    score = SearchEstimator.score
+
+    def decision_function(self, X: Any) -> Matrix:
+        """The decision values of `best_estimator_`."""
+        return self._ask("decision_function", X)
+
+    @available_if(_wants_probabilities)
+    def predict_proba(self, X: Any) -> Matrix:
+        """A probability for each class in `classes_`. Needs `probability=True`."""
+        return self._ask("predict_proba", X)
+
+    @available_if(_wants_probabilities)
+    def predict_log_proba(self, X: Any) -> Matrix:
+        """The logarithm of `predict_proba`."""
+        return self._ask("predict_log_proba", X)
+
+
+class GridSearch(SearchEstimator):
+    """A search over one kernel's C, gamma and epsilon."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = SearchEstimator._parameter_constraints | {
         "Cs": GRID,
         "gammas": GRID,
         "epsilons": GRID,
-        "cv": ["cv_object"],
-        "scoring": [str, callable, None],
+        "refit": [str, Options(bool, {True})],
     }
     _plain: ClassVar[type[KernelEstimator]]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags = self._estimator().__sklearn_tags__().input_tags
+        plain = self._estimator({}).__sklearn_tags__()
+        tags.input_tags = plain.input_tags
+        tags.target_tags = plain.target_tags
         return tags
 
-    def __getattr__(self, name: str) -> Any:
-        if name.endswith("_") and not name.startswith("_") and "best_estimator_" in vars(self):
-            return getattr(self.best_estimator_, name)
-        return super().__getattribute__(name)
-
-    def _estimator(self, **chosen: Any) -> Any:
+    def _estimator(self, point: Parameters) -> Any:
         """The plain estimator with the parameters that the two share."""
         plain = self._plain()
-        plain._store({name: vars(self)[name] for name in vars(plain).keys() & vars(self)} | chosen)
+        plain._store({name: vars(self)[name] for name in vars(plain).keys() & vars(self)} | point)
         return plain
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """Search, then fit the best point on all the rows. If that fails or is interrupted, nothing changes.
+    def _metric(self) -> str | None:
+        return self.refit if isinstance(self.refit, str) else None
 
-        A weight counts as that many copies of its row, in the fits and in the scores. `groups` go to the splitter.
-        """
-        return self._fit(X, y, sample_weight, groups)
-
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, groups: Any, prepare: Callable[[Any], Rows] | None = None
-    ) -> Self:
-        """`prepare(train)`, if given, returns all the rows as features that were fitted on the rows `train` alone."""
-        check_parameters(self)
-        began, plain = time.monotonic(), self._estimator(max_time=None, verbose=False)
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, metadata: dict[str, Any]) -> None:
+        began = time.monotonic()
         to_host = backend(self.backend).to_host
-        rows = plain._check_rows(to_host(X), self.kernel, reset=True)
-        weight = check_weights(to_host(sample_weight), row_count(rows))
-        y = self._check_target(plain, to_host(y), weight)
-        if self.kernel == "precomputed" and rows.shape[0] != rows.shape[1]:
-            plain.fit(rows, y)  # For its refusal.
-        axes, splits = self._axes(rows, y, weight), split_rows(self.cv, plain, rows, y, groups)
-        scoring = Scoring(self.scoring, plain, sample_weight is not None)
-        folds = make_folds(plain, rows, y, weight, splits, scoring, prepare)
-        settings = self._estimator()._run()[0]
-        with Pool(self.n_jobs, self.max_time and SEARCHING * self.max_time) as pool:
-            trials = Search(axes, folds, (self.kernel, self.degree, self.coef0), settings, scoring.seed, pool).run()
-        results = _tabulate(axes, trials, len(folds))
-        self._comment(results, trials, pool.should_stop())
-        index, searched = int(results["rank_test_score"].argmin()), time.monotonic()
-        left = self.max_time and max(REFIT, self.max_time - (searched - began))
-        best = self._estimator(**results["params"][index], max_time=left)
-        best.fit(X, y, None if sample_weight is None else weight)
-        self.best_estimator_, self.refit_time_ = best.set_params(max_time=None), time.monotonic() - searched
-        self.cv_results_, self.best_index_, self.n_splits_ = results, index, len(folds)
-        self.best_params_, self.best_score_ = results["params"][index], float(results["mean_test_score"][index])
-        return self
+        given = self._check_rows(X) if self.preprocessor is None else indexable(to_host(X))[0]
+        weight = check_weights(to_host(sample_weight), row_count(given))
+        y = self._check_target(to_host(y), weight)
+        stated = None if sample_weight is None else weight
+        scoring = Scoring(self.scoring, self, metadata | {"sample_weight": stated})
 
-    def _check_target(self, plain: Any, y: Any, weight: Vector) -> Matrix:
+        classifies = is_classifier(self)
+        splits = usable_splits(split_rows(self.cv, given, y, groups, classifies), y, weight, classifies)
+        if not splits:
+            raise ValueError(f"No fold can be used: each has {UNUSABLE}. Shuffle or stratify the folds.")
+        if self.preprocessor is None:
+            folds = [Fold(given, y, weight * np.bincount(train, minlength=len(y)), test) for train, test in splits]
+            steps, final_X, final_y = Steps(), X, y
+            axes = self._axes(given, y, weight)
+        else:
+            folds = [self._preprocessed(given, y, stated, split) for split in splits]
+            steps, final_X, final_y = preprocess(self.preprocessor, given, y, stated)
+            axes = self._axes(folds[0].X, folds[0].y, folds[0].weight)
+
+        def judge(estimator: Any, X_test: Rows, fold: Fold) -> Verdict:
+            return Verdict(scoring(estimator, X_test, y[fold.test], fold.test))
+
+        with self._searching() as (pool, report):
+            search = Search(self._estimator, lambda _: folds, judge, pool, report, self._metric(), scoring.reads_rows)
+            planned = climb(axes, search.scores)
+        search.comment(self.max_time, stacklevel=3)
+        central = {name: axis.values[axis.coarse[(len(axis.coarse) - 1) // 2]] for name, axis in axes.items()}
+        results = search.results([point for point in planned if point in search] or [central])
+        metric = search.deciding_metric() if search.trials else "score"
+        self._keep_results(results, int(results[f"rank_test_{metric}"].argmin()), metric, len(folds))
+        best = self._fit_best(self._estimator(self.best_params_), began, final_X, final_y, stated)
+        self.best_estimator_ = Pipeline([*steps, ("svm", best)]) if steps else best
+
+    def _check_rows(self, X: Any, *, square: bool = True) -> Rows:
+        X = self._estimator({})._check_rows(X, self.kernel, reset=True)
+        if square and self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+            raise ValueError(f"Precomputed matrix must be a square matrix. Input is {X.shape[0]}x{X.shape[1]}.")
+        return X
+
+    def _check_target(self, y: Any, weight: Vector) -> Matrix:
         raise NotImplementedError
 
+    def _preprocessed(self, X: Any, y: Matrix, weight: Vector | None, split: Split) -> Fold:
+        """The preprocessor sees the training rows alone."""
+        train, test = split
+        weight = None if weight is None else weight[train]
+        steps, X_train, y_train = preprocess(self.preprocessor, take(X, train), y[train], weight)
+        X_test = take(X, test)
+        for _, step in steps:
+            X_test = step.transform(X_test)
+        weight = check_weights(weight, len(y_train))
+        return Fold(self._check_rows(X_train), y_train, weight, test, self._check_rows(X_test, square=False))
+
     def _axes(self, X: Rows, y: Matrix, weight: Vector) -> dict[str, Axis]:
-        wanted = {"C": self.Cs}
+        wanted = {"C": self._check_grid("C", self.Cs)}
         if has_gamma(self.kernel):
-            wanted["gamma"] = self.gammas
+            wanted["gamma"] = self._check_grid("gamma", self.gammas)
         elif self.gammas is not None:
             warnings.warn(f"gammas is not used: kernel={self.kernel!r} has no gamma to search.", stacklevel=4)
-        if isinstance(self, SVRCV):
-            is_grid = all(values is not None for values in wanted.values())
-            wanted["epsilon"] = SVR().epsilon if is_grid and self.epsilons is None else self.epsilons
-        middle = centres(self.kernel, X, y if "epsilon" in wanted else None, weight)
-        return {name: make_axis(name, self._check_grid(name, wanted[name]), middle[name]) for name in wanted}
+        middle = centres(self.kernel, X, None if is_classifier(self) else y, weight)
+        if not is_classifier(self):
+            epsilons = self._check_grid("epsilon", self.epsilons)
+            if epsilons is None and None not in wanted.values():  # A grid does not search what it was not asked to.
+                is_usual = isinstance(wanted["C"], list) and 2 * middle["epsilon"] >= USUAL_EPSILON
+                epsilons = [USUAL_EPSILON] if is_usual else 1
+            wanted["epsilon"] = epsilons
+        return {name: make_axis(name, values, middle[name]) for name, values in wanted.items()}
 
     def _check_grid(self, name: str, values: Any) -> list[Any] | int | None:
         if values is None or isinstance(values, Integral):
@@ -122,77 +252,63 @@ class KernelSearch(Estimator):
             validate_parameter_constraints(self._parameter_constraints, {name: value}, type(self).__name__)
         return [value if isinstance(value, str) else float(value) for value in values]
 
-    def _comment(self, results: dict[str, Any], trials: dict[Point, list[Trial]], stopped: bool) -> None:
-        """Say what the search lost. If it lost everything, and not for want of time, that is an error."""
-        rows = [trials[point] for point in sorted(trials)]
-        faults = [(at, trial.fault) for at, row in zip(results["params"], rows) for trial in row if trial.fault]
-        lost = np.isnan(results["mean_test_score"])
-        if lost.all() and not stopped:
-            raise ValueError(f"No point of the search could be scored. {faults[0][1] if faults else 'All gave NaN.'}")
-        if faults:
-            first = ", ".join(f"{name}={value}" for name, value in faults[0][0].items())
-            message = f"{len(faults)} fits failed, and have the score NaN. The first, at {first}: {faults[0][1]}"
-            warnings.warn(message, FitFailedWarning, stacklevel=4)
-        if unfinished := sum(not trial.converged for row in rows for trial in row):
-            Diagnostic("search_unfinished", {"fits": unfinished}).warn(ConvergenceWarning, stacklevel=4)
-        if stopped:
-            reached = {"max_time": self.max_time, "points": len(rows)}
-            Diagnostic("search_max_time", reached).warn(ConvergenceWarning, stacklevel=4)
-
-    def _best(self) -> Any:
-        if "best_estimator_" not in vars(self):
-            check_is_fitted(self, "best_estimator_")
-        return self.best_estimator_
-
-    def predict(self, X: Any) -> Matrix:
-        """The answers of `best_estimator_`."""
-        return self._best().predict(X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The score of `best_estimator_`, by `scoring`."""
-        if self.scoring is None:
-            return self._best().score(X, y, sample_weight)
-        return Scoring(self.scoring, self._best(), sample_weight is not None)(self._best(), X, y, sample_weight)
-
     @property
     def C_(self) -> float:
-        return self.best_estimator_.C
+        return self.best_params_["C"]
 
     @property
     def gamma_(self) -> float | str:
-        return self.best_estimator_.gamma
+        return self.best_params_.get("gamma", "scale")
 
 
-def _tabulate(axes: dict[str, Axis], trials: dict[Point, list[Trial]], folds: int) -> dict[str, Any]:
-    """scikit-learn's `cv_results_`, with the smoothest point first. With no trials, a central point stands unscored."""
-    trials = trials or {tuple(axis.coarse[(len(axis.coarse) - 1) // 2] for axis in axes.values()): [Trial()] * folds}
-    points = sorted(trials)
-    scores, fit_times, score_times, violations = np.array([[trial[:4] for trial in trials[at]] for at in points]).T
-    results: dict[str, Any] = {"params": [parameters(axes, point) for point in points]}
-    for name, axis in axes.items():
-        kind = object if any(isinstance(value, str) for value in axis.values) else float
-        results[f"param_{name}"] = np.ma.MaskedArray([row[name] for row in results["params"]], False, kind)
-    results |= {f"split{k}_test_score": column.copy() for k, column in enumerate(scores)}
-    for name, table in (("test_score", usable(scores.T)), ("fit_time", fit_times.T), ("score_time", score_times.T)):
-        results[f"mean_{name}"], results[f"std_{name}"] = table.mean(axis=1), table.std(axis=1)
-    results["rank_test_score"] = ranks(results["mean_test_score"]).astype(np.int32)
-    return results | {"kkt_violation": np.fmax.reduce(violations)}
-
-
-class SVCCV(ClassifierMixin, KernelSearch):
+class SVCCV(SearchClassifier, GridSearch):
     """`SVC` with `C` and `gamma` chosen by cross-validation, and then fitted on all the rows.
 
-    `Cs` and `gammas` are each a list of values, a number of values, or None to search as far as the scores lead.
-    `cv` and `scoring` are as in `GridSearchCV`, except that the default folds are shuffled. The other parameters are
-    those of `SVC`. See docs/tuning.md.
+    Parameters
+    ----------
+    Cs, gammas : list of float, int or None, default=None
+        The values to try; or how many, spread over a range from the data; or None, to go as far as the scores lead.
+    cv : int, splitter, iterable of splits or None, default=None
+        As in `GridSearchCV`. None is five shuffled folds. With `groups`, None or a count keeps each group whole.
+    scoring : str, callable, list, dict or None, default=None
+        One metric or several, as in `GridSearchCV`. None is accuracy.
+    refit : str or True, default=True
+        Of several metrics, the name of the one that chooses. True means the first.
+    preprocessor : transformer, sampler, list of them, Pipeline or None, default=None
+        It is fitted afresh on each fold's training rows, so the scores do not leak. New rows skip its samplers.
+    max_time : float or None, default=None
+        Seconds for the search and the final fit together.
+    kernel, degree, coef0, shrinking, probability, tol, cache_size, class_weight, verbose, max_iter
+        As in `SVC`.
+    decision_function_shape, break_ties, random_state, n_jobs, max_support_vectors, backend
+        As in `SVC`.
 
+    Attributes
+    ----------
+    best_estimator_ : SVC or Pipeline
+        The final model, behind the fitted transformers if there are any. Its fitted attributes are the search's too.
+    best_params_ : dict
+        The point that was chosen. A tie goes to the smoothest model.
+    C_, gamma_ : float
+        Its values.
+    best_score_ : float
+        Its mean score on the folds. As the best of many, it flatters the model.
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`, and `kkt_violation`, the worst over each point's folds.
+    best_index_, n_splits_ : int
+        The chosen row of `cv_results_`, and the number of folds.
+    refit_time_ : float
+        Seconds that the final fit took.
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> model = SVCCV(Cs=[0.01, 1], gammas=[0.001, 0.25], cv=5).fit(*load_iris(return_X_y=True))
     >>> model.best_params_, round(model.best_score_, 2)
     ({'C': 1.0, 'gamma': 0.25}, 0.98)
     """
 
-    _plain, score = SVC, KernelSearch.score
+    _plain = SVC
 
     def __init__(
         self,
@@ -201,6 +317,8 @@ class SVCCV(ClassifierMixin, KernelSearch):
         gammas: Any = None,
         cv: Any = None,
         scoring: Any = None,
+        refit: str | bool = True,
+        preprocessor: Any = None,
         kernel: Any = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
@@ -216,41 +334,48 @@ class SVCCV(ClassifierMixin, KernelSearch):
         random_state: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        max_support_vectors: int | None = None,
         backend: str = "cpu",
     ) -> None:
         self._store(locals())
 
-    def _check_target(self, plain: Any, y: Any, weight: Vector) -> Matrix:
+    def _check_target(self, y: Any, weight: Vector) -> Matrix:
         classes, codes = check_labels(y, len(weight))
-        copy.copy(plain)._encode(classes[codes], weight)
+        self._estimator({})._encode(classes[codes], weight)  # It refuses one class, and misspelt class weights.
         return classes[codes]
 
-    def decision_function(self, X: Any) -> Matrix:
-        """The decision values of `best_estimator_`."""
-        return self._best().decision_function(X)
 
-    @available_if(_wants_probabilities)
-    def predict_proba(self, X: Any) -> Matrix:
-        """A probability for each class in `classes_`. Needs `probability=True`."""
-        return self._best().predict_proba(X)
+class SVRCV(RegressorMixin, GridSearch):
+    """`SVR` with `C`, `gamma` and `epsilon` chosen by cross-validation, and then fitted on all the rows.
 
-    @available_if(_wants_probabilities)
-    def predict_log_proba(self, X: Any) -> Matrix:
-        """The logarithm of `predict_proba`."""
-        return self._best().predict_log_proba(X)
+    Parameters
+    ----------
+    Cs, gammas, epsilons : list of float, int or None, default=None
+        As in `SVCCV`. Ranges from the data follow the target's unit. If only `epsilons` is None, it is not searched:
+        it is a tenth of the target's standard deviation, or 0.1 beside a list of `Cs` if that deviation is 0.5 or more.
+    scoring : str, callable, list, dict or None, default=None
+        As in `SVCCV`. None is R2.
+    cv, refit, preprocessor, max_time
+        As in `SVCCV`.
+    kernel, degree, coef0, tol, shrinking, cache_size, verbose, max_iter, n_jobs, max_support_vectors, backend
+        As in `SVR`. With several targets, one point is chosen for all.
 
+    Attributes
+    ----------
+    epsilon_ : float
+        The value that was chosen.
+    best_estimator_, best_params_, C_, gamma_, best_score_, cv_results_, best_index_, n_splits_, refit_time_
+        As in `SVCCV`.
 
-class SVRCV(RegressorMixin, KernelSearch):
-    """`SVR` with `C`, `gamma` and `epsilon` chosen by cross-validation. In all else it is like `SVCCV`.
-
-    If `Cs` and `gammas` are given and `epsilons` is not, `epsilon` is 0.1, as in `SVR`.
-
+    Examples
+    --------
     >>> x = np.random.default_rng(0).uniform(-3, 3, (100, 1))
     >>> SVRCV().fit(x, 1000 * np.sin(x[:, 0])).best_score_ > 0.999
     True
     """
 
-    _plain, score = SVR, KernelSearch.score
+    _plain = SVR
+    score = SearchEstimator.score
 
     def __init__(
         self,
@@ -260,6 +385,8 @@ class SVRCV(RegressorMixin, KernelSearch):
         epsilons: Any = None,
         cv: Any = None,
         scoring: Any = None,
+        refit: str | bool = True,
+        preprocessor: Any = None,
         kernel: Any = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
@@ -270,13 +397,14 @@ class SVRCV(RegressorMixin, KernelSearch):
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        max_support_vectors: int | None = None,
         backend: str = "cpu",
     ) -> None:
         self._store(locals())
 
-    def _check_target(self, plain: Any, y: Any, weight: Vector) -> Matrix:
-        return check_targets(y, len(weight))
+    def _check_target(self, y: Any, weight: Vector) -> Matrix:
+        return check_targets(y, len(weight), several=True)
 
     @property
     def epsilon_(self) -> float:
-        return self.best_estimator_.epsilon
+        return self.best_params_["epsilon"]

@@ -317,8 +317,20 @@ def _tuned(plain: Any, rows: Part, folds: list[Any], options: Options) -> Any:
     given = plain.get_params() | {"cv": folds}
     given |= {f"{name}s": [x] for name in ("C", "gamma", "epsilon") if (x := getattr(options, name)) is not None}
     search.set_params(**{name: given[name] for name in search.get_params() if name in given})
-    search._fit(rows.X, rows.y, None, None, lambda train: fit_cleaning(rows.values[train]).transform(rows.values))
-    return search.set_params(cv=max(2, len(folds)))  # A saved model need not list the rows.
+    search.set_params(preprocessor=_Cleaner()).fit(rows.values, rows.y)
+    search.best_estimator_ = search.best_estimator_[-1]  # The table's model has the same cleaning.
+    return search.set_params(preprocessor=None, cv=max(2, len(folds)))  # A saved model need not list the rows.
+
+
+class _Cleaner:
+    """The cleaning as a transformer, so that a search fits it inside each fold."""
+
+    def __sklearn_clone__(self) -> "_Cleaner":
+        return _Cleaner()
+
+    def fit_transform(self, values: Any, y: Any) -> Rows:
+        self.transform = fit_cleaning(values).transform
+        return self.transform(values)
 
 
 def _part(model: TableModel, rows: Dataset) -> Part:

@@ -1,7 +1,9 @@
 """What went wrong with a fit, as a code and its values. Python, the table commands and LIBSVM's each word it."""
 
+import contextlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -73,6 +75,19 @@ FOR_PYTHON = {
 }
 
 
+_is_silenced = ContextVar("is_silenced", default=False)
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """No diagnostic warns on this thread. A search's trial fits are expected to include useless ones."""
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One of the codes of `FOR_PYTHON`, with the values that its sentence names.
@@ -96,6 +111,8 @@ class Diagnostic:
 
     def warn(self, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:
         """Issue a warning in Python's words. Whoever catches it finds this in its attribute `diagnostic`."""
+        if _is_silenced.get():
+            return
         warning: Any = category(str(self))
         warning.diagnostic = self
         warnings.warn(warning, stacklevel=stacklevel + 1)

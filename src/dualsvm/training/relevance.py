@@ -15,14 +15,15 @@ from scipy.linalg import lapack
 
 from dualsvm.kernels.formulas import Kernel, Laplace
 from dualsvm.model.feature_map import FeatureMap
-from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows, narrow
+from dualsvm.rows import Index, Matrix, Rows, Vector, column_moments, float_rows, narrow, select_columns, spans
+from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
 
 PIECES = 16  # Of each curve. Twice as many gave no better models.
 STEP_HEIGHT = 1.5  # The distance between a flag's two values, however rare one is. Other features have variance 1.
 WIDEST_SPARSE = 1000  # Sparse rows with more columns in use are taken for texts, whose columns share one unit.
-IDLE_FACTOR = 0.15  # A feature is dropped if its slopes have shrunk below this factor,
-IDLE_SHARE = 1e-4  # and it holds less than this share of the mapped variance.
+IDLE_FACTOR = 0.5  # Only a feature whose slopes have shrunk below this factor may be dropped.
+MAPPED_ENTRIES = 1 << 16  # That `apply_map` takes at a time, so that they stay in the cache.
 
 KERNEL = Laplace(gamma=0.4)  # For rows of total variance 1. Its matrices are well conditioned, even in float32.
 BATCH = 256  # Rows. A step costs the cube of this.
@@ -32,62 +33,82 @@ LEAST_RIDGE = 3e-4  # Above float32's rounding, so that equal rows do not make t
 LEARNING_RATE = 0.3  # The first step's change in the logarithm of a slope. It falls to 0.
 MOMENTUM = 0.7  # Adam's two memories (Kingma and Ba, ICLR 2015), short since there are few steps.
 SCALE_MEMORY = 0.9
+ERROR_MEMORY = 0.8  # A batch's error is set against the recent ones', so that an easy batch does not count as much.
 FEATURE_PENALTY = 0.2  # The precision of a normal prior on the logarithm of a feature's factor,
 PIECE_PENALTY = 3.0  # and on that of one piece, which has far fewer rows to speak for it.
 
 
-def linear_map(X: Rows) -> FeatureMap:
-    """Straight lines that even out the features, to a total variance of 1."""
-    if is_text(X):
-        X, columns = narrow(X)
-        deviations = np.sqrt(np.maximum(X.power(2).mean(axis=0) - X.mean(axis=0) ** 2, 0))
-        typical_norm = np.median(np.abs(X.data)) * np.sqrt(X.nnz / X.shape[0])
-        units = np.maximum(deviations, typical_norm or 1.0)  # Only a column that would drown the rest is scaled down.
-        origin = np.zeros(len(columns))
-    else:
-        values, columns, origin = _varying(X)
-        deviations = values.std(axis=0)
-        units = np.array([_unit(x, len(np.unique(x))) for x in values.T])
-    slopes = 1 / units / (np.linalg.norm(deviations / units) or 1.0)
-    return FeatureMap(columns, np.tile([[-np.inf], [np.inf]], len(columns)), slopes[None], origin)
+def apply_map(feature_map: FeatureMap, X: Rows) -> Rows:
+    """`feature_map.transform(X)`, compiled for dense rows."""
+    if sp.issparse(X):
+        return feature_map.transform(X)
+    knots, slopes = feature_map.knots.T.copy(), feature_map.slopes.T.copy()
+    Z = np.empty((len(X), len(knots)))
+    for part in spans(len(X), max(64, MAPPED_ENTRIES // Z.shape[1])):
+        features = np.ascontiguousarray(X[part].T[feature_map.columns], np.float64)
+        Z[part] = _curves(features, knots, slopes, np.array(feature_map.origin)).T
+    return Z
+
+
+@leaf
+def _curves(features: Matrix, knots: Matrix, slopes: Matrix, origin: Vector) -> Matrix:
+    """Every array has a row for each feature."""
+    heights = np.zeros(features.shape)
+    for j in range(len(features)):
+        for k in range(slopes.shape[1]):
+            low, high, slope = knots[j, k], knots[j, k + 1], slopes[j, k]
+            start = min(max(origin[j], low), high)
+            for i in range(features.shape[1] if slope else 0):
+                heights[j, i] += (min(max(features[j, i], low), high) - start) * slope
+    return heights
 
 
 def is_text(X: Rows) -> bool:
     return sp.issparse(X) and len(np.unique(X.indices)) > WIDEST_SPARSE
 
 
+def linear_map(X: Rows) -> FeatureMap:
+    """Straight lines that even out the features, to a total variance of 1."""
+    if is_text(X):
+        X, columns = narrow(X)
+        origin = np.zeros(len(columns))
+        deviations = np.sqrt(column_moments(X, np.ones(X.shape[0]))[0])
+        typical_norm = np.median(np.abs(X.data)) * np.sqrt(X.nnz / X.shape[0])
+        units = np.maximum(deviations, typical_norm or 1.0)  # Only a column that would drown the rest is scaled down.
+    else:
+        values, columns, origin = _varying(X)
+        deviations = values.std(axis=0)
+        units = _units(values, np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0), axis=0))
+    slopes = 1 / units / (np.linalg.norm(deviations / units) or 1.0)
+    return FeatureMap(columns, np.tile([[-np.inf], [np.inf]], len(columns)), slopes[None], origin)
+
+
 def _varying(X: Rows) -> tuple[Matrix, Index, Vector]:
     """The columns that vary, as a dense array; which they are; and the values that a map takes to 0."""
-    used, columns = narrow(X) if sp.issparse(X) and X.nnz else (X[:, :WIDEST_SPARSE] if sp.issparse(X) else X, None)
-    values = float_rows(used)
-    varies = np.flatnonzero(np.ptp(values, axis=0) > 0)
-    varies = varies if len(varies) else np.zeros(1, np.intp)  # A model needs a feature, even a useless one.
+    columns = np.union1d(X.indices, [0]) if sp.issparse(X) else np.arange(X.shape[1])
+    values = float_rows(select_columns(X, columns)[0] if sp.issparse(X) else X)
+    varies = np.ptp(values, axis=0) > 0
+    varies[0] |= not varies.any()  # A model needs a feature, even a useless one.
     values = np.asfortranarray(values[:, varies])
-    origin = np.zeros(len(varies)) if sp.issparse(X) else values.mean(axis=0)
-    return values, varies if columns is None else columns[varies].astype(np.intp), origin
+    origin = np.zeros(values.shape[1]) if sp.issparse(X) else values.mean(axis=0)
+    return values, columns[varies].astype(np.intp), origin
 
 
-def _unit(x: Vector, distinct: int) -> float:
-    """The standard deviation; or more, if that would put a rare value far from all the others."""
-    return max(x.std(), np.ptp(x) / (STEP_HEIGHT * np.sqrt(max(distinct - 1, 1)))) or 1.0
+def _units(values: Matrix, gaps: Any = np.inf) -> Vector:
+    """Each column's standard deviation; or more, if it has few `gaps` between values and a rare one would stand out."""
+    units = np.maximum(values.std(axis=0), np.ptp(values, axis=0) / (STEP_HEIGHT * np.sqrt(np.maximum(gaps, 1))))
+    return np.where(units > 0, units, 1.0)
 
 
-def _first_curve(x: Vector) -> tuple[Vector, Vector, Vector]:
-    """A feature's knots, the rise from each to the next, and each value's position in pieces from the first knot.
-
-    The curve lies halfway between the values and their ranks, which pulls in a long tail without flattening it.
-    """
-    values, inverse, counts = np.unique(x, return_inverse=True, return_counts=True)
-    chosen = np.arange(len(values))
-    if len(values) > PIECES + 1:
-        mass = np.minimum(counts, len(x) / PIECES).cumsum()  # A common value, such as 0, takes only one knot.
-        chosen = np.unique(mass.searchsorted(np.linspace(mass[0], mass[-1], PIECES + 1)))
-    knots = values[chosen]
-    ranks = counts.cumsum() - counts / 2
-    heights = (knots - knots[0]) / (x.std() or 1.0) + ranks[chosen] / (ranks[inverse].std() or 1.0)
-    position = np.interp(values, knots, np.arange(len(knots)))[inverse]
-    unit = _unit(np.interp(values, knots, heights)[inverse], len(knots))
-    return knots, np.diff(heights) / unit, position
+def _knots(x: Vector) -> tuple[Vector, Vector]:
+    """Up to `PIECES + 1` of a feature's values, evenly spread among the rows, and their ranks."""
+    values, counts = np.unique(x, return_counts=True)
+    ranks = (counts.cumsum() - counts / 2) / len(x)
+    if len(values) <= PIECES + 1:
+        return values, ranks
+    mass = np.minimum(counts, len(x) / PIECES).cumsum()  # A common value, such as 0, takes only one knot.
+    chosen = np.unique(mass.searchsorted(np.linspace(mass[0], mass[-1], PIECES + 1)))
+    return values[chosen], ranks[chosen]
 
 
 class Curves:
@@ -98,28 +119,35 @@ class Curves:
 
     def __init__(self, X: Rows) -> None:
         values, self.columns, self.origin = _varying(X)
-        width = len(self.columns)
-        knots, rises, positions = zip(*map(_first_curve, values.T))
-        pieces = max(1, *map(len, rises))
-        self.knots = np.tile(values.max(axis=0), (pieces + 1, 1))
-        self.first_rises = np.zeros((pieces, width))
-        for feature in range(width):
-            self.knots[: len(knots[feature]), feature] = knots[feature]
-            self.first_rises[: len(rises[feature]), feature] = rises[feature]
-        position = np.array(positions, np.float32).T.copy()
-        piece = np.minimum(position.astype(np.int32), pieces - 1)
-        self.fraction = position - piece.astype(np.float32)
-        self.piece = piece * width + np.arange(width)  # A position in the flattened rises.
-        self.first_rises /= np.sqrt(self.variances(self.first_rises).sum()) or 1.0
+        found = list(map(_knots, values.T))
+        gaps = np.array([len(knots) - 1 for knots, _ in found])
+        pieces = max(1, gaps.max())
+        padded = np.minimum.outer(gaps, np.arange(pieces + 1))
+        self.knots = np.array([knots[at] for (knots, _), at in zip(found, padded)]).T
+        ranks = np.array([ranks[at] for (_, ranks), at in zip(found, padded)]).T
 
-    def heights(self, rises: Matrix, rows: Index | slice) -> Matrix:
+        position = np.empty(values.shape, np.float32)  # In pieces from the first knot.
+        for feature, (knots, _) in enumerate(found):
+            position[:, feature] = np.interp(values[:, feature], knots, np.arange(len(knots)))
+        piece = np.minimum(np.floor(position), pieces - 1)
+        self.fraction = position - piece
+        self.piece = piece.astype(np.intp) * len(found) + np.arange(len(found))  # A position in the flattened rises.
+
+        # The first curves lie halfway between the values and their ranks, which pulls in a tail without flattening it.
+        by_value = np.diff(self.knots, axis=0) / _units(values)
+        by_rank = np.diff(ranks, axis=0)
+        rises = by_value + by_rank / _units(self.heights(by_rank))
+        rises /= _units(self.heights(rises), gaps)
+        self.first_rises = rises / (np.sqrt(self.variances(rises).sum()) or 1.0)
+
+    def heights(self, rises: Matrix, rows: Index | slice = slice(None)) -> Matrix:
         """The mapped rows, in float32."""
         piece = self.piece[rows]
         starts = rises.cumsum(axis=0) - rises
         return starts.astype(np.float32).take(piece) + rises.astype(np.float32).take(piece) * self.fraction[rows]
 
     def variances(self, rises: Matrix) -> Vector:
-        return self.heights(rises, slice(None)).var(axis=0, dtype=np.float64)
+        return self.heights(rises).var(axis=0, dtype=np.float64)
 
     def feature_map(self, rises: Matrix, used: Index) -> FeatureMap:
         knots = self.knots[:, used]
@@ -145,15 +173,21 @@ class Relevance:
     rises: Matrix
     error: float  # The root mean square of the last steps' leave-one-out errors.
 
-    def feature_map(self, strength: float) -> FeatureMap:
-        """The map that goes this share of the way from the first rises to the learnt, with a total variance of 1."""
+    def feature_map(self, strength: float, cutoff: float) -> FeatureMap:
+        """The map that goes the share `strength` of the way from the first rises to the learnt.
+
+        The mapped features have a total variance of 1. One that has shrunk to less than `cutoff` is dropped.
+        """
         curves = self.curves
         rises = curves.first_rises ** (1 - strength) * self.rises**strength
         variances = curves.variances(rises)
         total = variances.sum() or 1.0
         has_shrunk = rises.sum(axis=0) < IDLE_FACTOR * curves.first_rises.sum(axis=0)
-        used = np.flatnonzero(~has_shrunk | (variances >= IDLE_SHARE * total))
-        return curves.feature_map(rises / np.sqrt(total), used)
+        is_idle = has_shrunk & (variances < min(cutoff * total, variances.max()))
+        return curves.feature_map(rises / np.sqrt(total), np.flatnonzero(~is_idle))
+
+    def has_idle(self, cutoff: float) -> bool:
+        return len(self.feature_map(1.0, cutoff).columns) < len(self.curves.columns)
 
     def rises_on(self, others: Curves) -> Matrix:
         """The rises of these curves between the knots of some others. A feature that only those have gets none."""
@@ -177,14 +211,16 @@ def learn_relevance(X: Rows, Y: Matrix, weight: Vector, chance: Vector, steps: i
     curves = Curves(X)
     pieces, width = curves.first_rises.shape
     rng = np.random.default_rng(0)
-    # The logarithms of the ridge, and of three factors of each slope: one common to all, its feature's and its own.
-    logs = np.zeros(2 + width + pieces * width)
-    parts = np.split(logs, [1, 2, 2 + width])
-    penalty = np.repeat([0, 0, FEATURE_PENALTY, PIECE_PENALTY], list(map(len, parts))) * min(1, BATCH / len(Y))
-    log_ridge, common, of_feature, of_piece = parts
+    # The logarithms of the ridge's factor, and of three factors of each slope: a common one, its feature's and its own.
+    sizes = [1, 1, width, pieces * width]
+    logs = np.zeros(sum(sizes))
+    log_ridge, common, of_feature, of_piece = np.split(logs, np.cumsum(sizes[:-1]))
     of_piece = of_piece.reshape(pieces, width)
+    penalty = np.repeat([0, 0, FEATURE_PENALTY, PIECE_PENALTY], sizes) * min(1, BATCH / len(Y))
 
-    mean_error, mean_gradient, mean_square = Average(0.8), Average(MOMENTUM), Average(SCALE_MEMORY)
+    mean_error = Average(ERROR_MEMORY)
+    mean_gradient = Average(MOMENTUM)
+    mean_square = Average(SCALE_MEMORY)
     error = 0.0
     for step in range(steps):
         if pool.should_stop():

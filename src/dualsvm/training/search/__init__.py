@@ -1,1 +1,0 @@
-"""Cross-validated search: `axes` says what may be tried, `plan` what to try next, and `trials` tries it."""
