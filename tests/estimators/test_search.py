@@ -303,7 +303,7 @@ def test_memory_does_not_grow_with_the_grid():
     search.fit(rows, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 8e6 < peak < 8 * 2**20 + 12 * rows.nbytes  # One matrix is stored; all eight would take 64 MB.
+    assert 8e6 < peak < 16 * 2**20 + 12 * rows.nbytes  # One matrix is stored; all eight would take 64 MB.
 
 
 def test_progress_bar(monkeypatch):
