@@ -50,6 +50,7 @@ KINDS = {
     "NuSVC": (NuSVC, {"nu": 0.4}, TWO),
     "NuSVC, three": (NuSVC, {"nu": 0.4, "class_weight": {"a": 2}}, THREE),
     "SVR": (SVR, {"C": 2, "epsilon": 0.3}, QUANTITY),
+    "SVR, quantile": (SVR, {"C": 2, "epsilon": 0.0, "quantile": 0.8}, QUANTITY),
     "NuSVR": (NuSVR, {"nu": 0.4}, QUANTITY),
     "OneClassSVM": (OneClassSVM, {"nu": 0.2}, None),
     "LSSVC": (LSSVC, {"C": 3}, THREE),
@@ -242,8 +243,21 @@ def test_a_restricted_model_says_what_it_is(make, y):
     assert "every KKT" in str(explain(make(max_support_vectors=len(X)).fit(X, y), X, y))
 
 
-def test_a_prediction_comes_with_its_probability():
-    model = SVC(probability=True, random_state=0).fit(X, THREE)
+@pytest.mark.parametrize("make", [SVR, LSSVR])
+def test_each_of_several_targets_is_explained_as_if_alone(make):
+    Y = pd.DataFrame({"p": QUANTITY, "q": X[:, 0] ** 2})
+    found = explain(make(tol=1e-9).fit(X, Y), X, Y)
+    alone = explain(make(tol=1e-9).fit(X, Y["q"]), X, Y["q"])
+    assert found.optimal and "each target" in str(found) and found.to_frame()["target"].n_unique() == 2
+    assert found.target("q").a == pytest.approx(alone.a, abs=1e-6)
+    assert found.target(1).why(X[0]).value == pytest.approx(alone.f[0])
+    with pytest.raises(ValueError, match="several targets"):
+        found.why(X[0])
+
+
+@pytest.mark.parametrize("make", [SVC, LinearSVC])
+def test_a_prediction_comes_with_its_probability(make):
+    model = make(probability=True, random_state=0).fit(X, THREE)
     assert f"probability of {model.predict_proba(X[:1]).max():.1%}" in str(explain(model, X, THREE).why(X[0]))
 
 

@@ -84,6 +84,13 @@ def test_a_restricted_model_has_vectors_but_no_multipliers(ax):
         plot.kkt(explain(model, X, y), ax=ax)
 
 
+def test_one_of_several_targets(ax):
+    Y = np.column_stack([X[:, 1], y])
+    model = SVR().fit(X[:, :1], Y)
+    curve = plot.boundary(model, X[:, :1], Y, target=1, ax=ax).lines_[0].get_xydata()
+    assert curve[:, 1] == pytest.approx(model.predict(curve[:, :1])[:, 1]) and ax.get_ylabel() == "target 1"
+
+
 def test_new_rows_are_not_ringed(ax):
     assert plot.boundary(SVC().fit(X, y), X + 0.1, y, ax=ax, resolution=20).support_vectors_ is None
 
@@ -116,6 +123,7 @@ CASES = {
     "frontier": (OneClassSVM(nu=0.1), X, None),
     "wide frontier": (OneClassSVM(nu=0.1), WIDE, None),
     "regression": (SVR(), WIDE[:, 1:], WIDE[:, 0]),
+    "quantile": (SVR(quantile=0.2, epsilon=0), X[:, :1], X[:, 1]),
     "no support vector": (SVR(epsilon=99), X[:, :1], X[:, 1]),
     "constant": (SVC(), np.ones((80, 2)), y),
     "least squares": (LSSVC(), X, y),

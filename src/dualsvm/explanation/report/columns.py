@@ -24,7 +24,6 @@ MOST_EFFECTS = 10  # Columns whose direction is worked out.
 QUANTILES = np.linspace(0.05, 0.95, 10)  # Of a column of numbers, at which its effect is found.
 MOST_CATEGORIES = 8  # Likewise, the commonest.
 MOST_LINES = 4  # Classes in the figure of an effect.
-MOST_MACHINES = 1000  # With more, a change is measured in the answers and not in each machine's value.
 OWN_SHARE = 0.1  # If the mean effect is less of the effects on single rows, these differ in direction.
 ONE_WAY = 0.7  # An effect has one direction if its net change is this share of all its ups and downs.
 
