@@ -210,3 +210,11 @@ def test_a_threshold_applies_to_the_second_class(dualsvm, tmp_path):
     dualsvm("train data.csv -t y -C 1 --model m")
     usual, zero, lower = (dualsvm(f"predict m data.csv {more}")[1] for more in ("", "--threshold 0", "--threshold -1"))
     assert usual == zero and lower.count("yes") > usual.count("yes")
+
+
+def test_a_small_prediction_needs_no_compiler_and_gives_the_same(trained, monkeypatch):
+    command = [sys.executable, "-X", "importtime", "-m", "dualsvm", "predict", "m", "data.csv"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not {"numba", "sklearn", "pandas"} & set(done.stderr.split())
+    monkeypatch.setattr("dualsvm.cli.predict.LIGHT_WORK", 0)
+    assert trained("predict m data.csv")[1] == done.stdout

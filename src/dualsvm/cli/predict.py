@@ -22,6 +22,9 @@ from dualsvm.cli.shared import (
     write_out,
 )
 
+LIGHT_BYTES = 20 << 20  # A larger model would be read twice in vain.
+LIGHT_WORK = 3e8  # Bytes of data times support vectors that NumPy answers in about the time of those imports.
+
 
 def predict(
     model: ModelFile,
@@ -59,7 +62,7 @@ def predict(
     from dualsvm.tables import Note, ReadOptions
     from dualsvm.tables.messages import count, recorded
 
-    fitted, notes = load_model(model), list[Note]()
+    fitted, notes = (interval is None and _light_model(model, data)) or load_model(model), list[Note]()
     spelling = ReadOptions(decimal, dates, encoding, sheet, header, all_rows)
     quiet = not sys.stderr.isatty() or (out is None and sys.stdout.isatty())
 
@@ -76,6 +79,21 @@ def predict(
     written = [] if out is None else [f"Wrote {count(rows, 'prediction')} to {out}."]
     for sentence in (*notes, *cautions, *written):
         print(sentence, file=sys.stderr)
+
+
+def _light_model(path: Path, data: Path) -> Any:
+    """The model on NumPy alone, if `data` is so small that loading scikit-learn and Numba would take longer."""
+    from dualsvm.model import file
+    from dualsvm.model.predictor import from_record
+    from dualsvm.tables import TableModel
+
+    if not data.is_file() or path.stat().st_size > LIGHT_BYTES:
+        return None
+    record = file.read(path, from_record)
+    if not isinstance(record, dict) or record.get("$") != "table":
+        return None
+    model = TableModel.from_state(record.get("state"))
+    return model if data.stat().st_size * len(model.estimator.model.support) <= LIGHT_WORK else None
 
 
 def evaluate(

@@ -24,16 +24,17 @@ WITNESSES = 40  # Columns that are asked whether a code is a subject.
 CONSTANT = 0.98  # Shares of a column's variance that lie between subjects, if it is constant within each,
 ALIKE = 0.6  # if it is far more alike within each,
 RELATED = 0.2  # and if it is related at all.
+MANY = 20  # Values. Fewer are an ordinary category, unless a name or a constant number says otherwise.
 IN_ORDER = 0.9  # The share of the changes of time that go one way. A file may start again for each shop.
 FEW_COPIES = 0.03  # A share of the rows that cannot flatter a score by more than it is uncertain.
 SKETCH = 4096  # Fingerprints of its training rows that a model keeps.
 
 _SUBJECT_NAME = re.compile(
     r"(^|[\W_])(patient|subj(ect)?|participant|person|individual|respondent|user|customer|client|student|speaker"
-    r"|author|writer|player|animal|donor|household|family|pid)([\W_]?(id|no|nr|num|number|code|name|#))?$"
+    r"|author|writer|player|animal|donor|household|family|pid)([\W_]?(id|no|nr|num|number|code|name|#))?$|^name$"
 )
 _TIME_NAME = re.compile(
-    r"(^|[\W_])(year|date|timestamp)$|^(yr|time|day|week|month|quarter|period|t)([\W_]?(no|number|id|index|\(.*\)))?$"
+    r"(^|[\W_])(year|date|timestamp)$|^(yr|time|day|week|month|quarter|period|t)([\W_]?(no|number|id|index|step|\(.*\)))?$"
 )
 
 
@@ -147,7 +148,7 @@ def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
     rows = rows[np.sort(np.unique(_fingerprints_of(dataset[rows]), return_index=True)[1])]  # Copies show nothing.
     witnesses = [cells for cells in features.values() if cells.column.kind in ("number", "category")]
     witnesses = [witnesses[j][rows] for j in sample(len(witnesses), WITNESSES)]
-    target = None if dataset.target is None or dataset.y is None else dataset.target.cells(dataset.y[rows])
+    target = dataset.target_cells and dataset.target_cells[rows]
     found, shares = [], None
     for name in [*dataset.aside, *(features if len(features) > 1 else ())]:
         is_named = bool(_SUBJECT_NAME.search(key(name))) or (lenient and is_code(name))
@@ -200,19 +201,22 @@ class _Shares:
         features = [share for other, share in shares.items() if other != target]
         alike = sum(share >= ALIKE for share in features)
         has_digits = all(re.search(r"\d", level) for level in code.levels[:50])
+        measures = len(self.measures.intersection(constant))
+        many = groups.max() + 1 >= MANY
         if is_named:
             is_subject = alike > 0 or max(shares.get(target, 0), sum(features) / max(1, len(features))) >= RELATED
         elif is_code(name) or has_digits:  # That each of a few shops lies in one region shows too little.
-            telling = [other for other in constant if other in self.measures or other == target]
-            is_fixed = bool(telling) or (len(constant) >= 2 and groups.max() >= 19)
+            is_fixed = measures > 0 or target in constant or (many and len(constant) >= 2)
             is_subject = is_fixed or alike >= max(2, min(4, len(features) / 2))
-        else:  # Words. A category has few values and many rows of each.
-            is_many = (groups.max() + 1) ** 2 >= max(len(groups), 400)
-            is_subject = is_many and alike >= max(2, len(features) / 2) and len(features) > 2
+        elif (groups.max() + 1) ** 2 >= len(groups):  # Words, with more values than rows to a value.
+            is_fixed = measures > 1 or (target in constant and alike > 0)
+            is_subject = many and (is_fixed or alike >= max(2, (len(features) + 1) / 2))
+        else:
+            is_subject = many and alike >= max(4, 0.8 * len(features))
         if not is_subject:
             return None, 0.0
-        reason = f"{listing(constant, most=3)} never varies within one" if constant else "the rows of one are alike"
-        return reason.replace("varies", "vary" if len(constant) > 1 else "varies"), sum(shares.values())
+        fixed = f"{listing(constant, most=3)} {'are' if len(constant) > 1 else 'is'} constant within each"
+        return fixed if constant else "the rows of each are alike", sum(shares.values())
 
     def _shares(self, code: Cells, groups: Index, as_quantity: bool) -> Iterator[tuple[str, float]]:
         sizes = np.bincount(groups)

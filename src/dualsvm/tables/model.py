@@ -252,7 +252,9 @@ class TableModel:
             columns = {f"probability {label}": chances for label, chances in zip(target.labels, scores.T)}
         if threshold is not None:
             answers = ((scores[:, 1] if columns else self.estimator.decision_function(X)) >= threshold).astype(np.intp)
-        elif columns and self.estimator.class_weight is None:  # The most probable class, without predicting twice.
+        elif (
+            columns and getattr(self.estimator, "class_weight", "unknown") is None
+        ):  # The most probable class, without predicting twice.
             answers = scores.argmax(axis=1)
         else:
             answers = self._answers(X)

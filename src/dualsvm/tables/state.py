@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dualsvm.model.predictor import TASKS, Predictor
 from dualsvm.tables.cleaning import PERIODS, Cleaning, Encoded, Scaled, Scaling, Step, Words
 from dualsvm.tables.columns import RULES, Column
 from dualsvm.tables.dataset import Target
@@ -15,7 +16,6 @@ from dualsvm.tables.options import Task
 from dualsvm.tables.spellings import tidy
 from dualsvm.tables.split import Holdout
 
-_ESTIMATOR_TYPES = {"classification": "classifier", "regression": "regressor", "outliers": "outlier_detector"}
 _HABITS = {"number": ("point", "comma"), "date": ("day-first", "month-first"), "category": (), "text": ()}
 T = TypeVar("T")
 
@@ -32,11 +32,9 @@ def pack(model: Any) -> dict[str, Any]:
 
 def unpack(saved: Any) -> dict[str, Any]:
     """The fields of a `TableModel`, checked against each other."""
-    from sklearn.base import BaseEstimator
-    from sklearn.utils import get_tags
-
-    task, estimator = _get(saved, "task", str), _get(saved, "estimator", BaseEstimator)
-    _need(_ESTIMATOR_TYPES.get(task, "") == get_tags(estimator).estimator_type, "its estimator does not suit its task")
+    task, estimator = _get(saved, "task", str), _get(saved, "estimator", object)
+    own_task = estimator.task if isinstance(estimator, Predictor) else TASKS.get(type(estimator).__name__)
+    _need(task == own_task, "its estimator does not suit its task")
     cleaning = _scaling(saved["sparse"]) if "sparse" in saved else _cleaning(_get(saved, "columns", list))
     _need(cleaning.width == getattr(estimator, "n_features_in_", None), "its columns do not match its estimator")
     target = None if task == "outliers" else _target(_get(saved, "target", dict), task, estimator)

@@ -251,12 +251,13 @@ class _Trainer:
                 cv = None if dependence.time is None else search_folds(part, dependence, options.seed)
                 estimator.set_params(cv=cv).fit(rows.X, rows.y, groups=None if cv else dependence.groups)
                 estimator.set_params(cv=None)  # A saved model need not list the rows.
-            elif options.tune and search is not None:
-                best = estimator.set_params(**search.best_params_).fit(rows.X, rows.y)
-                estimator = copy.copy(search)
-                estimator.best_estimator_ = best
             elif options.tune:
-                estimator = _tuned(estimator, rows, search_folds(part, dependence, options.seed), options)
+                # A search has fitted its best on these rows only if it is new, and then with no limit.
+                is_fitted = search is None and options.max_support_vectors is None
+                search = search or _tuned(estimator, rows, search_folds(part, dependence, options.seed), options)
+                plain, estimator = estimator, copy.copy(search)
+                if not is_fitted:
+                    estimator.best_estimator_ = plain.set_params(**search.best_params_).fit(rows.X, rows.y)
             else:
                 estimator.fit(rows.X, rows.y)
         sketch = Sketch.of(model.fingerprints(part.values, part.target_cells), dependence.has_copies)

@@ -188,7 +188,9 @@ def _is_remark(cells: pl.DataFrame, i: int) -> bool:
     """Whether row `i` is a sentence in the first cell, which a separator inside it may have cut in two."""
     row, lead = _texts(cells.row(i)), cells.to_series(0)
     pieces = sum(map(bool, row))
-    is_alone = len(row) > 2 and (pieces == 1 or (":" in row[0] and pieces < len(row) and all(row[:pieces])))
+    is_alone = pieces == 1 or (":" in row[0] and pieces < len(row) and all(row[:pieces]))
+    if len(row) == 2:  # A name whose one value is missing looks the same, but is no longer than the others.
+        is_alone = is_alone and len(row[0]) > max(map(len, _texts(lead.head(min(50, len(lead) // 2 + 1)).to_list())))
     return is_alone and bool(_REMARK.search(row[0])) and (lead == lead[i]).sum() == 1
 
 
