@@ -294,3 +294,16 @@ def test_a_date_gives_its_weekday_and_its_season():
     run = tables.train(pd.DataFrame({"day": days, "sales": sales}), "sales")
     assert run.split.dependence.kind == "time" and run.evaluation.metrics["r2"] > 0.9
     assert np.array_equal(run.fitted.X[:, run.features.index("day = Monday")], days.weekday == 0)
+
+
+def test_a_state_of_the_first_release_reads_by_its_rules_and_finds_its_split(run):
+    state = copy.deepcopy(run.model.to_state()) | {"holdout": {"test_size": 0.2, "seed": 0}}
+    del state["row_mask"], state["sketch"]
+    for column in state["columns"]:
+        del column["rules"], column["unusable"]
+    old, y = tables.TableModel.from_state(state), (people().buys == "Yes").to_numpy(int)
+    assert old.training_rows(np.arange(200), y).tolist() == run.train.rows.tolist()
+    new = pl.DataFrame({"age": ["<30", "30", None], "city": "Oslo", "income": 4e4})
+    with pytest.warns(UserWarning, match="not read as a number"):
+        assert old.features(new)[0, 0] == old.features(new[1:])[1, 0]
+    assert run.model.features(new)[0, 0] == run.model.features(new)[1, 0]

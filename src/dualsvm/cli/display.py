@@ -30,7 +30,8 @@ def working(title: str, show: bool) -> contextlib.AbstractContextManager[Any]:
 
 def show_run(run: Run, saved: Path | None) -> None:
     """What was read, what was fitted, and how good it is."""
-    console, result = Console(), run.to_json()
+    console = Console()
+    result = run.to_json()
     _data(console, run, result)
     console.print()
     _model(console, run, result, saved)
@@ -39,8 +40,10 @@ def show_run(run: Run, saved: Path | None) -> None:
 
 
 def _data(console: Console, run: Run, result: dict[str, Any]) -> None:
-    kinds, sides = Counter(result["columns"].values()), result["rows"]
-    target, features = run.model.target, f"{run.model.cleaning.width:,}"
+    kinds = Counter(result["columns"].values())
+    sides = result["rows"]
+    target = run.model.target
+    features = f"{run.model.cleaning.width:,}"
     task = run.model.task if target is None else f"{run.model.task} of {quote(target.column.name)}"
     if target and target.labels:
         task += f", {count(len(target.labels), 'class', 'classes')}"
@@ -56,7 +59,8 @@ def _data(console: Console, run: Run, result: dict[str, Any]) -> None:
 
 
 def _model(console: Console, run: Run, result: dict[str, Any], saved: Path | None) -> None:
-    optimality, parameters = result["optimality"], result["parameters"]
+    optimality = result["optimality"]
+    parameters = result["parameters"]
     settings = [type(run.model.estimator).__name__, f"{parameters['kernel']} kernel"]
     for name in replace(run.options, kernel=parameters["kernel"]).in_effect(run.model.task):
         value = parameters[name]
@@ -102,7 +106,8 @@ def show_evaluation(
     evaluation: Evaluation, remarks: Sequence[Note | str], warnings: Iterable[str], linear: Evaluation | None = None
 ) -> None:
     """The scores beside the baseline's. The warnings and the verdict come last, where they stay on the screen."""
-    console, metrics = Console(), evaluation.metrics
+    console = Console()
+    metrics = evaluation.metrics
     _heading(console, f"Evaluation on {count(evaluation.rows, 'row')}")
     for remark in remarks:
         _line(console, str(remark))

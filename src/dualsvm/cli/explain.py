@@ -59,7 +59,8 @@ def explain(
     from dualsvm.explanation import Explanation, saved
     from dualsvm.tables.messages import recorded
 
-    table, spelling = load_model(model), tables.ReadOptions(decimal, dates, encoding, sheet, header, all_rows)
+    table = load_model(model)
+    spelling = tables.ReadOptions(decimal, dates, encoding, sheet, header, all_rows)
     source: Any = data if example is None else tables.example(example)[0]
     found: Any
     with recorded() as cautions:

@@ -65,7 +65,7 @@ def _cause(error: Exception) -> str:
         return error.format_message()
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    if isinstance(error, MemoryError) and "GPU" not in str(error):
+    if isinstance(error, MemoryError) and not (type(error) is MemoryError and error.args):  # Not one of ours.
         return "There is not enough memory. Use fewer rows or columns."
     if isinstance(error, ValueError | OSError | ImportError | MemoryError):
         return str(error)

@@ -62,7 +62,8 @@ def predict(
     from dualsvm.tables import Note, ReadOptions
     from dualsvm.tables.messages import count, recorded
 
-    fitted, notes = (interval is None and _light_model(model, data)) or load_model(model), list[Note]()
+    fitted = (interval is None and _light_model(model, data)) or load_model(model)
+    notes = list[Note]()
     spelling = ReadOptions(decimal, dates, encoding, sheet, header, all_rows)
     quiet = not sys.stderr.isatty() or (out is None and sys.stdout.isatty())
 
@@ -115,7 +116,8 @@ def evaluate(
     from dualsvm.tables import Note, ReadOptions
     from dualsvm.tables.messages import recorded
 
-    fitted, notes = load_model(model), list[Note]()
+    fitted = load_model(model)
+    notes = list[Note]()
     with recorded() as cautions, display.working("Evaluating", show=not json):
         evaluation = fitted.evaluate(data, ReadOptions(decimal, dates, encoding, sheet, header, all_rows), notes)
     if json:

@@ -87,7 +87,8 @@ def write_out(batches: Iterable["pl.DataFrame"], out: Path | None) -> int:
     """Write frames as one table in UTF-8, to `out` or else to stdout. Return the number of rows."""
     from dualsvm.runtime.files import atomic
 
-    rows, is_ascii = 0, True
+    rows = 0
+    is_ascii = True
     with contextlib.nullcontext(sys.stdout.buffer) if out is None else tempfile.TemporaryFile() as body:
         for batch in batches:
             text = _as_csv(batch, "\t" if out and out.suffix.lower() == ".tsv" else ",", with_header=not rows)

@@ -55,7 +55,8 @@ class Scaled:
     @property
     def formula(self) -> str:
         """What the column becomes, in short."""
-        x, sign = "day number" if self.column.kind == "date" else "x", "+" if self.mean < 0 else "\N{MINUS SIGN}"
+        x = "day number" if self.column.kind == "date" else "x"
+        sign = "+" if self.mean < 0 else "\N{MINUS SIGN}"
         extras = ["whether it is missing" if extra == "missing" else f"its {extra}" for extra in self.extras]
         return "; ".join([f"({x} {sign} {abs(self.mean):.5g}) / {self.scale:.5g}", *extras])
 
@@ -87,7 +88,8 @@ class Scaled:
 
     def describe(self, cells: Cells) -> Iterator[Note]:
         if holes := int(cells.missing.sum()):
-            values, unparsed = count(holes, "missing value"), dict(cells.unparsed)
+            values = count(holes, "missing value")
+            unparsed = dict(cells.unparsed)
             if unparsed:
                 values += f" ({sum(unparsed.values()):,} unreadable: {listing(unparsed, most=3)})"
             yield Note("filled", self.column.name, f"{values} with the median {self.shown(self.fill)}")
@@ -150,8 +152,10 @@ class Words:
     def block(self, cells: Cells) -> sp.csr_array:
         position = {word: j for j, word in enumerate(self.words)}
         columns = np.array([position.get(word, -1) for word in cells.levels], np.intp)[cells.x.indices]
-        known, n = columns >= 0, cells.x.shape[0]
-        rows, columns = np.arange(n).repeat(np.diff(cells.x.indptr))[known], columns[known]
+        known = columns >= 0
+        n = cells.x.shape[0]
+        rows = np.arange(n).repeat(np.diff(cells.x.indptr))[known]
+        columns = columns[known]
         x = (1 + np.log(cells.x.data[known])) * np.array(self.weights)[columns]
         return sp.csr_array((x / np.sqrt(np.bincount(rows, x**2))[rows], (rows, columns)), (n, len(self.words)))
 
@@ -204,7 +208,9 @@ class Cleaning:
         """The features of `values`, a row for each row. They are sparse if there is free text."""
         shape = values.shape[0], self.dense_width
         limits.check(shape[0] * shape[1], limits.TRAINING_CELLS, "Encoded, the table has more than {} cells.")
-        X, start, texts = np.zeros(shape, order="F"), 0, []  # Written a column at a time.
+        X = np.zeros(shape, order="F")  # Written a column at a time.
+        start = 0
+        texts = []
         for step in self.steps:
             cells = values.columns[step.column.name]
             if isinstance(step, Words):
@@ -303,7 +309,9 @@ def _scaled(cells: Cells, wants_extras: bool) -> Scaled | None:
     n = int(x.searchsorted(np.nan))
     if not n or _is_constant(x[:n]):
         return None
-    low, high, gaps = float(x[0]), float(x[n - 1]), 1 - n / len(x)
+    low = float(x[0])
+    high = float(x[n - 1])
+    gaps = 1 - n / len(x)
     # A code may have meant "never" or "more than this", which the median would hide.
     is_flagged = (gaps and cells.column.missing_codes) or (wants_extras and gaps >= OFTEN_MISSING)
     extras = ["missing"] * bool(is_flagged)
@@ -318,7 +326,8 @@ def _scaled(cells: Cells, wants_extras: bool) -> Scaled | None:
 
 def _is_constant(x: Vector) -> bool:
     """Whether sorted numbers differ only by rounding, which a z-score would blow up to the size of a true feature."""
-    spread, size = x[-1] - x[0], max(-x[0], x[-1])
+    spread = x[-1] - x[0]
+    size = max(-x[0], x[-1])
     if size < 1e-9:  # What is left of a difference of equal numbers is a few of their last bits.
         return not spread or bool(0 in x and np.allclose(x * 2**60, np.round(x * 2**60), 1e-12, 0))
     if spread > 1e-6 * size or (spread >= 1 and size < 2**53):
@@ -328,7 +337,8 @@ def _is_constant(x: Vector) -> bool:
 
 def _cycles(days: Vector) -> list[str]:
     """The cycles that sorted dates go round, and vary in."""
-    span, some = days[-1] - days[0], days[sample(len(days))]
+    span = days[-1] - days[0]
+    some = days[sample(len(days))]
     shown = {
         "weekday": span >= 13 and np.ptp(some // 1 % 7) > 0 and np.min(np.diff(np.unique(some // 1))) < 7,
         "season": span >= 330 and np.ptp(some % PERIODS["season"]) > 30,
@@ -347,7 +357,8 @@ def _encoded(cells: Cells) -> Encoded | None:
 
 
 def _words(cells: Cells) -> Words | None:
-    n, rows = cells.x.shape[0], np.bincount(cells.x.indices, minlength=len(cells.levels))
+    n = cells.x.shape[0]
+    rows = np.bincount(cells.x.indices, minlength=len(cells.levels))
     kept = np.sort(np.argsort(-rows, kind="stable")[:MOST_WORDS])
     if not len(kept := kept[rows[kept] > 1]):  # A word in one row links it to no other.
         return None

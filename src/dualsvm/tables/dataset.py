@@ -158,7 +158,8 @@ class _Reading:
         return [header[j] for name in names for j in places_of(name, header) or self.table.locate([name])]
 
     def _forced_kinds(self) -> dict[str, Kind]:
-        options, forced = self.options, dict[str, Kind]()
+        options = self.options
+        forced = dict[str, Kind]()
         asked: dict[Kind, Any] = {"number": options.numbers, "category": options.categories, "text": options.texts}
         for kind, names in asked.items():
             for name in self._named(names):
@@ -244,7 +245,8 @@ class _Reading:
         """Whether one number has two spellings that the rows tell apart, as clauses 2.1 and 2.10 have."""
         if len(self.parsed) > WITNESSES or (name == self.target and self.options.task == "regression"):
             return False
-        raw, distinct = self._raw(name), len(set(self.parsed[name].x[:300].tolist()))
+        raw = self._raw(name)
+        distinct = len(set(self.parsed[name].x[:300].tolist()))
         if distinct >= MOST_CODES or raw.dtype != pl.String or distinct >= raw.head(300).n_unique():
             return False
         cells = categories(Column(name, "category"), raw)
@@ -321,9 +323,11 @@ class _Reading:
 
     def _read_texts(self, target: Cells | None) -> None:
         """Free text is used if there is nothing else, or if its words tell of the target. Names would only be noise."""
-        rows, is_needed = sample(len(self.cells)), not self.parsed
+        rows = sample(len(self.cells))
+        is_needed = not self.parsed
         for name in [name for name, why in self.left_out.items() if why == FREE_TEXT]:
-            column, text = Column(name, "text"), as_text(self._raw(name))
+            column = Column(name, "text")
+            text = as_text(self._raw(name))
             if is_needed or (target and words_tell(words(column, text.gather(rows)), target[rows])):
                 self.parsed[name] = words(column, text)
                 del self.left_out[name]

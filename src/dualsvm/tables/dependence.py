@@ -142,14 +142,16 @@ def _joined(groups: Index, copies: Index | None) -> Index:
 
 def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
     """The column that best tells whose each row is, and the evidence for it."""
-    features, rows = _features(dataset), sample(len(dataset.rows), SAMPLE)
+    features = _features(dataset)
+    rows = sample(len(dataset.rows), SAMPLE)
     if not features:
         return None
     rows = rows[np.sort(np.unique(_fingerprints_of(dataset[rows]), return_index=True)[1])]  # Copies show nothing.
     witnesses = [cells for cells in features.values() if cells.column.kind in ("number", "category")]
     witnesses = [witnesses[j][rows] for j in sample(len(witnesses), WITNESSES)]
     target = dataset.target_cells and dataset.target_cells[rows]
-    found, shares = [], None
+    found = []
+    shares = None
     for name in [*dataset.aside, *(features if len(features) > 1 else ())]:
         is_named = bool(_SUBJECT_NAME.search(key(name))) or (lenient and is_code(name))
         if len(features) > 5 * WITNESSES and name in features and not (is_named or is_code(name)):
@@ -158,7 +160,7 @@ def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
         if not _could_be_subjects(cells, is_named):
             continue
         shares = shares or _Shares(witnesses, target)
-        reason, strength = shares.evidence(cells, is_named)
+        reason, strength = shares.evidence(cells, is_named, is_feature=name in features)
         if reason or (lenient and is_named):
             found.append((is_named, strength, name, reason or "you asked"))
     return max(found)[2:] if found else None
@@ -191,9 +193,10 @@ class _Shares:
         self.columns = [(cells, indicators(cells)) for cells in (*witnesses, *filter(None, [target]))]
         self.measures = {c.column.name for c in witnesses if c.column.kind == "number" and len(np.unique(c.x)) >= 5}
 
-    def evidence(self, code: Cells, is_named: bool) -> tuple[str | None, float]:
+    def evidence(self, code: Cells, is_named: bool, is_feature: bool) -> tuple[str | None, float]:
         """Why `code` stands for subjects, if it does; and how much of the table it accounts for."""
-        name, groups = code.column.name, _groups(code)
+        name = code.column.name
+        groups = _groups(code)
         is_number = code.column.kind == "number"
         shares = dict(self._shares(code, groups, as_quantity=is_number and not (is_named or is_code(name))))
         constant = [other for other, share in shares.items() if share >= CONSTANT]
@@ -204,7 +207,9 @@ class _Shares:
         measures = len(self.measures.intersection(constant))
         many = groups.max() + 1 >= MANY
         if is_named:
-            is_subject = alike > 0 or max(shares.get(target, 0), sum(features) / max(1, len(features))) >= RELATED
+            # As a feature, the code itself would tell a model whose row it is.
+            is_subject = alike > 0 or shares.get(target, 0) >= (RELATED if is_feature else ALIKE)
+            is_subject |= sum(features) > RELATED * len(features)
         elif is_code(name) or has_digits:  # That each of a few shops lies in one region shows too little.
             is_fixed = measures > 0 or target in constant or (many and len(constant) >= 2)
             is_subject = is_fixed or alike >= max(2, min(4, len(features) / 2))
@@ -220,7 +225,8 @@ class _Shares:
 
     def _shares(self, code: Cells, groups: Index, as_quantity: bool) -> Iterator[tuple[str, float]]:
         sizes = np.bincount(groups)
-        repeats, in_order = len(groups) - len(sizes), np.argsort(code.x[np.unique(groups, return_index=True)[1]])
+        repeats = len(groups) - len(sizes)
+        in_order = np.argsort(code.x[np.unique(groups, return_index=True)[1]])
         for cells, X in self.columns:
             is_alias = cells.column.kind == "category" and 0.9 * len(sizes) <= len(cells.levels) <= len(sizes)
             differing = repeats * np.mean(X[:, 0] != np.median(X[:, 0]))  # A rare flag is constant by chance.
@@ -250,7 +256,8 @@ def _times(dataset: Dataset) -> Iterator[Cells]:
 
 def _shows_time(cells: Cells, y: Matrix | None, is_asked: bool) -> str | None:
     """Why the rows are a series in this time, if they are."""
-    known, is_date = ~cells.missing, cells.column.kind == "date"
+    known = ~cells.missing
+    is_date = cells.column.kind == "date"
     time = cells.x[known]
     steps = np.sign(np.diff(time))
     steps = steps[steps != 0]
@@ -284,7 +291,8 @@ def fingerprints(values: Any, target: Cells | None, by_chance: bool = False) -> 
 
     `by_chance` shuffles each column first, to show how many rows would be equal if the columns were independent.
     """
-    rng, n = np.random.default_rng(0), values.shape[0]
+    rng = np.random.default_rng(0)
+    n = values.shape[0]
     total = np.zeros(n, np.uint64)
     columns = list(values.columns.values()) if isinstance(values, Values) else []
     if not columns:

@@ -96,7 +96,8 @@ def evaluate_classes(
     score = "balanced_accuracy" if balanced else "accuracy"
     beats, verdict = _verdict(metrics, baseline, score, f"the majority class, {quote(labels[majority])}")
     if beats and len(y) < FEWEST:  # The baseline may score nothing at all on so few.
-        beats, verdict = False, _TOO_FEW
+        beats = False
+        verdict = _TOO_FEW
     commonest = int(np.bincount(y).argmax())
     if beats and not balanced and (share := np.mean(y == commonest)) >= metrics["accuracy_interval"][0]:
         verdict += f" But these rows are unlike the training rows: {share:.1%} of them are {quote(labels[commonest])}."
@@ -143,7 +144,8 @@ def wilson(hits: float, n: int) -> list[float]:
     >>> np.round(wilson(81, 263), 4).tolist()
     [0.2553, 0.3662]
     """
-    centre, half = hits + Z**2 / 2, Z * (hits * (n - hits) / n + Z**2 / 4) ** 0.5
+    centre = hits + Z**2 / 2
+    half = Z * (hits * (n - hits) / n + Z**2 / 4) ** 0.5
     return [0.0 if hits == 0 else (centre - half) / (n + Z**2), 1.0 if hits == n else (centre + half) / (n + Z**2)]
 
 
@@ -165,7 +167,9 @@ def _balanced_accuracy(y: Index, answers: Index, groups: Index | None) -> tuple[
 def _verdict(metrics: dict[str, Any], baseline: dict[str, Any], score: str, answer: str) -> tuple[bool, str]:
     if metrics[f"{score}_interval"] is None:
         return False, _TOO_FEW
-    ours, low, theirs = metrics[score], metrics[f"{score}_interval"][0], baseline[score]
+    ours = metrics[score]
+    low = metrics[f"{score}_interval"][0]
+    theirs = baseline[score]
     name, form = SCORES[score]
     figures = f"{name if score == 'r2' else name.lower()} {ours:{form}} against {theirs:{form}}"
     if low > theirs:
@@ -178,7 +182,9 @@ def _class_metrics(y: Index, answers: Index, labels: Sequence[Any], groups: Inde
     k = len(labels)
     balanced, balanced_interval = _balanced_accuracy(y, answers, groups)
     confusion = np.bincount(y.astype(np.intp) * k + answers, minlength=k * k).reshape(k, k)
-    right, actual, answered = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    right = confusion.diagonal()
+    actual = confusion.sum(1)
+    answered = confusion.sum(0)
     classes = [
         {"label": label, "precision": _ratio(r, b), "recall": _ratio(r, a), "f1": _ratio(2 * r, a + b), "rows": a}
         for label, r, a, b in zip(labels, right.tolist(), actual.tolist(), answered.tolist())
@@ -201,7 +207,8 @@ def _auc(y: Index, scores: Matrix) -> float | None:
     """The chance that a row of a class scores above a row of another, averaged over the classes. Ties count half."""
     areas = []
     for c, score in [(1, scores)] if scores.ndim == 1 else enumerate(scores.T):
-        inside, outside = score[y == c], np.sort(score[y != c])
+        inside = score[y == c]
+        outside = np.sort(score[y != c])
         if len(inside) and len(outside):
             below = np.searchsorted(outside, inside, "left") + np.searchsorted(outside, inside, "right")
             areas.append(below.mean() / (2 * len(outside)))
@@ -209,7 +216,8 @@ def _auc(y: Index, scores: Matrix) -> float | None:
 
 
 def _number_metrics(y: Vector, answers: Vector, groups: Index | None) -> dict[str, Any]:
-    errors, spread = answers - y, y - y.mean()
+    errors = answers - y
+    spread = y - y.mean()
     varies = y.min() < y.max()
     group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     return {

@@ -49,13 +49,15 @@ def is_quantity(y: Vector, columns: Sequence[Cells]) -> bool:
     """Whether the rows of near values of `y` are alike, and overlap: as with days in hospital, but not with digits."""
     rows = sample(len(y))
     _, level, sizes = np.unique(y[rows], return_inverse=True, return_counts=True)
-    k, means = len(sizes), []
+    k = len(sizes)
+    means = []
     if k < 5:  # A few classes often lie in a row by chance.
         return False
     for cells in islice((c for c in columns if c.column.kind != "text"), WITNESSES):
         for x in indicators(cells[rows]).T:
             mean = np.bincount(level, x) / sizes
-            between, within = sizes @ mean**2 / (k - 1), np.mean((x - mean[level]) ** 2)
+            between = sizes @ mean**2 / (k - 1)
+            within = np.mean((x - mean[level]) ** 2)
             if between > 3 * within:  # An F ratio that chance seldom gives.
                 means.append(mean / x.std())
     if not means:
@@ -82,7 +84,8 @@ def _are_islands(level: Index, columns: Iterable[Cells], rows: Index) -> bool:
 def words_tell(text: Cells, target: Cells) -> bool:
     """Whether a row's target follows that of the other rows which have its words."""
     has = (text.x > 0).astype(float)
-    y, weight = indicators(target), 1 / (has.sum(axis=0) + 5)  # A rare word's mean is shrunk towards 0.
+    y = indicators(target)
+    weight = 1 / (has.sum(axis=0) + 5)  # A rare word's mean is shrunk towards 0.
     guess = has @ (weight[:, None] * (has.T @ y)) - (has @ weight)[:, None] * y
     agreement, scale = np.sum(guess * y, axis=0), np.sqrt(np.sum((guess * y) ** 2, axis=0))
     return bool(np.any(agreement > 4.5 * scale))

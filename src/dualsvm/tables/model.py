@@ -108,12 +108,15 @@ class TableModel:
 
     def evaluate(self, data: Data, spelling: ReadOptions | None = None, notes: list[Note] | None = None) -> Evaluation:
         """Score the model on a file or a data frame that has the target too. Warn if it was trained on those rows."""
-        unseen, parts, prints = list[str](), [], []
+        unseen = list[str]()
+        parts = []
+        prints = []
         for batch in read_rows(data, self.cleaning, self.target, spelling, [] if notes is None else notes):
             y = self.target.values(batch.target, unseen) if self.target and batch.target else None
             parts.append(HeldOut(batch.rows, y, *self.answer(batch.values)))
             prints.append(self.fingerprints(batch.values, batch.target))
-        held, labels = HeldOut.joined(parts), (*self.target.labels, *unseen) if self.target else ()
+        held = HeldOut.joined(parts)
+        labels = (*self.target.labels, *unseen) if self.target else ()
         self.check_test_rows(held, labels, np.concatenate(prints))
         return self.judge(held, labels)
 
@@ -165,7 +168,8 @@ class TableModel:
         vectors = getattr(self.final_estimator, "support_vectors_", X[:1])
         cost = (vectors.size + 40 * vectors.shape[0]) * min(len(names), MOST_SHUFFLED) + 1  # Of a row.
         X = X[sample(X.shape[0], max(20, int(WORK / cost)))]
-        donors, before = X[np.random.default_rng(0).permutation(X.shape[0])], self._outcomes(X)
+        donors = X[np.random.default_rng(0).permutation(X.shape[0])]
+        before = self._outcomes(X)
         promise = getattr(self.estimator, "feature_importances_", None)
         if promise is None:
             promise = np.abs(X.T @ (before - before.mean(axis=0))).sum(axis=1)

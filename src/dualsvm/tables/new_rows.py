@@ -85,7 +85,8 @@ def _libsvm_rows(data: Data, scaling: Scaling, target: Column | None, keep: Sequ
 def _table_rows(
     table: Table, wanted: list[Column], target: Target | None, keep: Sequence[str], whole: bool, is_file: bool
 ) -> Iterator[Batch]:
-    places, kept = table.locate([column.name for column in wanted]), table.locate(keep)
+    places = table.locate([column.name for column in wanted])
+    kept = table.locate(keep)
     totals = Totals() if is_file and not table.spelling.all_rows else None  # Each row of a frame gets its answer.
     used = skipped = 0
     for batch in [table.whole()] if whole else table.batches():
@@ -98,7 +99,8 @@ def _table_rows(
             skipped += int(np.sum(is_data & parsed[-1].missing))
             is_data &= ~parsed[-1].missing
         if not is_data.all():
-            batch, parsed = batch.filter(is_data), [cells[is_data] for cells in parsed]
+            batch = batch.filter(is_data)
+            parsed = [cells[is_data] for cells in parsed]
         if len(batch):
             used += len(batch)
             truth = None if target is None else parsed.pop()
@@ -170,7 +172,8 @@ class UnusableCells:
             fault = "in no category that the model knows" if kind == "category" else fault
             self._warn(name, f"{count(n, 'value')} {fault} ({listing(self.unknown_texts[name])})")
         for name, n in (+self.outside).items():
-            step, rows = self.steps[name], ", ".join(map(str, self.outside_rows[name])) + ", ..." * (n > 5)
+            step = self.steps[name]
+            rows = ", ".join(map(str, self.outside_rows[name])) + ", ..." * (n > 5)
             assert isinstance(step, Scaled)
             where = f"{count(n, 'value')} outside the training range, {step.shown(step.low)} to {step.shown(step.high)}"
             if is_scored:  # The score shows whether it matters.
@@ -182,7 +185,8 @@ class UnusableCells:
         """13% is read as 0.13, so a file that has only gained or lost the sign would be out by a factor of 100."""
         if cells.column.unit == step.column.unit or cells.missing.all():
             return
-        size, trained = np.nanmean(np.abs(cells.x)), np.hypot(step.mean, step.scale)
+        size = np.nanmean(np.abs(cells.x))
+        trained = np.hypot(step.mean, step.scale)
         if step.column.unit == "%" and size > 10 * trained:
             fault = "had a % sign in training. Write 13 percent as 13% or 0.13"
         elif cells.column.unit == "%" and trained > max(1.5, 10 * size):

@@ -69,7 +69,8 @@ class Holdout:
 
 def make_split(dataset: Dataset, dependence: Dependence, options: Options) -> Split:
     """Hold rows out, or on a small table each row in turn. Rows that depend on each other stay on one side."""
-    n, size = len(dataset.rows), options.test_size or TEST_SIZE
+    n = len(dataset.rows)
+    size = options.test_size or TEST_SIZE
     if dependence.time is not None:
         time = _time_of_groups(dependence)
         is_late = time >= _cut(time, 1 - size)
@@ -109,7 +110,8 @@ def hold_out(strata: Matrix, test_size: float, seed: int, noun: str = "row") -> 
     >>> classes[hold_out(classes, 0.25, seed=0)[1]].tolist()
     [0, 0, 1]
     """
-    rng, sizes = np.random.default_rng(seed), np.bincount(strata)
+    rng = np.random.default_rng(seed)
+    sizes = np.bincount(strata)
     shares = sizes * test_size
     held = np.minimum(shares.astype(np.intp), np.maximum(sizes - 1, 0))
     # The rows that rounding down left over go to the strata that lost most by it.
@@ -146,7 +148,8 @@ def _strata(task: Task, y: Matrix | None, rows: int) -> Index:
 
 def _grouped_strata(dataset: Dataset, dependence: Dependence) -> tuple[Index, Index]:
     """Each row's group, and each group's stratum: that of its rarest class, or of its mean."""
-    y, n = dataset.y, len(dataset.rows)
+    y = dataset.y
+    n = len(dataset.rows)
     if dependence.groups is None:
         return np.arange(n), _strata(dataset.task, y, n)
     _, group, sizes = np.unique(dependence.groups, return_inverse=True, return_counts=True)
@@ -160,7 +163,8 @@ def _grouped_strata(dataset: Dataset, dependence: Dependence) -> tuple[Index, In
 def _time_of_groups(dependence: Dependence) -> Vector:
     """Each row's time, or that at which its group starts. A row with none counts as early."""
     assert dependence.time is not None
-    time, groups = np.nan_to_num(dependence.time, nan=np.nanmin(dependence.time)), dependence.groups
+    time = np.nan_to_num(dependence.time, nan=np.nanmin(dependence.time))
+    groups = dependence.groups
     if groups is None:
         return time
     start = np.full(groups.max() + 1, np.inf)

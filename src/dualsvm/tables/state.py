@@ -79,7 +79,8 @@ def _step(fields: Any) -> Step:
 
 def _target(fields: Any, task: Task, estimator: Any) -> Target:
     target = _record(Target, fields, column=_column(fields))
-    labels, has_classes = target.labels, task == "classification"
+    labels = target.labels
+    has_classes = task == "classification"
     _need(math.isfinite(target.mean + target.scale) and target.scale > 0, "a scale is not positive and finite")
     _need(has_classes == bool(labels) == (target.column.kind == "category"), "its target does not suit its task")
     if has_classes:
@@ -107,7 +108,8 @@ def _fields(part: Any) -> dict[str, Any]:
 def _record(cls: type[T], fields: Any, **given: Any) -> T:
     """The inverse of `_fields`. Each value must have its field's type; one with a default may be absent."""
     for field in dataclasses.fields(cls):  # type: ignore[arg-type]
-        name, kind = field.name, typing.get_origin(field.type) or field.type
+        name = field.name
+        kind = typing.get_origin(field.type) or field.type
         if name in given or (
             isinstance(fields, dict) and name not in fields and field.default is not dataclasses.MISSING
         ):

@@ -104,7 +104,8 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         """What `dualsvm train --json` prints."""
-        model, estimator = self.model, self.model.final_estimator
+        model = self.model
+        estimator = self.model.final_estimator
         is_automatic = self.options.is_automatic(model.task)
         shown = ("kernel", *NUMBERS, "class_weight", "probability", "max_support_vectors")
         parameters = {"kernel": "linear"} | {name: x for name, x in estimator.get_params().items() if name in shown}
@@ -154,10 +155,12 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
         dataset = dataset.without(dependence.subject, "it tells whose each row is")
         trainer = _Trainer(dataset, dependence, chosen)
         if test is None:
-            split, test_file = make_split(dataset, dependence, chosen), None
+            split = make_split(dataset, dependence, chosen)
+            test_file = None
             model, held, evaluation, linear = trainer.with_split(split)
         else:
-            split, test_file = Split(dependence, []), trainer.read_test_file(test)
+            split = Split(dependence, [])
+            test_file = trainer.read_test_file(test)
             model, held, evaluation, linear = trainer.with_test_file(test_file)
     if isinstance(dataset.values, Values) and dataset.y is not None:
         cautions += target_leaks(dataset.values, dataset.y, dataset.task == "classification")
@@ -183,7 +186,9 @@ class _Trainer:
 
     def read_test_file(self, test: Data) -> Dataset:
         """The rows of the test file. Its target has the labels of training first, and then any others."""
-        target, notes, unseen = self.whole.target, list[Note](), list[str]()
+        target = self.whole.target
+        notes = list[Note]()
+        unseen = list[str]()
         (batch,) = read_rows(test, self.whole.cleaning, target, self.options.spelling, notes, whole=True)
         self.dataset.notes.extend(note._replace(reason=f"{note.reason}, in the test file") for note in notes)
         y = target.values(batch.target, unseen) if target and batch.target else None
@@ -201,12 +206,16 @@ class _Trainer:
 
     def with_split(self, split: Split) -> Result:
         """Fit and answer each fold, and then fit on all the rows."""
-        dataset, options = self.dataset, self.options
+        dataset = self.dataset
+        options = self.options
         limit = options.max_time and options.max_time / (2 if options.refit else 1)  # Half is for the last fit.
         models: list[TableModel] = []
-        tested, answers, linear = [], [], []
+        tested = []
+        answers = []
+        linear = []
         for training, held in split.folds:
-            part, rest = dataset[training], dataset[held]
+            part = dataset[training]
+            rest = dataset[held]
             try:
                 unfitted = self._unfitted(part)
             except NothingToLearn:  # All that varies may be in this fold's test rows.
@@ -242,7 +251,8 @@ class _Trainer:
         self, model: TableModel, part: Dataset, dependence: Dependence, max_time: float | None, search: Any = None
     ) -> TableModel:
         """Give `model` its estimator. The choices of an earlier `search`, if there is one, are not made again."""
-        rows, options = _part(model, part), self.options
+        rows = _part(model, part)
+        options = self.options
         estimator = make_estimator(part.task, replace(options, max_time=max_time))
         with self._timed():
             if self.is_automatic and search is not None:
@@ -255,7 +265,8 @@ class _Trainer:
                 # A search has fitted its best on these rows only if it is new, and then with no limit.
                 is_fitted = search is None and options.max_support_vectors is None
                 search = search or _tuned(estimator, rows, search_folds(part, dependence, options.seed), options)
-                plain, estimator = estimator, copy.copy(search)
+                plain = estimator
+                estimator = copy.copy(search)
                 if not is_fitted:
                     estimator.best_estimator_ = plain.set_params(**search.best_params_).fit(rows.X, rows.y)
             else:
@@ -336,7 +347,8 @@ class _Cleaner:
 
 def _part(model: TableModel, rows: Dataset) -> Part:
     """Rows as a model's estimator takes them."""
-    y, target = rows.y, model.target
+    y = rows.y
+    target = model.target
     if target and rows.target and y is not None:
         is_alike = target.labels == rows.target.labels[: len(target.labels)]
         y = target.scaled(y if is_alike else target.values(rows.target.cells(y), []))
@@ -349,7 +361,8 @@ def _answers(model: TableModel, rows: Dataset) -> HeldOut:
     if model.target and rows.target and scores is not None and model.target.labels != rows.target.labels:
         own = np.array([rows.target.labels.index(label) for label in model.target.labels])
         known = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
-        answers, scores = own[answers], np.full((len(known), len(rows.target.labels)), known.min() - 1)
+        answers = own[answers]
+        scores = np.full((len(known), len(rows.target.labels)), known.min() - 1)
         scores[:, own] = known
     return HeldOut(rows.rows, rows.y, answers, scores)
 
@@ -370,7 +383,8 @@ def _fit_target(target: Target, y: Matrix) -> Target:
 def _warn_of_rare_labels(dataset: Dataset) -> None:
     if dataset.target is None or dataset.y is None or not dataset.target.labels:
         return
-    sizes, target = np.bincount(dataset.y), dataset.target
+    sizes = np.bincount(dataset.y)
+    target = dataset.target
     if len(rare := np.flatnonzero(sizes < min(4, sizes.max() / 5))):
         labels = (
             f"{count(len(rare), 'label')} of {quote(target.column.name)}: {listing(target.labels[i] for i in rare)}"

@@ -44,7 +44,8 @@ def read_dates(cells: pl.Series, order: Callable[[str, str | None], str]) -> Vec
     x, day_first, month_first, time = _readings(distinct)
     unsure = np.isnan(x)
     by_day, by_month = unsure & ~np.isnan(day_first), unsure & ~np.isnan(month_first)
-    only_day, only_month = (by_day & ~by_month).sum(), (by_month & ~by_day).sum()
+    only_day = (by_day & ~by_month).sum()
+    only_month = (by_month & ~by_day).sum()
     # One slip does not outvote a column, but a real mixture leaves the rest in doubt.
     seen = "day-first" if only_day > 10 * only_month else "month-first" if only_month > 10 * only_day else None
     if len(either := np.flatnonzero(by_day & by_month & (day_first != month_first))) or seen:

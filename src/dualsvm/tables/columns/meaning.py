@@ -19,7 +19,8 @@ from dualsvm.tables.spellings import MISSING, NO_NUMBER, key
 
 SAMPLE = 1000  # Cells of a column by which its kind is judged.
 FEW = 20  # So few different values can be categories however short the table is.
-IDENTIFIER, FREE_TEXT = "an identifier", "free text"
+IDENTIFIER = "an identifier"
+FREE_TEXT = "free text"
 
 _PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
 _NUMBER_LIKE = re.compile(rf"\W*({CURRENCY})?\W*\d", re.IGNORECASE)
@@ -73,7 +74,8 @@ def _guess(cells: pl.Series, name: str) -> Column:
     x = read_numbers(pl.Series(texts), unit := unit_of(texts), lambda cell: "point")
     if np.isnan(x).any() and len(seen) > min(FEW, len(texts) / 2):  # A few bounds, such as <=50K, are categories.
         x = np.where(np.isnan(x), read_inexact(pl.Series(texts), unit, lambda cell: "point"), x)
-    unparsed, allowed = Counter(compress(texts, np.isnan(x))), max(1, len(texts) // 20)
+    unparsed = Counter(compress(texts, np.isnan(x)))
+    allowed = max(1, len(texts) // 20)
     if len(np.unique(x[~np.isnan(x)])) > FEW:  # No set of categories, whatever else the column holds.
         allowed = len(texts)
     elif max(unparsed.values(), default=0) >= 3:  # 1, 2, 3 and "more".
@@ -89,9 +91,11 @@ def useless_text(cells: pl.Series, name: str) -> str | None:
     'an identifier'
     """
     seen = _sample(cells, MISSING)
-    filled, distinct = seen.total(), len(set(map(key, seen)))
+    filled = seen.total()
+    distinct = len(set(map(key, seen)))
     if cells.count() > SAMPLE and distinct > filled / 4:  # A sample overstates how few values repeat.
-        filled, distinct = cells.count(), as_text(cells).n_unique()
+        filled = cells.count()
+        distinct = as_text(cells).n_unique()
     length = sum(len(_WORD.findall(cell)) for cell in seen) / max(1, len(seen))  # In words.
     wordy = length >= 3.5
     if wordy and (_TEXT_NAME.search(key(name)) or distinct > max(FEW, filled / 4)):
@@ -128,7 +132,8 @@ def _counts_rows(name: str, x: Vector) -> bool:
     """Whether numbers are serial numbers. Years and days count up too, but they measure time."""
     if x[0] % 1 > 0:
         return False
-    head, hinted = x[:SAMPLE], bool(_SERIAL_NAME.search(name))
+    head = x[:SAMPLE]
+    hinted = bool(_SERIAL_NAME.search(name))
     if not hinted and len(np.unique(head)) < 0.9 * len(head):
         return False
     x = x[~np.isnan(x)]

@@ -59,7 +59,8 @@ def read_inexact(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> 
     [0.5, 100.0, 1500000.0, 20000.0, 0.0, nan]
     """
     text = cells.str.strip_chars().str.to_lowercase()
-    bare, factor = text.str.replace_all(_BOUND, ""), np.ones(len(cells))
+    bare = text.str.replace_all(_BOUND, "")
+    factor = np.ones(len(cells))
     if not unit:
         suffix = bare.str.extract("[0-9] ?([a-z]+)$")
         factors = suffix.replace_strict(_MAGNITUDES, default=None, return_dtype=pl.Float64)
@@ -92,7 +93,8 @@ def missing_codes(x: Vector) -> list[float]:
     low, high = (len(list(takewhile(_looks_like_code, ends[:3]))) for ends in (values, values[::-1]))
     if len(rest := values[low : len(values) - high]) < 2 or np.mean(rest % 10 >= 9) > 0.5:  # Prices end in nines.
         return []
-    spread, spacing = rest[-1] - rest[0], np.diff(rest[:10]).mean()
+    spread = rest[-1] - rest[0]
+    spacing = np.diff(rest[:10]).mean()
 
     def is_code(value: float, times: int) -> bool:
         if times < 3 and "999" not in str(value):

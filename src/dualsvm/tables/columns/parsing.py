@@ -31,7 +31,9 @@ class Parser:
     """Reads `columns`, which are at `places` in the header, from one batch of a table."""
 
     def __init__(self, table: Table, batch: pl.DataFrame, columns: Sequence[Column], places: Sequence[int]) -> None:
-        self.table, self.habits, self.columns = table, table.habits, columns
+        self.table = table
+        self.habits = table.habits
+        self.columns = columns
         self.names = list(map(str, places))
         self.cells = list(map(batch.get_column, self.names))
         self.texts = [c for c, column in zip(self.cells, columns) if column.kind == "number" and c.dtype == pl.String]
@@ -70,7 +72,8 @@ class Parser:
             return Cells(column, days(cells))
         if dtype in (pl.Duration, pl.Time):
             return Cells(column, cells.cast(pl.Duration("ms")).to_physical().to_numpy() / 86_400_000)
-        cells, inexact = as_text(cells), Counter[str]()
+        cells = as_text(cells)
+        inexact = Counter[str]()
         if column.kind == "date":
             x = read_dates(cells, lambda cell, seen: self._date_order(column, cell, seen))
         elif column.unit == CLOCK:

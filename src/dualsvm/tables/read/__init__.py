@@ -103,10 +103,13 @@ class Table:
 
     def whole(self) -> pl.DataFrame:
         """All the rows at once."""
-        batches, rows, size = [], 0, 0
+        batches = []
+        rows = 0
+        size = 0
         for batch in self.batches():
             batches.append(batch)
-            rows, size = rows + len(batch), size + int(batch.estimated_size())
+            rows = rows + len(batch)
+            size = size + int(batch.estimated_size())
             limits.check(rows, limits.TRAINING_ROWS, "The table has more than {} rows.")
             limits.check(rows * len(self.header), limits.TRAINING_CELLS, "The table has more than {} cells.")
             limits.check(size, 2 * limits.TRAINING_BYTES, "The table takes more than {} bytes of memory.")
@@ -126,7 +129,8 @@ class Table:
             sheet, header, name = sheet_cells(path, wanted, self.spelling)
             if name is not None:
                 self.notes.append(Note("read", None, f"the sheet {quote(name)} (--sheet picks another)"))
-            cells, self._is_workbook = [sheet], True
+            cells = [sheet]
+            self._is_workbook = True
         else:
             encoding = self.spelling.encoding or encoding_of(path)
             if encoding == "Windows-1252":
@@ -158,10 +162,14 @@ class Table:
 
     def _data_rows(self, batches: Iterable[pl.DataFrame], above: int) -> Iterator[pl.DataFrame]:
         """Number the rows of a file, and keep those that are data."""
-        width, done, empty, skipped = len(self.header), 0, 0, dict[str, list[int]]()
+        width = len(self.header)
+        done = 0
+        empty = 0
+        skipped = dict[str, list[int]]()
         for cells, following in pairwise(chain(batches, [None])):
             assert cells is not None
-            first, batch = done == 0, cells.with_row_index(ROW, done + 1).slice(max(0, above - done))
+            first = done == 0
+            batch = cells.with_row_index(ROW, done + 1).slice(max(0, above - done))
             done += len(cells)
             empty += len(blanks := _empty_rows(batch))
             batch = _without(batch, blanks)

@@ -61,7 +61,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], has_header
     above = max((i for i in filled if i < at), default=at)
     named = names.intersection(map(name_key, rows[above]))
     if named and not hits and 0 <= width - len(rows[above]) <= 1 and 2 * filled[above] >= typical:
-        at, hits = above, len(named)  # A header with blank names.
+        at = above  # A header with blank names.
+        hits = len(named)
     header = [" ".join(cell.split()) for cell in rows[at]]
     if header[0] == "#" and len(header) == width + 1:  # As NumPy writes it.
         header = header[1:]
@@ -69,7 +70,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], has_header
         is_named = hits and not all(map(str.isdecimal, names))
         has_header = not _is_data(rows[at if is_named else full[0]], [rows[i] for i in full[1:]], names)
     if not has_header:
-        at, header = full[0], [str(j + 1) for j in range(width)]
+        at = full[0]
+        header = [str(j + 1) for j in range(width)]
         hits = len(names.intersection(header))
     fit = sum(0 <= len(rows[i]) - len(header) <= 1 and len(rows[i]) == width for i in body) / len(body)
     if width == len(header) == 1:
@@ -81,7 +83,9 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], has_header
 
 def _best_named(rows: Sequence[Sequence[str]], candidates: list[int], names: set[str]) -> tuple[int, int]:
     """The candidate that holds most of `names`, or else the first; and how many it holds."""
-    at, hits, numbers = candidates[0], 0, _numbers(rows[candidates[0]])
+    at = candidates[0]
+    hits = 0
+    numbers = _numbers(rows[candidates[0]])
     for rank, i in enumerate(candidates):
         if hits == len(names):
             break
@@ -90,7 +94,8 @@ def _best_named(rows: Sequence[Sequence[str]], candidates: list[int], names: set
             # A row of data may hold a wanted name as a value. It has numbers that the header lacks, and is not alone.
             later = (name_key(row[j]) == found[j] for row in rows[i + 1 :] for j in found if j < len(row))
             if _numbers(rows[i]) <= numbers or not (rank > 5 or any(later)):
-                at, hits = i, len(set(found.values()))
+                at = i
+                hits = len(set(found.values()))
     return at, hits
 
 
@@ -186,7 +191,8 @@ def _fits_nowhere(cells: pl.DataFrame, i: int, at_top: bool) -> bool:
 
 def _is_remark(cells: pl.DataFrame, i: int) -> bool:
     """Whether row `i` is a sentence in the first cell, which a separator inside it may have cut in two."""
-    row, lead = _texts(cells.row(i)), cells.to_series(0)
+    row = _texts(cells.row(i))
+    lead = cells.to_series(0)
     pieces = sum(map(bool, row))
     is_alone = pieces == 1 or (":" in row[0] and pieces < len(row) and all(row[:pieces]))
     if len(row) == 2:  # A name whose one value is missing looks the same, but is no longer than the others.
@@ -238,7 +244,8 @@ class Totals:
     def _scan(self, numbers: Sequence[Vector], cells: pl.DataFrame) -> list[int]:
         n = len(cells)
         found: dict[int, Vector] = {}  # The size of each of a total's sums, in typical values of its column.
-        at, size = 0, TOTALS_APART
+        at = 0
+        size = TOTALS_APART
         while at < n:
             if size > TOTALS_APART:
                 self.sums = self.sums + [np.nansum(x[at : n - 1]) for x in numbers]
@@ -253,7 +260,8 @@ class Totals:
                 i, found[at + total[0]] = total
                 self.sums = above[i]
                 self.starts.append(self.sums)
-                at, size = at + i + 1, 32
+                at = at + i + 1
+                size = 32
         proven = [i for i, sizes in found.items() if _is_proof(sizes)]
         if max(found, default=0) < max(5, n / 2) or len(proven) == len(found):
             return proven
@@ -278,7 +286,7 @@ class Totals:
         for i in 0, -1:  # A total of totals follows one of them, or ends the table.
             equal[i] |= adding_up(window[i], above[i] - starts).any(axis=0)
         for i in np.flatnonzero(equal.any(axis=1)).tolist():
-            sizes = np.array([abs(window[i, j]) / _typical(numbers[j]) for j in np.flatnonzero(equal[i])])
+            sizes = np.array([abs(window[i, j]) / _typical(numbers[j]) for j in np.flatnonzero(equal[i]).tolist()])
             follows_rows = i > 2 or len(self.starts) > 1  # The second row may just be a copy of the first.
             if (_is_proof(sizes) and follows_rows) or _looks_like_total(cells, i):
                 return i, sizes

@@ -70,11 +70,13 @@ def text_cells(path: Path, encoding: str, separator: str, width: int, counted: b
     If `counted`, a last column tells how many cells each row had: Polars reads an absent cell as an empty one.
     """
     with unpacked(path) as content, io.TextIOWrapper(content, encoding) as file:
-        block, done = _block(file, BLOCK), 0
+        block = _block(file, BLOCK)
+        done = 0
         while block:
             following = _block(file, BLOCK)
             if len(following) < BLOCK // 8:
-                block, following = block + following, ""
+                block = block + following
+                following = ""
             block = _squeeze(block) if separator == " " else block
             block = _well_quoted(block, separator, width, f"{path}, row", done)
             cells = pl.read_csv(
@@ -89,7 +91,8 @@ def text_cells(path: Path, encoding: str, separator: str, width: int, counted: b
             )
             if counted:
                 cells = cells.with_columns(_cell_counts(block, separator).head(len(cells)).alias(CELLS))
-            block, done = following, done + len(cells)
+            block = following
+            done = done + len(cells)
             yield cells
 
 

@@ -40,7 +40,8 @@ def sheet_cells(path: Path, wanted: Sequence[str], spelling: ReadOptions) -> tup
         for name in names:
             sheet = load(name, "string")
             if asked is not None or sheet.visible == "visible":
-                cells, merged = sheet.to_polars(), _merged_ranges(path, name, sheet)
+                cells = sheet.to_polars()
+                merged = _merged_ranges(path, name, sheet)
                 head = _filled(cells.head(HEAD), merged).fill_null("").rows()
                 guesses.append((cells, find_header(head, wanted, spelling.header), name, merged))
                 if wanted and guesses[-1][1].score[0] == len(wanted) and len(cells) > 10:
