@@ -99,13 +99,13 @@ def conjugate_gradients(
 ) -> Iterator[tuple[Matrix, Matrix]]:
     """Yield each new point and its residual, from the point `x`. If it has two dimensions, each row is a system."""
     direction = np.zeros_like(x)
-    before = np.inf
+    before: Matrix | float = np.inf
     while True:
         z = precondition(residual)
-        size = np.vecdot(residual, z, keepdims=True)
+        size = np.vecdot(residual, z)[..., None]
         direction = z + _ratio(size, before) * direction
         image = product(direction)
-        step = _ratio(size, np.vecdot(direction, image, keepdims=True))
+        step = _ratio(size, np.vecdot(direction, image)[..., None])
         x = x + step * direction
         residual = residual - step * image
         before = size

@@ -7,6 +7,7 @@ decisions. Each then moves towards its own fit as far as the evidence goes, as i
 A weight here is a repeat count. Class weights are costs, and must be left out.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +21,10 @@ FOLDS = 5
 LEAST_CLASS = 2  # Rows, of which one can be left out.
 CHANCE_GAIN = 1.5  # In log likelihood. A machine's own A and B gain 1 on average when they have nothing to find.
 GENTLEST = -1e-3  # A, on values of unit spread. A positive one would reverse the scores.
+GENTLEST_SHARED = -0.25  # If the folds show nothing, the coupling must still see which side each machine takes.
+SHARPENING = (
+    0.15  # Of the shared slope, times log(classes / 2). A row's pairs err together, which the coupling ignores.
+)
 FIRST_SLOPE = -2.0  # Where Newton's method starts, on the same scale.
 MAX_TRIALS = 200  # Of a step or a half step.
 NEGLIGIBLE_GAIN = 1e-12  # In log likelihood for each row, for Newton's method,
@@ -43,11 +48,21 @@ def deal_folds(codes: Index, seed: int | None = None) -> Index:
 
 
 def fit_sigmoids(values: Vector, y: Vector, weight: Vector, starts: Index, held_out: Matrix) -> Matrix:
-    """[A, B] for each machine. Machine m has the entries from starts[m] to starts[m + 1]; `y` is -1 or +1.
+    """[A, B] for each pair of classes. Pair m has the entries from starts[m] to starts[m + 1]; `y` is -1 or +1.
 
     `held_out[m]` is False if a class was too small for folds, so that the values are those of the fitted machine.
     """
-    return _fit_sigmoids(values, y, _counts(weight), starts, held_out)
+    counts = _counts(weight)
+    targets = _platt_targets(y, counts, starts)
+    is_evidence = held_out.repeat(np.diff(starts))
+    if is_evidence.any():
+        evidence = counts * is_evidence
+        pooled_targets = ((y > 0) * evidence.sum() + 1) / (evidence.sum() + 2)
+        slope, _ = _most_likely(values, pooled_targets, evidence, GENTLEST_SHARED, False)
+    else:
+        slope, _ = _most_likely(values, targets, counts, GENTLEST_SHARED, False)
+    classes = (1 + math.sqrt(1 + 8 * len(held_out))) / 2
+    return _towards_own(slope, 1 + SHARPENING * math.log(classes / 2), values, y, targets, counts, starts)
 
 
 def _counts(weight: Vector) -> Vector:
@@ -56,44 +71,32 @@ def _counts(weight: Vector) -> Vector:
 
 
 @leaf
-def _fit_sigmoids(values: Vector, y: Vector, counts: Vector, starts: Index, held_out: Matrix) -> Matrix:
-    own_targets = np.empty(len(y))
-    evidence = 0.0
-    for m in range(len(held_out)):
-        part = slice(starts[m], starts[m + 1])
-        total = _platt_targets(y[part], counts[part], own_targets[part])
-        evidence += total * held_out[m]
-    shared_targets = np.empty(len(y))
-    for m in range(len(held_out)):
-        for t in range(starts[m], starts[m + 1]):
-            pooled = ((y[t] > 0) * evidence + 1) / (evidence + 2)
-            shared_targets[t] = pooled if held_out[m] else own_targets[t]
-    slope, _ = _most_likely(values, shared_targets, counts, False)
-
-    sigmoids = np.empty((len(held_out), 2))
-    for m in range(len(held_out)):
-        part = slice(starts[m], starts[m + 1])
+def _towards_own(
+    slope: float, sharpening: float, values: Vector, y: Vector, targets: Vector, counts: Vector, starts: Index
+) -> Matrix:
+    """Each pair's sigmoid, between the shared `slope` and its own most likely one."""
+    sigmoids = np.empty((len(starts) - 1, 2))
+    for m in range(len(sigmoids)):
+        own = slice(starts[m], starts[m + 1])
+        rows = starts[m + 1] - starts[m]
+        chance = CHANCE_GAIN * rows / (rows - 3) if rows > 3 else np.inf  # More on few rows (Hurvich and Tsai, 1989).
         A, B = slope, 0.0
-        gain = _log_loss(values[part], y[part], counts[part], A, B)  # The most that there is to gain.
-        if gain > CHANCE_GAIN:
-            A, B = _most_likely(values[part], own_targets[part], counts[part], True)
-            gain -= _log_loss(values[part], y[part], counts[part], A, B)
-        trust = 1 - CHANCE_GAIN / max(gain, CHANCE_GAIN)
-        sigmoids[m, 0] = slope + trust * (A - slope)
+        gain = _log_loss(values[own], y[own], counts[own], A, B)  # The most that there is to gain.
+        if gain > chance:
+            A, B = _most_likely(values[own], targets[own], counts[own], GENTLEST, True)
+            gain -= _log_loss(values[own], y[own], counts[own], A, B)
+        trust = 1 - chance / gain if gain > chance else 0.0
+        sigmoids[m, 0] = (1 - trust) * sharpening * slope + trust * A
         sigmoids[m, 1] = trust * B
     return sigmoids
 
 
-@leaf
-def _platt_targets(y: Vector, counts: Vector, targets: Vector) -> float:
-    """Fill in Platt's guard against certainty: Laplace's rule of succession in each class. Return the rows' number."""
-    positives = negatives = 0.0
-    for t in range(len(y)):
-        positives += counts[t] * (y[t] > 0)
-        negatives += counts[t] * (y[t] < 0)
-    for t in range(len(y)):
-        targets[t] = (positives + 1) / (positives + 2) if y[t] > 0 else 1 / (negatives + 2)
-    return positives + negatives
+def _platt_targets(y: Vector, counts: Vector, starts: Index) -> Vector:
+    """Platt's guard against certainty: Laplace's rule of succession, in each class of each pair."""
+    positives, negatives = (
+        np.add.reduceat(counts * side, starts[:-1]).repeat(np.diff(starts)) for side in (y > 0, y < 0)
+    )
+    return np.where(y > 0, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
 
 @leaf
@@ -106,7 +109,9 @@ def _log_loss(values: Vector, y: Vector, counts: Vector, A: float, B: float) -> 
 
 
 @leaf
-def _most_likely(values: Vector, targets: Vector, counts: Vector, has_offset: bool) -> tuple[float, float]:
+def _most_likely(
+    values: Vector, targets: Vector, counts: Vector, gentlest: float, has_offset: bool
+) -> tuple[float, float]:
     """A < 0, and B or else 0, by Newton's method with step halving (Lin, Lin and Weng, Machine Learning 68, 2007)."""
     n = len(values)
     total = centre = squares = 0.0
@@ -141,7 +146,7 @@ def _most_likely(values: Vector, targets: Vector, counts: Vector, has_offset: bo
             continue
         A, B = A + dA, B + dB
         least_loss = loss
-        dA = min((hAB * gB - hBB * gA) / (hAA * hBB - hAB * hAB), GENTLEST - A)
+        dA = min((hAB * gB - hBB * gA) / (hAA * hBB - hAB * hAB), gentlest - A)
         dB = -(gB + hAB * dA) / hBB
         if -(gA * dA + gB * dB) < NEGLIGIBLE_GAIN * total:
             break
@@ -165,7 +170,7 @@ def fit_softmax(scores: Matrix, codes: Index, weight: Vector, held_out: Matrix) 
     per_slope = np.array([np.ones(k), centres / spread, np.zeros(k)])  # B undoes the centring.
     least = np.array([0, 0, LEAST_FLOOR**0.5])[:, None]
 
-    def shared_loss(slope: Vector) -> tuple[float, float]:
+    def shared_loss(slope: Vector) -> tuple[float, Any]:
         loss, gradient = likelihood.loss_and_gradient(least + slope * per_slope)
         return loss, gradient @ per_slope.ravel()
 

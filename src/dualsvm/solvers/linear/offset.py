@@ -6,7 +6,7 @@ vanishes at the optimum, and the group's sum of multipliers tends to the value t
 
 import numpy as np
 
-from dualsvm.rows import Index, Rows, Vector
+from dualsvm.rows import Rows, Vector
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.linear.design_matrix import DesignMatrix, pack
@@ -17,51 +17,11 @@ from dualsvm.solvers.tasks import DualProblem
 
 MAX_ROUNDS = 1000
 HARD_MARGIN = 1e6  # Stands in for an infinite bound. If no multiplier reaches it, it made no difference.
-
-
-def _restore_sum(a: Vector, low: Vector, high: Vector, g: Vector, total: float) -> None:
-    """Make `a` add up to `total`: through the free multipliers if they can, or else through the least reluctant."""
-    missing = total - a.sum()
-    bound = high if missing > 0 else low
-    room = np.abs(bound - a)
-    share = np.minimum(a - low, high - a)
-    if share.sum() > abs(missing):
-        a += missing / share.sum() * share
-    elif abs(missing) > 1e-15 * np.abs(a).sum():
-        order = np.argsort(-g if missing > 0 else g, kind="stable")
-        full = min(np.searchsorted(np.cumsum(room[order]), abs(missing)), len(a) - 1)
-        a[order[:full]] = bound[order[:full]]
-        a[order[full]] += total - a.sum()
-    np.clip(a, low, high, out=a)
-
-
-def _violation(a: Vector, low: Vector, high: Vector, g: Vector) -> float:
-    return np.where(a < high, g, -np.inf).max() - np.where(a > low, g, np.inf).min()
-
-
-def _table(X: Rows, rows: Index, split: int, total_C: float, pool: Pool) -> tuple[DesignMatrix, float]:
-    """The row of each variable, with a constant column for each group; and the height of those columns."""
-    source = pack(X)[0]
-    table = DesignMatrix(source, pool, rows)
-    if table.dense:  # With the sums fixed, a shift of all rows changes nothing.
-        table = DesignMatrix(source, pool, rows, centre=table.combine(np.ones(table.n)) / table.n)
-    # Tall columns free the offsets sooner, but worsen the condition of Newton's equations.
-    height = max(4 * rough_median(table.norms), 100 / total_C) ** 0.5
-    return DesignMatrix(
-        source, pool, rows, height, np.arange(len(rows)) >= split if split else None, table.centre
-    ), height
-
-
-def _relax(problem: DualProblem, table: DesignMatrix, height: float, groups: list[slice]) -> LinearProblem:
-    """The problem with a penalty on each offset, and no fixed sums."""
-    _, p, low, high, start, _ = problem
-    p, origin = p.copy(), np.zeros(table.d)
-    origin[: len(table.centre)] = start.sum() * table.centre
-    for column, group in enumerate(groups, -len(groups)):
-        p[group] -= p[group].mean()
-        origin[column] = -height * start[group].sum()
-    unit = np.abs(p).mean() or table.times(origin + table.combine(start)).std() or 1.0
-    return LinearProblem(table, p, low, high, high - low, origin, unit=float(unit))
+COPY_SHARE = 1 / 3  # Fewer of the rows than this are read faster from a copy, which may also have fewer columns.
+HEIGHT = 2  # Of a constant column, in typical rows' lengths. A taller one frees its offset sooner, but costs condition.
+LEAST_OFFSET_GAIN = 100  # height^2 times the sum of the bounds: with a tiny C, an offset must still be able to move.
+HEADROOM = 0.9  # Of `tol`, so that the kernel solver's own check agrees.
+SUM_ROUNDING = 1e-15  # Of the sizes of a sum's terms.
 
 
 def linear_start(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector | None:
@@ -70,8 +30,9 @@ def linear_start(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vecto
     Return None if the arithmetic overflows, or if a multiplier with no bound grows past `HARD_MARGIN`.
     """
     rows, p, low, high, start, split = problem
-    if 3 * len(rows) < X.shape[0]:  # A small pair of classes is read faster from a copy, and may have fewer columns.
-        X, rows = X[rows], np.arange(len(rows))
+    if len(rows) < COPY_SHARE * X.shape[0]:
+        X = X[rows]
+        rows = np.arange(len(rows))
     moving = np.flatnonzero(low < high)  # A row of weight 0 stays at 0.
     moving = moving[np.lexsort([rows[moving], moving >= split])]  # Each group reads memory from front to back.
     bounded = DualProblem(
@@ -83,36 +44,82 @@ def linear_start(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vecto
         int(np.count_nonzero(moving < split)) % len(moving),
     )
     a = start.copy()
-    a[moving] = _solve(bounded, X, tol, pool)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        a[moving] = _solve(bounded, _with_constants(bounded, X, pool), tol)
     return a if (np.abs(a) < np.where(high - low < np.inf, np.inf, HARD_MARGIN)).all() else None
 
 
-def _solve(problem: DualProblem, X: Rows, tol: float, pool: Pool) -> Vector:
-    rows, _, low, high, start, split = problem
+def _with_constants(problem: DualProblem, X: Rows, pool: Pool) -> DesignMatrix:
+    """The row of each variable, with a constant column for each group."""
+    rows, _, low, high, _, split = problem
+    source = pack(X)[0]
+    plain = DesignMatrix(source, pool, rows)
+    if plain.dense:  # With the sums fixed, a shift of all rows changes nothing.
+        plain = DesignMatrix(source, pool, rows, centre=plain.combine(np.ones(plain.n)) / plain.n)
+    height = max(HEIGHT**2 * rough_median(plain.norms), LEAST_OFFSET_GAIN / (high - low).sum()) ** 0.5
+    second = np.arange(len(rows)) >= split if split else None
+    return DesignMatrix(source, pool, rows, height, second, plain.centre)
+
+
+def _relax(problem: DualProblem, X: DesignMatrix, groups: list[slice]) -> LinearProblem:
+    """The problem with a penalty on each offset, and no fixed sums."""
+    _, p, low, high, start, _ = problem
+    p = p.copy()
+    origin = np.zeros(X.d)
+    origin[: len(X.centre)] = start.sum() * X.centre
+    for column, group in enumerate(groups, -len(groups)):
+        p[group] -= p[group].mean()
+        origin[column] = -X.arrays.height * start[group].sum()
+    unit = np.abs(p).mean() or X.times(origin + X.combine(start)).std() or 1.0
+    return LinearProblem(X, p, low, high, high - low, origin, unit=float(unit))
+
+
+def _solve(problem: DualProblem, X: DesignMatrix, tol: float) -> Vector:
+    _, _, low, high, start, split = problem
     groups = [slice(split), slice(split, None)] if split else [slice(None)]
-    with one_blas_thread(), np.errstate(all="ignore"):
-        table, height = _table(X, rows, split, (high - low).sum(), pool)
-        relaxed = _relax(problem, table, height, groups)
-        origin, offsets = relaxed.origin, slice(-len(groups), None)
-        totals = np.array([start[group].sum() for group in groups])
-        narrow = few_features(table.d, table.size)
-        a = start.copy()
-        w = origin + table.combine(a)
+    totals = np.array([start[group].sum() for group in groups])
+    offsets = slice(-len(groups), None)
+    relaxed = _relax(problem, X, groups)
+    origin = relaxed.origin
+    a = start.copy()
+    w = origin + X.combine(a)
 
-        def feasible() -> Vector:
-            out, g = a.copy(), relaxed.p - table.times(w)
-            for group, total in zip(groups, totals):
-                _restore_sum(out[group], low[group], high[group], g[group], total)
-            return out
+    def feasible() -> Vector:
+        restored = a.copy()
+        g = relaxed.p - X.times(w)
+        for group, total in zip(groups, totals):
+            _restore_sum(restored[group], low[group], high[group], g[group], total)
+        return restored
 
-        def done(check: DualityCheck) -> bool:
-            origin[offsets] = w[offsets] - height * totals
-            # With long rows, a violation of `tol` may be most of the objective. Another round is cheap here.
-            if not check.violation * relaxed.unit <= tol or (narrow and check.gap > tol):
-                return False
-            out = feasible()
-            g = relaxed.p - table.times(origin + table.combine(out))
-            return all(_violation(out[k], low[k], high[k], g[k]) < 0.9 * tol for k in groups)
+    def recentre_and_judge(check: DualityCheck) -> bool:
+        """Centre each offset's penalty where the offset is now. Tell whether the problem with fixed sums is solved."""
+        origin[offsets] = w[offsets] - X.arrays.height * totals
+        # With long rows, a violation of `tol` may be most of the objective. On few features, another round is cheap.
+        if not check.violation * relaxed.unit <= tol or (check.gap > tol and few_features(X.d, X.size)):
+            return False
+        restored = feasible()
+        g = relaxed.p - X.times(origin + X.combine(restored))
+        rising = np.where(restored < high, g, -np.inf)
+        falling = np.where(restored > low, g, np.inf)
+        return all(rising[group].max() - falling[group].min() < HEADROOM * tol for group in groups)
 
-        converge(lambda: l2_rounds(relaxed, w, a, tol / 2 / relaxed.unit), (), done, MAX_ROUNDS, pool)
-        return feasible() if np.isfinite(w).all() else np.full(len(a), np.nan)
+    converge(lambda: l2_rounds(relaxed, w, a, tol / 2 / relaxed.unit), (), recentre_and_judge, MAX_ROUNDS, X.pool)
+    return feasible() if np.isfinite(w).all() else np.full(len(a), np.nan)
+
+
+def _restore_sum(a: Vector, low: Vector, high: Vector, g: Vector, total: float) -> None:
+    """Make `a` add up to `total`: through the free multipliers if they can, or else through the least reluctant.
+
+    Unlike `kkt.project_feasible`, it spreads the change thinly, so that a point that is nearly optimal stays so.
+    """
+    missing = total - a.sum()
+    bound = high if missing > 0 else low
+    share = np.minimum(a - low, high - a)
+    if share.sum() > abs(missing):
+        a += missing / share.sum() * share
+    elif abs(missing) > SUM_ROUNDING * np.abs(a).sum():
+        order = np.argsort(-g if missing > 0 else g, kind="stable")
+        full = min(np.searchsorted(np.cumsum(np.abs(bound - a)[order]), abs(missing)), len(a) - 1)
+        a[order[:full]] = bound[order[:full]]
+        a[order[full]] += total - a.sum()
+    np.clip(a, low, high, out=a)
