@@ -184,3 +184,10 @@ def test_converged_holds_in_extended_precision(size):
     a[model.support_] = model.dual_coef_[0]
     violation = np.ptp(y - (X @ X.T) ** 2 @ a - a) / (np.ptp(y) / 2)
     assert violation < model.tol if model.optimality_.converged else size > 10
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("size", "converged"), [(5e3, True), (1e7, False)])
+def test_a_linear_kernel_on_unscaled_rows_is_judged_by_its_true_residuals(size, converged):
+    X, y, _ = data(1200)
+    assert LSSVR(kernel="linear").fit(size * X, y).optimality_.converged == converged

@@ -5,10 +5,10 @@ field, a global or a closure's, becomes a constant that is read when the tile ru
 exactly when they take the same steps, and an operation that is not recorded here is refused.
 """
 
+import functools
 import numbers
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, partialmethod
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -52,7 +52,7 @@ class Program(NamedTuple):
 class Trace(NamedTuple):
     term: Program  # Of x and z.
     formula: Program  # Of s, |x|^2 and |z|^2.
-    constants: list[float]
+    constants: tuple[float, ...]
 
 
 def trace(kernel: Kernel) -> Trace:
@@ -61,17 +61,26 @@ def trace(kernel: Kernel) -> Trace:
     >>> from dualsvm.kernels import RBF
     >>> found = trace(RBF(gamma=0.5))
     >>> [step.operation for step in found.formula.steps if step.operation != "input"], found.constants
-    (['constant', 'mul', 'exp'], [-0.5])
+    (['constant', 'mul', 'exp'], (-0.5,))
     """
+    if kernel.is_builtin:
+        return _record_builtin(kernel)
+    found = _record(kernel)
+    _check_symmetry(kernel)
+    return found
+
+
+def _record(kernel: Kernel) -> Trace:
     constants: list[float] = []
     try:
         term = _Recorder(constants).record(kernel.term, inputs=2)
         formula = _Recorder(constants).record(kernel.evaluate, inputs=3)
     except (TypeError, AttributeError) as error:
         raise TypeError(f"The kernel {type(kernel).__name__} cannot be compiled: {error}. {RULES}") from error
-    if not kernel.is_builtin:
-        _check_symmetry(kernel)
-    return Trace(term, formula, constants)
+    return Trace(term, formula, tuple(constants))
+
+
+_record_builtin = functools.lru_cache(_record)  # Ours depend on their fields alone.
 
 
 def _check_symmetry(kernel: Kernel) -> None:
@@ -95,7 +104,7 @@ class _Recorder:
     def __getattr__(self, name: str) -> Any:
         if name not in FUNCTIONS:
             raise AttributeError(f"it uses xp.{name}")
-        return partial(self.apply, name)
+        return functools.partial(self.apply, name)
 
     def record(self, function: Callable[..., Any], inputs: int) -> Program:
         arguments = [_Number(self, self._append("input", k)) for k in range(inputs)]
@@ -146,25 +155,26 @@ class _Condition(_Symbol):
     """Only `xp.where` takes one."""
 
 
+def _operator(operation: str, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: _Symbol, *others: Any) -> Any:
+        return self.recorder.apply(operation, *((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
 class _Number(_Symbol):
-    def _apply(self, operation: str, *others: Any) -> Any:
-        return self.recorder.apply(operation, self, *others)
-
-    def _apply_reflected(self, operation: str, other: Any) -> Any:
-        return self.recorder.apply(operation, other, self)
-
-    __add__ = __radd__ = partialmethod(_apply, "add")
-    __mul__ = __rmul__ = partialmethod(_apply, "mul")
-    __sub__ = partialmethod(_apply, "sub")
-    __rsub__ = partialmethod(_apply_reflected, "sub")
-    __truediv__ = partialmethod(_apply, "truediv")
-    __rtruediv__ = partialmethod(_apply_reflected, "truediv")
-    __neg__ = partialmethod(_apply, "neg")
-    __abs__ = partialmethod(_apply, "abs")
-    __lt__ = partialmethod(_apply, "lt")
-    __gt__ = partialmethod(_apply_reflected, "lt")
-    __le__ = partialmethod(_apply, "le")
-    __ge__ = partialmethod(_apply_reflected, "le")
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("mul")
+    __sub__ = _operator("sub")
+    __rsub__ = _operator("sub", reflected=True)
+    __truediv__ = _operator("truediv")
+    __rtruediv__ = _operator("truediv", reflected=True)
+    __neg__ = _operator("neg")
+    __abs__ = _operator("abs")
+    __lt__ = _operator("lt")
+    __gt__ = _operator("lt", reflected=True)
+    __le__ = _operator("le")
+    __ge__ = _operator("le", reflected=True)
 
     def __pow__(self, exponent: Any) -> Any:
         xp = self.recorder

@@ -12,6 +12,7 @@ from dualsvm.gram import backend
 from dualsvm.gram.base import SMALL
 from dualsvm.gram.builtin import BuiltinGram
 from dualsvm.gram.prediction import on_cpu
+from dualsvm.kernels.formulas import Linear
 from dualsvm.model.model import Model
 from dualsvm.model.numpy_gram import shift
 from dualsvm.rows import Index, Matrix, Rows, Vector, row_count, spans, take
@@ -84,6 +85,15 @@ def fit_least_squares(
     fit = finish(problem, parts, kernel, X, centre, pool)
     violation = float(np.concatenate([found.violation for found in solutions]).max())  # In the unit of `tol`.
     fit = fit._replace(optimality=fit.optimality._replace(kkt_violation=violation))
+    if (
+        isinstance(kernel, Linear)
+        and not fit.optimality.converged
+        and violation < settings.tol
+        and not pool.should_stop()
+    ):
+        converged = _measured_violations(fit.model, problem, X) < fit.outcomes["tol"]
+        fit.outcomes["converged"] = converged
+        fit = fit._replace(optimality=fit.optimality._replace(converged=bool(converged.all())))
     if fit.diagnostics == [Diagnostic("constant")]:  # There is no epsilon to blame.
         fit = fit._replace(diagnostics=[Diagnostic("constant_least_squares")])
     if not leave_one_out:
@@ -104,6 +114,23 @@ def _outcomes(found: Solution, tol: float) -> Matrix:
     outcomes["b"] = found.b
     outcomes["scale"] = 1.0
     return outcomes
+
+
+def _measured_violations(model: Model, problem: Problem, X: Rows) -> Vector:
+    """For a linear kernel: each machine's violation, the larger by its own values and in extended precision.
+
+    The bound on rounding is some ten times too wide, which on unscaled features would often decide.
+    """
+    guesses = problem.guesses(model)
+    violations = np.empty(len(problem.sizes))
+    for number in range(len(violations)):
+        machine, _ = problem.machines(slice(number, number + 1), guesses)
+        assert machine.guess is not None
+        rows = X[machine.rows]
+        own = model.machine(number).decision(rows)[:, 0]
+        extended = rows @ (machine.guess.astype(np.longdouble) @ rows)
+        violations[number] = np.ptp(machine.y - machine.guess / machine.weight - [own, extended], axis=1).max()
+    return violations
 
 
 def _unseen_values(model: Model, X: Rows, rows: Sequence[Index], pool: Pool) -> Matrix:
