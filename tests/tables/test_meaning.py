@@ -74,11 +74,14 @@ def test_magnitudes_units_and_classes(read):
         "depth"
     ].x.tolist() == list(X)
     assert found.target.labels == ("<=50K", ">50K")
+    flats = read({"flat": [f"{i}{'ABCK'[i // 4 % 4] * (i % 4 == 0)}" for i in range(1, N + 1)], "y": Y}, numbers="flat")
+    assert np.nanmax(flats.values.columns["flat"].x) < N
 
 
 def test_columns_that_are_constant_but_for_rounding():
     single = X.astype(np.float32)
     noise = {"sum": X / 7 * 7 / X, "rest": X / 7 * 7 - X, "single": (single / 7 * 7 / single).astype(float)}
+    noise["shares"] = np.round(1 + NOISE.clip(-1, 1) / 1e4, 4)
     true = {"tiny": X * 1e-15, "stamp": 1.7e9 + X // 10, "latitude": 45 + X * 1e-6}
     assert all(np.ptp(x) for x in noise.values())
     values = read_dataset(pl.DataFrame(noise | true | {"y": Y}), "y", tables.Options()).values
@@ -143,8 +146,7 @@ def test_subtotals_add_up(read, tmp_path, label, place):
         part.insert(place, f"{label.format(name)},{units[rows].sum()},{X[rows].sum():.2f}")
         lines += part
     assert read(["shop,units,y", *lines, f"Total,{units.sum()},{X.sum():.2f}"]).y.tolist() == X.tolist()
-    if "yhteensä" not in label:  # With one column of numbers left, the sums alone prove too little.
-        assert len(tables.train(tmp_path / "table.csv", "y", C=1).model.predict(tmp_path / "table.csv")) == N
+    assert len(tables.train(tmp_path / "table.csv", "y", C=1).model.predict(tmp_path / "table.csv")) == N
     assert len(read(["shop,units,y", *lines], spelling=tables.ReadOptions(all_rows=True)).rows) == N + 6
 
 

@@ -330,9 +330,13 @@ def _is_constant(x: Vector) -> bool:
     size = max(-x[0], x[-1])
     if size < 1e-9:  # What is left of a difference of equal numbers is a few of their last bits.
         return not spread or bool(0 in x and np.allclose(x * 2**60, np.round(x * 2**60), 1e-12, 0))
-    if spread > 1e-6 * size or (spread >= 1 and size < 2**53):
+    if spread > 3e-3 * size or (spread >= 1 and size < 2**53):
         return False
-    return bool(spread <= 1e-13 * size or len(np.unique(x)) <= 10)  # In float64; or in float32, or six digits.
+    if spread <= 1e-13 * size:  # In float64.
+        return True
+    distinct = len(np.unique(x))
+    is_whole = x[len(x) // 2] in (1, 100)  # A sum of shares, each rounded to a few digits.
+    return bool((is_whole and distinct <= 5) or (spread <= 1e-6 * size and distinct <= 10))  # Or in float32.
 
 
 def _cycles(days: Vector) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from dualsvm.rows import Index
+from dualsvm.rows import Index, Vector
 from dualsvm.tables.cleaning import Cleaning, Encoded, Scaled, Scaling
 from dualsvm.tables.columns import Cells, Column, Values, as_text, categories
 from dualsvm.tables.columns.parsing import Parser
@@ -92,7 +92,7 @@ def _table_rows(
     for batch in [table.whole()] if whole else table.batches():
         parsed = Parser(table, batch, wanted, places).parse()
         is_data = np.ones(len(batch), bool)
-        if totals and (found := totals.find([cells.x for cells in parsed if cells.column.kind == "number"], batch)):
+        if totals and (found := totals.find(_numbers(parsed, batch, places), batch)):
             is_data[found] = False
             table.notes.append(skipped_rows(batch[ROW].gather(found).to_list(), "totals"))
         if target is not None:
@@ -112,6 +112,15 @@ def _table_rows(
         if not used:
             raise ValueError(f"The target {name} has no values in {table.name}.")
         table.notes.append(Note("skipped", None, f"{count(skipped, 'row')} with no {name}"))
+
+
+def _numbers(parsed: list[Cells], batch: pl.DataFrame, places: list[int]) -> list[Vector]:
+    """The numbers by which a total is known. If the model reads too few, those in the file's other columns help."""
+    numbers = [cells.x for cells in parsed if cells.column.kind == "number"]
+    if len(numbers) < 2:
+        others = batch.drop(ROW, *map(str, places)).select(pl.col(pl.String))
+        numbers += [x.cast(pl.Float64, strict=False).to_numpy() for x in others.get_columns()[:10]]
+    return numbers
 
 
 class UnusableCells:

@@ -72,8 +72,11 @@ def _guess(cells: pl.Series, name: str) -> Column:
     if 2 * sum(n for text, n in seen.items() if _NUMBER_LIKE.match(text)) <= len(texts):
         return Column(name, "category")
     x = read_numbers(pl.Series(texts), unit := unit_of(texts), lambda cell: "point")
-    if np.isnan(x).any() and len(seen) > min(FEW, len(texts) / 2):  # A few bounds, such as <=50K, are categories.
-        x = np.where(np.isnan(x), read_inexact(pl.Series(texts), unit, lambda cell: "point"), x)
+    if np.isnan(x).any():
+        inexact = np.where(np.isnan(x), read_inexact(pl.Series(texts), unit, lambda cell: "point"), x)
+        # A few bounds, such as <=50K and >50K, are categories.
+        if len(seen) > min(FEW, len(texts) / 2) or (len(seen) >= 5 and not np.isnan(inexact).any()):
+            x = inexact
     unparsed = Counter(compress(texts, np.isnan(x)))
     allowed = max(1, len(texts) // 20)
     if len(np.unique(x[~np.isnan(x)])) > FEW:  # No set of categories, whatever else the column holds.

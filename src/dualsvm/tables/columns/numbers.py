@@ -66,6 +66,8 @@ def read_inexact(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> 
         factors = suffix.replace_strict(_MAGNITUDES, default=None, return_dtype=pl.Float64)
         if not cells.str.contains(r"[0-9] ?[kKM]|\p{Sc}").any():  # With no sign of magnitudes, m is a metre.
             factors = factors.set(suffix.is_in(["m", "b"]).fill_null(False), None)
+        if 3 * factors.count() < 2 * suffix.count():  # Beside 12A and 12C, 12B is a code.
+            factors = factors.clear(len(factors))
         bare = bare.str.replace(" ?[a-z]+$", "").zip_with(factors.is_not_null(), bare)
         factor = factors.fill_null(1).to_numpy()
     return np.where(text.str.contains(_UNDETECTED).to_numpy(), 0.0, read_numbers(bare, unit, decimal) * factor)

@@ -160,7 +160,7 @@ def _fits(row: Sequence[str], others: Sequence[Sequence[str]]) -> Iterator[Fit]:
         forms = Counter(filter(None, (_form(other[j]) for other in others if j < len(other))))
         if form in forms:
             yield "fits"
-        elif 2 * sum(n for text, n in forms.items() if re.match(r"\W{0,3}9", text)) > forms.total():
+        elif 2 * sum(n for text, n in forms.items() if re.match(r"\W{0,3}9", text)) >= forms.total() > 0:
             yield "misfit"
         elif 4 * len(forms) <= forms.total() > 0:
             yield "rare"
