@@ -210,7 +210,8 @@ class Machines:
         return sums + model.intercept[:, None]
 
     def _weighted(self, K: Tensor) -> Tensor:
-        graph, model = self.graph, self.model
+        graph = self.graph
+        model = self.model
         if len(model.dual_coef) == len(model.intercept):
             return (K @ model.dual_coef.T).T
         # Each class's vectors serve only k - 1 of the machines.
@@ -223,7 +224,8 @@ class Machines:
 
     def _kernel_values(self, X: Tensor) -> Tensor:
         """A row for each row of `X`, and a column for each support vector."""
-        graph, kernel = self.graph, self.model.kernel
+        graph = self.graph
+        kernel = self.model.kernel
         if not isinstance(kernel, Kernel):
             return X.take(self.model.support, axis=1)
         norms = (graph.sum(X * X, axis=1, keepdims=True), self.norms) if kernel.uses_norms else (None, None)
@@ -266,7 +268,9 @@ class Machines:
 
     def _sums_over_entries(self, X: Tensor) -> Tensor:
         """First as if each vector were zero; then each of its entries puts that right."""
-        graph, kernel, Z = self.graph, self.model.kernel, self.shifted.tocoo()
+        graph = self.graph
+        kernel = self.model.kernel
+        Z = self.shifted.tocoo()
         X = (X - dense(self.centre) if self.centre.nnz else X).T
         zero = graph.constant(0.0)
         against_zero = graph.sum(self._term(X, zero), axis=0, keepdims=True)

@@ -113,7 +113,9 @@ def float32_errors(gram: TiledGram) -> Vector:
 
     It counts every rounding at its worst. Features with repeated values do round the same way each time.
     """
-    kernel, layout, X = gram.kernel, gram.layout, gram.X
+    kernel = gram.kernel
+    layout = gram.layout
+    X = gram.X
     entries: Any = layout.width
     if layout.sparse:
         entries = (X != 0 if layout.centre is None else dense(X) != layout.centre).sum(axis=1)
@@ -211,6 +213,7 @@ def _add_scores(values: Vector, columns: Index, starts: Index, W: Matrix, scores
             coming = columns[min(e + AHEAD, len(columns) - 1)] * k
             for m in range(0, k + 7, 8):
                 prefetch(W, coming + m)
-            x, j = values[e], np.uintp(columns[e])
+            x = values[e]
+            j = np.uintp(columns[e])
             for m in range(np.uintp(k)):
                 scores[i, m] += x * W[j, m]

@@ -41,7 +41,8 @@ def write_libsvm_data(path: Path, X: Any, y: Any, *, first_index: int = 1) -> No
     ...     path.read_text().splitlines()
     ['1 2:0.5', '-1 1:2']
     """
-    X, y = canonical(X) if sp.issparse(X) else np.asarray(X), np.asarray(y)
+    X = canonical(X) if sp.issparse(X) else np.asarray(X)
+    y = np.asarray(y)
     if X.ndim != 2 or y.shape != X.shape[:1]:
         raise ValueError(f"X must be 2-D, with one label in y for each row. Their shapes are {X.shape} and {y.shape}.")
     try:

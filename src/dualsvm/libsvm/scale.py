@@ -61,7 +61,9 @@ class Ranges(NamedTuple):
         """The scaled lines, a bounded number at a time, since scaling can turn zeros into entries."""
         lower, upper = self.limits
         varies = self.low != self.high
-        indices, low, high = self.indices[varies], self.low[varies], self.high[varies]
+        indices = self.indices[varies]
+        low = self.low[varies]
+        high = self.high[varies]
         zero = _scale(0.0, lower, upper, low, high)  # What a missing entry becomes.
         # Where that is not 0, a feature has an entry in every line: those fill a grid. The others stay sparse.
         filled = np.flatnonzero(zero)

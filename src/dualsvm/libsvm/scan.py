@@ -14,6 +14,8 @@ Array = np.ndarray  # Not from dualsvm.rows, which would make dsvm-scale import 
 
 NEWLINE, SPACE, TAB, HASH, COLON, PLUS, MINUS, POINT, ZERO, E, Q, I, D = b"\n \t#:+-.0eqid"  # noqa: E741
 REACH = 280  # Powers of ten beyond this could leave the range of normal numbers.
+HALF = np.uint64(32)  # Bits. Two 64-bit numbers are multiplied by their halves.
+LOW_HALF = np.uint64(2**32 - 1)
 TENS = np.array([float(10**k) for k in range(23)])  # The ones that float64 holds exactly.
 
 
@@ -32,11 +34,13 @@ def _nearest(digits: Any, power: int) -> float:
     """The float nearest to digits * 10^power, or NaN if 64 bits cannot tell (Lemire, Softw. Pract. Exp. 51, 2021)."""
     if abs(power) > REACH:
         return np.nan
-    scale, half, mask = SCALES[power + REACH] + 65, np.uint64(32), np.uint64(2**32 - 1)
+    scale = SCALES[power + REACH] + 65
     while digits < np.uint64(2**63):
-        digits, scale = digits << np.uint64(1), scale - 1
-    a, b, c, d = digits >> half, digits & mask, BITS[power + REACH] >> half, BITS[power + REACH] & mask
-    product = np.int64((a * c + (a * d >> half) + (b * c >> half)) >> np.uint64(2))
+        digits = digits << np.uint64(1)
+        scale = scale - 1
+    bits = BITS[power + REACH]
+    crossed = ((digits >> HALF) * (bits & LOW_HALF) >> HALF) + ((digits & LOW_HALF) * (bits >> HALF) >> HALF)
+    product = np.int64(((digits >> HALF) * (bits >> HALF) + crossed) >> np.uint64(2))
     # Digits and bits were only ever dropped, so the true product is less than 8 above this one.
     return math.ldexp(float(product), scale + 1) if float(product - 1) == float(product + 8) else np.nan
 
@@ -63,8 +67,11 @@ def scan(text: Array, leading: int, heads: Array, values: Array, indices: Array,
             if 0 < words < leading:
                 return -1, hard
             if words:
-                counts[rows], rows = words - leading, rows + 1
-            at, words, last = at + 1, 0, -1
+                counts[rows] = words - leading
+                rows = rows + 1
+            at = at + 1
+            words = 0
+            last = -1
             continue
         if words == leading and char == Q and text[at + 1] == I and text[at + 2] == D and text[at + 3] == COLON:
             while ZERO <= text[at + 4] < ZERO + 10:
@@ -74,21 +81,31 @@ def scan(text: Array, leading: int, heads: Array, values: Array, indices: Array,
                 return -1, hard
             continue
         if words >= leading:
-            index, start = 0, at
+            index = 0
+            start = at
             while ZERO <= char < ZERO + 10:
-                index, at = 10 * index + char - ZERO, at + 1
+                index = 10 * index + char - ZERO
+                at = at + 1
                 char = text[np.uintp(at)]
             if char != COLON or not 0 < at - start < 10 or index <= last:
                 return -1, hard
-            indices[np.uintp(entries)], last, at = index, index, at + 1
+            indices[np.uintp(entries)] = index
+            last = index
+            at = at + 1
 
-        start, digits, power, seen, point = at, np.uint64(0), 0, False, False
+        start = at
+        digits = np.uint64(0)
+        power = 0
+        seen = False
+        point = False
         at += (text[np.uintp(at)] == MINUS) | (text[np.uintp(at)] == PLUS)
         while True:
             char = text[np.uintp(at)]
             if ZERO <= char < ZERO + 10:
                 if digits < np.uint64(10**18):
-                    digits, power, seen = np.uint64(10) * digits + np.uint64(char - ZERO), power - point, True
+                    digits = np.uint64(10) * digits + np.uint64(char - ZERO)
+                    power = power - point
+                    seen = True
                 else:
                     power += not point
             elif char == POINT and not point:
@@ -97,11 +114,15 @@ def scan(text: Array, leading: int, heads: Array, values: Array, indices: Array,
                 break
             at += 1
         if char | 32 == E:
-            sign, exponent = 1 - 2 * (text[at + 1] == MINUS), 0
+            sign = 1 - 2 * (text[at + 1] == MINUS)
+            exponent = 0
             at = first = at + 1 + ((text[at + 1] == MINUS) | (text[at + 1] == PLUS))
             while ZERO <= text[at] < ZERO + 10:
-                exponent, at = 10 * exponent + text[at] - ZERO, at + 1
-            power, seen, char = power + sign * exponent, seen and 0 < at - first < 5, text[at]
+                exponent = 10 * exponent + text[at] - ZERO
+                at = at + 1
+            power = power + sign * exponent
+            seen = seen and 0 < at - first < 5
+            char = text[at]
         if not seen or not ((char == SPACE) | (char == NEWLINE) | (char == TAB) | (char == HASH)):
             return -1, hard
         if digits <= np.uint64(2**53) and abs(power) < len(TENS):  # Both are exact, so there is only one rounding.
@@ -112,7 +133,8 @@ def scan(text: Array, leading: int, heads: Array, values: Array, indices: Array,
             hard.append((entries if words >= leading else ~(rows * leading + words), start, at))
         value = -value if text[np.uintp(start)] == MINUS else value
         if words >= leading:
-            values[np.uintp(entries)], entries = value, entries + 1
+            values[np.uintp(entries)] = value
+            entries = entries + 1
         else:
             heads[rows * leading + words] = value
         words += 1

@@ -163,7 +163,8 @@ def narrowest(flat: Matrix) -> str | None:
 
 def _contents(path: str | os.PathLike[str]) -> tuple[bytes, Matrix]:
     with open(path, "rb") as file:
-        prefix, actual = file.read(PREFIX.size), os.fstat(file.fileno()).st_size
+        prefix = file.read(PREFIX.size)
+        actual = os.fstat(file.fileno()).st_size
         if prefix.startswith(b"svm_type"):
             raise ValueError(f"{path} is a LIBSVM model. Use dualsvm.read_libsvm_model, or the command dsvm-predict.")
         need(prefix.startswith(MAGIC), f"{path} is not a dualsvm model file.")
@@ -177,7 +178,8 @@ def _contents(path: str | os.PathLike[str]) -> tuple[bytes, Matrix]:
         need(actual == stated, f"{path} is damaged: it has {actual:,} bytes, and should have {stated:,}.")
         need(text_size <= MAX_TEXT, f"{path} is too large: its JSON part is past the limit of {MAX_TEXT >> 20} MB.")
         try:
-            text, data = file.read(text_size), np.empty(data_size, np.uint8)
+            text = file.read(text_size)
+            data = np.empty(data_size, np.uint8)
         except MemoryError:
             raise ValueError(f"{path} is too large: its {actual:,} bytes do not fit in memory.") from None
         file.readinto(data.data)

@@ -84,7 +84,8 @@ class Model:
     @cached_property
     def coefficients(self) -> Coefficients:
         """`dual_coef` with a column for each machine. A lone machine keeps its zeros, so `values` is its vector."""
-        k, count = len(self.n_support), len(self.support)
+        k = len(self.n_support)
+        count = len(self.support)
         if len(self.intercept) == 1:
             return Coefficients(np.array(self.dual_coef[0]), np.zeros(count, np.intp), np.arange(count + 1), 1)
         by_machine = len(self.dual_coef) == len(self.intercept)
@@ -107,12 +108,15 @@ class Model:
 
         They are summed about a central row. Otherwise rows far from zero would cancel, and leave only rounding.
         """
-        coef, vectors, columns = self.coefficients.matrix(), self.support_vectors, None
+        coef = self.coefficients.matrix()
+        vectors = self.support_vectors
+        columns = None
         if sp.issparse(vectors):
             vectors, columns = narrow(vectors)
         if not vectors.size:
             return np.zeros((vectors.shape[1], coef.shape[1])), columns
-        centre, sums = central_row(vectors), self.coefficient_sums[None]
+        centre = central_row(vectors)
+        sums = self.coefficient_sums[None]
         if columns is None:
             return (coef.T @ shift(vectors, centre)).T + centre.T * sums, None
         w = (shift(vectors, centre).T @ coef + centre.T @ sp.csr_array(sums)).tocsr()
@@ -259,7 +263,9 @@ class Model:
     @cached_property
     def _kernel_values(self) -> Callable[[Rows], Matrix]:
         """Gives a row for each support vector, and a column for each new row."""
-        kernel, support, vectors = self.kernel, self.support, self.support_vectors
+        kernel = self.kernel
+        support = self.support
+        vectors = self.support_vectors
         if isinstance(kernel, Kernel):
             return NumpyGram(kernel, vectors).cross
         return lambda X: dense(kernel(X, vectors) if callable(kernel) else X[:, support]).T

@@ -37,7 +37,8 @@ def machine_table(k: int) -> Index:
     >>> machine_table(3).tolist()
     [[0, 1], [0, 2], [1, 2]]
     """
-    own, row = np.arange(k)[:, None], np.arange(k - 1)
+    own = np.arange(k)[:, None]
+    row = np.arange(k - 1)
     other = row + (row >= own)
     return pair_number(np.minimum(own, other), np.maximum(own, other), k)
 

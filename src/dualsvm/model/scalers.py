@@ -58,7 +58,9 @@ class Normalizer:
 
 def scaler_of(record: Record, width: int) -> Scaler | Normalizer:
     """Check the record of a fitted scaler, and return what it computes."""
-    name, parameters, fitted = record["class"], record["parameters"], record["fitted"]
+    name = record["class"]
+    parameters = record["parameters"]
+    fitted = record["fitted"]
 
     def array(key: str, used: bool = True, otherwise: float = 0.0) -> Vector:
         if not used:
