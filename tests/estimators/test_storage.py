@@ -28,6 +28,12 @@ X, y = load_iris(return_X_y=True)
 METHODS = ("predict", "decision_function", "predict_proba", "score_samples")
 
 
+def pinned_files():
+    for listing in sorted(DATA.glob("format-*/answers.json")):
+        for name, expected in json.loads(listing.read_text()).items():
+            yield pytest.param(listing.with_name(f"{name}.dsvm"), expected, id=f"{listing.parent.name}/{name}")
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.dsvm"
@@ -150,9 +156,10 @@ def test_a_search_is_saved_without_its_splitter_and_scorer(path):
     assert loaded.set_params(cv=2, scoring=None).fit(X, y).score(X, y) > 0.9
 
 
-@pytest.mark.parametrize(("name", "expected"), json.loads((DATA / "format-1" / "answers.json").read_text()).items())
-def test_files_of_format_1_give_the_answers_that_they_gave_when_written(name, expected):
-    model = dualsvm.load(DATA / "format-1" / f"{name}.dsvm")
+@pytest.mark.parametrize(("file", "expected"), list(pinned_files()))
+@pytest.mark.parametrize("read", ["load", "load_predictor"])
+def test_files_of_each_format_give_the_answers_that_they_gave_when_written(read, file, expected):
+    model = getattr(dualsvm, read)(file)
     for method, answers in expected.items():
         assert getattr(model, method)(X[1::50]).ravel().tolist() == pytest.approx(answers, abs=1e-9)
 

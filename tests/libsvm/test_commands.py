@@ -298,6 +298,7 @@ def test_models_that_the_format_cannot_hold():
         (dualsvm.SVC(), LABELS * 2**31, "whole numbers of 32 bits"),
         (dualsvm.SVC(break_ties=True), LABELS, "break_ties"),
         (dualsvm.LinearSVC(probability=True), LABELS, "probabilities"),
+        (dualsvm.SVR(), X, "one target"),
         (dualsvm.AutoSVC(cv=2), LABELS, "the map"),
     ]:
         with pytest.raises(ValueError, match=words):

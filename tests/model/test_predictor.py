@@ -1,6 +1,5 @@
 """`load_predictor`, against the estimators that were saved."""
 
-import json
 import pickle
 import subprocess
 import sys
@@ -11,7 +10,6 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from fitted_models import ALL, ROWS, TARGETS, assert_same_answer, assert_same_answers, fitted
-from sklearn.datasets import load_iris
 
 import dualsvm
 
@@ -37,13 +35,6 @@ def test_the_same_answers(case, path):
     other_storage = rows.toarray() if sp.issparse(rows) else sp.coo_matrix(rows)
     if "clusters" not in case:
         assert_same_answer(predictor.predict(other_storage), model.predict(rows), 1e-6)
-
-
-@pytest.mark.parametrize(("name", "expected"), json.loads((DATA / "format-1" / "answers.json").read_text()).items())
-def test_files_of_format_1(name, expected):
-    predictor = dualsvm.load_predictor(DATA / "format-1" / f"{name}.dsvm")
-    for method, answers in expected.items():
-        assert getattr(predictor, method)(load_iris().data[1::50]).ravel().tolist() == pytest.approx(answers, abs=1e-9)
 
 
 def test_it_imports_only_numpy_and_scipy(path):
