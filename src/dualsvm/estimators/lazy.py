@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.gram.dask.arrays import as_array, is_lazy, stand_in
+from dualsvm.gram.dask import as_array, is_lazy, stand_in
 
 __all__ = ["blockwise", "is_lazy", "lazy_on_dask"]
 

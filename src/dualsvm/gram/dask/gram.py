@@ -1,123 +1,179 @@
 """A Gram whose rows live on the workers. Work that is not worth a round trip is done here, on rows fetched once."""
 
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.gram.base import SMALL, Gram, Rounding
+from dualsvm.gram.base import SMALL, Gram, Request, Rounding
 from dualsvm.gram.cpu import TiledGram
-from dualsvm.gram.dask.shards import Deal, Shards
+from dualsvm.gram.dask.shards import Placement, Shards, interleave
+from dualsvm.gram.dask.worker import Precision, Work, local_gram
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.rows import Index, Matrix, Rows, Vector, spans
 from dualsvm.runtime.threads import Pool
 
 ROUND_TRIP = 2e8  # The multiply-adds that the client could do while it waits for the workers.
 SENDING = 500  # The multiply-adds that sending one kernel value costs.
-LONGEST = 1.5e10  # The most that one call asks of one worker, so that Ctrl-C is heard.
-NEAR = 1 << 23  # The most entries of fetched rows that the client holds, or sends in one call.
+LONGEST = 1.5e10  # The most that one round trip asks of one worker, so that Ctrl-C is heard.
+FETCHED = 1 << 23  # The most entries of fetched rows that the client holds, or sends in one round trip.
+
+
+class Piece(NamedTuple):
+    """Part of a request for the workers. The shorter of its two sets of rows is sent, and the longer stays there."""
+
+    out: Matrix  # Its answer is added to this.
+    sent: Index
+    work: Work  # With `sent` still to be fetched, and `own` still to be split.
 
 
 class DaskGram(Gram):
     threadsafe = False
-    callers = 1
+    callers = 16  # Enough for a round trip to carry the requests of many pairs of classes.
     longest = 1e11  # It cuts long requests itself.
 
-    def __init__(self, kernel: Kernel, shards: Shards, dtype: Any, cost: float) -> None:
-        self.kernel, self.shards, self.size, self.dtype, self.cost = kernel, shards, shards.shape[0], dtype, cost
-        self.capacity = max(1, int(NEAR / cost))
-        self._near: TiledGram | None = None  # Over the rows that were fetched last.
-        self._held, self._slots = np.empty(0, np.intp), np.full(self.size, -1)
-        self._exact: DaskGram | None = None
+    def __init__(self, kernel: Kernel, shards: Shards, precision: Precision, cost: float) -> None:
+        self.kernel = kernel
+        self.shards = shards
+        self.precision = precision
+        self.cost = cost
+        self.size = shards.shape[0]
+        self.dtype = np.float32 if precision is Precision.SINGLE else np.float64
+        self.capacity = max(1, int(FETCHED / cost))  # In rows.
+        self._fetched: tuple[Index, TiledGram] | None = None  # Ascending rows, and a local Gram of them.
+        self._twins: dict[Precision, DaskGram] = {precision: self}
 
     @classmethod
-    def fastest(cls, kernel: Kernel, shards: Shards) -> Self:
+    def fastest(cls, kernel: Kernel, shards: Shards, small: bool = False) -> Self:
         """In float32, if every shard's rows survive that."""
-        dtype = np.float32 if shards.shape[0] > SMALL and not isinstance(kernel, Linear) else np.float64
-        replies = shards.call(lambda deal: shards.ask(deal, "lay_out", [(kernel, dtype)] * len(deal.actors)))
-        survive, costs = zip(*replies)
-        return cls(kernel, shards, dtype if all(survive) else np.float64, max(costs))
+        is_double = small or shards.shape[0] <= SMALL or isinstance(kernel, Linear)
+        precision = Precision.DOUBLE if is_double else Precision.SINGLE
+        single, costs = zip(*shards.call(lambda placement: shards.ask_all(placement, "lay_out", kernel, precision)))
+        return cls(kernel, shards, precision if all(single) else Precision.DOUBLE, max(costs))
+
+    def _twin(self, precision: Precision) -> "DaskGram":
+        return self._twins.setdefault(precision, DaskGram(self.kernel, self.shards, precision, 2 * self.cost))
 
     def exact(self, pool: Pool) -> Gram:
-        if self.dtype == np.float64:
-            return self
-        self._exact = self._exact or DaskGram(self.kernel, self.shards, np.float64, 2 * self.cost)
-        return self._exact
+        return self._twin(Precision.DOUBLE) if self.precision is Precision.SINGLE else self
+
+    def refine(self, pool: Pool) -> Gram | None:
+        return self._twin(Precision.REFINED) if self.precision is Precision.DOUBLE and self.kernel.euclidean else None
 
     def rounding(self, pool: Pool) -> Rounding:
         if "_rounding" not in vars(self):
-            table = self.shards.by_row("rounding", np.arange(self.size), self.kernel, self.dtype)
+            table = self.shards.by_row("rounding", np.arange(self.size), self.kernel, self.precision)
             self._rounding = Rounding(*np.ascontiguousarray(table.T))
         return self._rounding
 
     def duplicate_rows(self, pool: Pool) -> Index | None:
         return self.shards.duplicate_rows
 
-    def _fetch(self, rows: Index, at: Index, pool: Pool) -> tuple[TiledGram, Index, Index]:
-        """A local Gram that holds both sets of rows, and their numbers in it. A shrunk problem is fetched once."""
-        if self._near is None or min(self._slots[rows].min(initial=0), self._slots[at].min(initial=0)) < 0:
-            wanted = np.sort(np.concatenate([rows, at]))
-            wanted = wanted[np.diff(wanted, prepend=-1) > 0]
-            self._near = TiledGram(self.kernel, self.shards[wanted], self.dtype, pool)
-            self._slots[self._held] = -1
-            self._held, self._slots[wanted] = wanted, np.arange(len(wanted))
-        return self._near, self._slots[rows], self._slots[at]
-
-    def _take(self, rows: Index) -> Rows:
-        slots = self._slots[rows]
-        return self._near.X[slots] if self._near and slots.min() >= 0 else self.shards[rows]
-
     def block(self, rows: Index, at: Index, pool: Pool) -> Matrix:
-        dear = self.cost > SENDING and len(rows) * len(at) * self.cost > ROUND_TRIP
-        if dear or len(at) > max(self.capacity, len(rows)):
-            pool.check()
-            K = self.shards.by_row("block", at, self.kernel, self.dtype, self._take(rows))
-            return np.ascontiguousarray(K.T, self.dtype)
-        near, rows, at = self._fetch(rows, at, pool)
-        return near.block(rows, at, pool).astype(self.dtype, copy=False)
+        return self.serve([Request(rows, None, at)], pool)[0]
 
     def matvec(self, rows: Index, coef: Vector, at: Index, pool: Pool) -> Vector:
-        if not len(rows) or not len(at):
-            return np.zeros(len(at))
-        if len(rows) * len(at) * self.cost < ROUND_TRIP and len(rows) + len(at) <= self.capacity:
-            near, rows, at = self._fetch(rows, at, pool)
-            return near.matvec(rows, coef, at, pool)
+        return self.serve([Request(rows, coef, at)], pool)[0]
+
+    def serve(self, requests: Sequence[Request], pool: Pool) -> list[Matrix]:
+        """One round trip fetches the rows that the client needs, and one carries all the work for the workers."""
+        answers = [
+            np.zeros((len(rows), len(at)), self.dtype) if coef is None else np.zeros(len(at))
+            for rows, coef, at in requests
+        ]
+        # A block is worth sending for only if its values cost more to compute than to send.
+        works = [len(rows) * len(at) * self.cost * (coef is not None or self.cost > SENDING) for rows, coef, at in requests]
+        local, pieces = [], []
+        for request, work, out in zip(requests, works, answers):
+            rows, coef, at = request
+            fits = len(at) <= max(self.capacity, len(rows)) if coef is None else len(rows) + len(at) <= self.capacity
+            if not len(rows) or not len(at):
+                continue
+            if (fits or self.size <= self.capacity) and (not work or sum(works) < ROUND_TRIP):
+                local.append((request, out))
+            else:
+                pieces += self._cut(request, out)
+        self._compute_here(local, pool)
+        for some in self._round_trips(pieces):
+            pool.check()
+            self._compute_there(some)
+        return answers
+
+    def _compute_here(self, requests: list[tuple[Request, Matrix]], pool: Pool) -> None:
+        wanted = [indices for (rows, _, at), _ in requests for indices in (rows, at)]
+        if self.size > self.capacity < sum(map(len, wanted)) and len(requests) > 1:
+            for request in requests:
+                self._compute_here([request], pool)
+            return
+        if wanted and self._find(np.concatenate(wanted)) is None:
+            held = np.arange(self.size) if self.size <= self.capacity else np.unique(np.concatenate(wanted))
+            self._fetched = held, local_gram(self.kernel, self.shards[held], self.precision, pool)
+        for (rows, coef, at), out in requests:
+            assert self._fetched
+            gram, here = self._fetched[1], self._find(rows)
+            there = here if at is rows else self._find(at)
+            out[:] = gram.serve([Request(here, coef, there)], pool)[0]
+
+    def _find(self, rows: Index) -> Index | None:
+        """The positions of these rows among those that were fetched last, if they are all there."""
+        if self._fetched is None:
+            return None
+        held = self._fetched[0]
+        if len(held) == self.size:
+            return rows
+        positions = np.minimum(held.searchsorted(rows), len(held) - 1)
+        return positions if (held[positions] == rows).all() else None
+
+    def _take(self, rows: Index) -> Rows:
+        positions = self._find(rows)
+        return self._fetched[1].X[positions] if self._fetched and positions is not None else self.shards[rows]
+
+    def _cut(self, request: Request, out: Matrix) -> list[Piece]:
+        rows, coef, at = request
+        size = int(min(self.capacity, LONGEST * self.shards.count / self.cost / max(len(rows), len(at))))
+        if coef is None:
+            return [Piece(out[part], rows[part], Work(None, at)) for part in spans(len(rows), size)]
         if isinstance(self.kernel, Linear):  # One row, w, stands for them all.
             w = sum(sp.csr_array(coef[None, part]) @ self._take(rows[part]) for part in spans(len(rows), self.capacity))
-            return self._push(w, np.ones(1), at, pool)
-        # The shorter of the two sets of rows travels, and the longer stays where it is.
-        size = int(min(self.capacity, LONGEST * self.shards.count / self.cost / max(len(rows), len(at))))
+            return [Piece(out, rows[:0], Work(w, at, sent_coef=np.ones(1)))]
         if len(at) < len(rows):
-            return np.concatenate([self._pull(self._take(at[some]), rows, coef, pool) for some in spans(len(at), size)])
-        out = np.zeros(len(at))
-        for part in spans(len(rows), size):
-            out += self._push(self._take(rows[part]), coef[part], at, pool)
-        return out
+            return [Piece(out[part], at[part], Work(None, rows, own_coef=coef)) for part in spans(len(at), size)]
+        return [Piece(out, rows[part], Work(None, at, sent_coef=coef[part])) for part in spans(len(rows), size)]
 
-    def _push(self, Z: Rows, coef: Vector, at: Index, pool: Pool) -> Vector:
-        """k(rows `at`, Z) @ coef"""
+    def _round_trips(self, pieces: list[Piece]) -> Iterator[list[Piece]]:
+        """Runs of the pieces, each as long as one round trip may be."""
+        run: list[Piece] = []
+        load = 0.0
+        for piece in pieces:
+            work = len(piece.sent) * len(piece.work.own) * self.cost / self.shards.count
+            share = max(len(piece.sent) / self.capacity, work / LONGEST)
+            if run and load + share > 1:
+                yield run
+                run, load = [], 0.0
+            run.append(piece)
+            load += share
+        if run:
+            yield run
 
-        def request(deal: Deal) -> Vector:
-            aim, self.shards.aim, out = self.shards.aim, None, np.empty(len(at))
-            numbers: list[Any] = [None] * len(deal.actors)
-            if aim is None or aim[0] is not deal or not np.array_equal(aim[1], at):
-                positions, numbers = deal.split(at)
-                aim = deal, at.copy(), positions
-            replies = self.shards.ask(deal, "push", [(self.kernel, self.dtype, Z, coef, n) for n in numbers])
-            for some, reply in zip(aim[2], replies):
-                out[some] = reply
-            self.shards.aim = aim
-            return out
+    def _compute_there(self, pieces: list[Piece]) -> None:
+        sent = np.concatenate([piece.sent for piece in pieces])
+        X, start, works = self._take(sent) if len(sent) else None, 0, []
+        for _, rows, work in pieces:
+            works.append(work._replace(sent=X[start : start + len(rows)]) if len(rows) else work)
+            start += len(rows)
 
-        pool.check()
-        return self.shards.call(request)
+        def request(placement: Placement) -> list[Matrix]:
+            splits = [placement.split(work.own) for work in works]
+            shares: list[list[Work]] = [[] for _ in placement.actors]
+            for work, (positions, numbers) in zip(works, splits):
+                for share, some, own in zip(shares, positions, numbers):
+                    share.append(work._replace(own=own, own_coef=None if work.own_coef is None else work.own_coef[some]))
+            replies = self.shards.ask(placement, "serve", [(self.kernel, self.precision, share) for share in shares])
+            return [
+                interleave(parts, positions).T if work.own_coef is None else np.sum(parts, axis=0)
+                for work, (positions, _), parts in zip(works, splits, zip(*replies))
+            ]
 
-    def _pull(self, Z: Rows, rows: Index, coef: Vector, pool: Pool) -> Vector:
-        """k(Z, `rows`) @ coef"""
-
-        def request(deal: Deal) -> Vector:
-            shares = [(self.kernel, self.dtype, Z, numbers, coef[some]) for some, numbers in zip(*deal.split(rows))]
-            return np.sum(self.shards.ask(deal, "pull", shares), axis=0)
-
-        pool.check()
-        return self.shards.call(request)
+        for piece, answer in zip(pieces, self.shards.call(request)):
+            piece.out[:] += answer
