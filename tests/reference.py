@@ -124,3 +124,34 @@ def violation(model, X, y, weight=None):
         bottom = np.min(residual - np.where(a > 0, epsilon, -epsilon), where=rows & (a > low), initial=np.inf)
         worst = max(worst, top - bottom, top, -bottom)
     return worst
+
+
+def _losses(model, y, weight):
+    """The targets, and each row's price of lying below and above its target, for one machine."""
+    C = model.C * (np.ones(len(y)) if weight is None else weight)
+    if not hasattr(model, "classes_"):
+        return y, C, C, model.epsilon
+    sign = np.where(y == model.classes_[1], 1.0, -1.0)
+    return sign, C * (sign < 0), C * (sign > 0), 0.0
+
+
+def restricted_objective(model, X, y, weight=None):
+    """The primal objective of a model with one machine, through its own predictions."""
+    target, below, above, tube = _losses(model, y, weight)
+    coef, r = dense(model.dual_coef_)[0], target - scores(model, X)
+    penalty = coef @ by_formula(model.model_.kernel, *[dense(model.support_vectors_)] * 2) @ coef / 2
+    return penalty + above @ np.maximum(r - tube, 0) + below @ np.maximum(-r - tube, 0)
+
+
+def restricted_optimum(model, X, y, weight=None):
+    """The least objective in the span of the model's vectors: the value of its dual, by a general QP solver."""
+    target, below, above, tube = _losses(model, y, weight)
+    vectors, kernel = dense(model.support_vectors_), model.model_.kernel
+    values, directions = np.linalg.eigh(by_formula(kernel, vectors, vectors))
+    kept = values > 1e-13 * values.max()
+    features = by_formula(kernel, dense(X), vectors) @ directions[:, kept] / np.sqrt(values[kept])
+    sides, upper = np.repeat([1.0, -1.0], len(y)), np.concatenate([above, below])
+    used = upper > 0
+    signed, q = (sides[:, None] * np.vstack([features] * 2))[used], (tube - sides * np.tile(target, 2))[used]
+    x = solve_qp(signed @ signed.T, q, sides[None, used], np.zeros(1), upper[used])[0]
+    return -q @ x - np.sum((x @ signed) ** 2) / 2

@@ -3,9 +3,11 @@
 `pytest tests/gram/test_cuda.py -k gpu` runs the second kind alone.
 """
 
+import contextlib
 import json
 import pickle
 import sys
+import threading
 import tracemalloc
 
 import gpu_stand_in
@@ -241,3 +243,30 @@ def test_errors_say_what_to_do(stand_in, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(ImportError, match=r"dualsvm\[cuda12\]"):
         SVR(backend="cuda").fit(X, t)
+
+
+def test_a_search_stays_on_the_callers_device(stand_in, monkeypatch):
+    current, used = threading.local(), set()
+
+    @contextlib.contextmanager
+    def on_device(number):
+        before, current.number = getattr(current, "number", 0), number
+        used.add((number, threading.get_ident()))
+        yield
+        current.number = before
+
+    monkeypatch.setattr(stand_in.cuda, "Device", on_device)
+    monkeypatch.setattr(stand_in.cuda.runtime, "getDevice", lambda: getattr(current, "number", 0))
+    X = np.random.default_rng(0).standard_normal((400, 3))
+    with on_device(1):
+        dualsvm.SVCCV(Cs=[1], gammas=[0.1, 0.3, 1, 3], cv=2, n_jobs=3, backend="cuda").fit(X, X[:, 0] > 0)
+    devices, threads = map(set, zip(*used))
+    assert devices == {1} and len(threads) > 1
+
+
+def test_a_limited_fit_is_the_same_on_the_device(stand_in):
+    X = np.random.default_rng(0).standard_normal((400, 3))
+    model, y = SVC(max_support_vectors=10), np.digitize(X[:, 0] * X[:, 1], [-0.3, 0.3])
+    on_device = clone(model).set_params(backend="cuda").fit(X, y)
+    assert on_device.optimality_.converged
+    assert (on_device.predict(X) == model.fit(X, y).predict(X)).mean() > 0.98

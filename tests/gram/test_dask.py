@@ -11,12 +11,13 @@ import time
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reference import Intersection
+from reference import Intersection, restricted_objective, restricted_optimum
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from dualsvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernels
 from dualsvm.cli.main import run
+from dualsvm.gram.base import Request
 from dualsvm.runtime.threads import Pool
 
 distributed = pytest.importorskip("distributed")
@@ -43,7 +44,7 @@ def cluster():
 def client(cluster, monkeypatch):
     """Small problems stand in for large ones: most products go to the workers, and the client holds few rows."""
     monkeypatch.setattr(gram, "ROUND_TRIP", 3e5)
-    monkeypatch.setattr(gram, "NEAR", 12_000)
+    monkeypatch.setattr(gram, "FETCHED", 12_000)
     with distributed.Client(cluster) as client:
         client.wait_for_workers(2, timeout=60)
         yield client
@@ -187,38 +188,94 @@ def test_a_fit_leaves_nothing_on_the_cluster_and_predicts_without_it(client, mon
         model.fit(X, t > 0)
 
 
-def test_a_fit_can_itself_be_a_task(client):
+def test_fits_can_themselves_be_a_task(client):
     X, t = data(400)
-    fits = [client.submit(SVR(C=C, backend="dask").fit, X, t) for C in (1, 2)]  # They take every thread.
+    fits = [client.submit(lambda C: SVR(C=C, backend="dask").fit(X, -t).fit(X, t), C) for C in (1, 2)]
     assert_local_optimum(fits[1].result(timeout=120), X, t)
     assert fits[0].result(timeout=120).optimality_.converged
 
 
-def test_max_time_and_ctrl_c_reach_whole_fits(client, monkeypatch):
+def test_max_time_and_ctrl_c_stop_a_fit(client, monkeypatch):
     X, _ = data(90_000)
     y, model = np.arange(len(X)) % 3, SVC(C=1e4, gamma=1, backend="dask", max_time=0.2)  # It would take hours.
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model.fit(X, y)
     timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
-    on_call(monkeypatch, distributed.Event, "__init__", 1, timer.start)
+    on_call(monkeypatch, gram.DaskGram, "serve", 1, timer.start)
     with pytest.warns(ConvergenceWarning, match="Ctrl-C"), pytest.raises(KeyboardInterrupt):
         model.set_params(max_time=None).fit(X, y)
 
 
-@pytest.mark.parametrize("whole_fits", [False, True], ids=["rounds", "pairs"])
-def test_a_killed_worker_costs_time_and_not_the_answer(client, monkeypatch, whole_fits):
+@pytest.mark.parametrize("limit", [None, 20], ids=["exact", "limited"])
+def test_a_killed_worker_costs_time_and_not_the_answer(client, monkeypatch, limit):
     X, t = data()
-    y, victim, deals = np.digitize(t, [-1, 0, 1]) if whole_fits else t > 0, max(client.run(os.getpid).values()), []
-    on_call(monkeypatch, shards.Deal, "split", 5, lambda: os.kill(victim, signal.SIGKILL))
-    on_call(monkeypatch, shards.Shards, "_deal", 2, lambda: deals.append("again"))
-    model = SVC(backend="dask").fit(X if whole_fits else da.from_array(X, (300, -1)), y)
-    assert deals
-    assert_local_optimum(model, X, y)
+    victim, placements = max(client.run(os.getpid).values()), []
+    on_call(monkeypatch, shards.Shards, "ask", 12, lambda: os.kill(victim, signal.SIGKILL))
+    on_call(monkeypatch, shards.Shards, "_place", 2, lambda: placements.append("again"))
+    model = SVC(backend="dask", max_support_vectors=limit).fit(da.from_array(X, (300, -1)), t > 0)
+    assert placements and model.optimality_.converged
+    if limit:
+        assert restricted_objective(model, X, t > 0) < restricted_optimum(model, X, t > 0) * (1 + model.tol)
+    else:
+        assert_local_optimum(model, X, t > 0)
+
+
+def test_a_limited_fit_sends_the_client_nothing_that_grows_with_the_rows(client, monkeypatch):
+    largest, ask = [0], shards.Shards.ask
+
+    def measured(self, placement, method, arguments):
+        replies = ask(self, placement, method, arguments)
+        largest[-1] = max(largest[-1], len(pickle.dumps(replies)))
+        return replies
+
+    monkeypatch.setattr(shards.Shards, "ask", measured)
+    X, t = data(200_000)
+    model = SVR(backend="dask", max_support_vectors=10).fit(da.from_array(X, (50_000, -1)), t)
+    assert model.optimality_.converged and largest[0] < len(X)  # Less than a byte for each row.
+    assert model.score(X, t) == pytest.approx(clone(model).set_params(backend="cpu").fit(X, t).score(X, t), abs=0.03)
+
+
+def test_the_requests_of_many_tasks_share_a_round_trip(client, monkeypatch):
+    X, coef = data()
+    remote, K = gram.DaskGram.fastest(kernels.RBF(0.1), shards.Shards(X)).exact(Pool()), kernels.RBF(0.1)(X)
+    few, many, trips = np.arange(0, 90, 3), np.arange(999, 100, -1), []
+    on_call(monkeypatch, shards.Shards, "ask", 2, lambda: trips.append("a second"))
+    requests = [Request(few, coef[few], many), Request(many, coef[many], few + 1), Request(few, None, few)]
+    for (rows, weights, at), answer in zip(requests, remote.serve(requests, Pool())):
+        np.testing.assert_allclose(answer, K[rows][:, at] if weights is None else weights @ K[rows][:, at], atol=1e-9)
+    assert not trips
+
+
+@pytest.mark.parametrize("limit", [None, 20], ids=["exact", "limited"])
+def test_a_linear_kernel_on_rows_far_from_zero(client, limit):
+    X, t = data(400)
+    far = X + np.array([20240101, 0, 0, 0, 0, 0])
+    model = SVR(kernel="linear", backend="dask", max_support_vectors=limit).fit(da.from_array(far, (150, -1)), t)
+    assert model.optimality_.converged
+    np.testing.assert_allclose(model.predict(far), SVR(kernel="linear").fit(X, t).predict(X), atol=0.05)
+
+
+def test_a_paused_worker_is_passed_over():
+    X, t = data(300)
+    never_resumes = dask.config.set({"distributed.worker.memory.pause": False})
+    with never_resumes, local_cluster(2, processes=False) as cluster, distributed.Client(cluster) as client:
+        paused = cluster.workers[0]
+        cluster.loop.add_callback(setattr, paused, "status", distributed.Status.paused)
+        while client.scheduler_info()["workers"][paused.address]["status"] != "paused":
+            time.sleep(0.01)
+        assert_local_optimum(SVR(backend="dask").fit(X, t), X, t)
+
+
+def test_an_adaptive_cluster_that_starts_empty_trains():
+    X, t = data(300)
+    with local_cluster(0, processes=False) as cluster, distributed.Client(cluster):
+        cluster.adapt(minimum=0, maximum=2, interval="100ms")
+        assert_local_optimum(SVR(backend="dask").fit(X, t), X, t)
 
 
 def test_the_command_line_takes_a_scheduler(cluster, capsys, monkeypatch):
     dealt = []
-    on_call(monkeypatch, shards.Shards, "_deal", 1, lambda: dealt.append(True))
+    on_call(monkeypatch, shards.Shards, "_place", 1, lambda: dealt.append(True))
     assert run(["train", "--example", "iris", "--scheduler", cluster.scheduler_address, "--json"]) == 0
     assert dealt and json.loads(capsys.readouterr().out)["optimality"]["converged"]
     assert run(["train", "--example", "iris", "--backend", "dask"]) == 2
@@ -234,7 +291,7 @@ def test_a_lost_scheduler_is_an_error_and_no_hang(monkeypatch):
     monkeypatch.setattr(gram, "ROUND_TRIP", 0)
     impatient = dask.config.set({"distributed.comm.timeouts.connect": "2s"})
     with impatient, local_cluster(1, processes=False) as cluster, distributed.Client(cluster.scheduler_address):
-        on_call(monkeypatch, gram.DaskGram, "matvec", 3, lambda: cluster.sync(cluster.scheduler.close))
+        on_call(monkeypatch, gram.DaskGram, "serve", 3, lambda: cluster.sync(cluster.scheduler.close))
         model = SVR(backend="dask")
         with pytest.raises(ConnectionError, match="scheduler was lost"):
             model.fit(*data())

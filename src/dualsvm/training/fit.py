@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from dualsvm.gram import backend
 from dualsvm.gram.base import SMALL
@@ -202,9 +201,9 @@ def _diagnose_frontier(model: Model, weight: Vector, nu: float) -> list[Diagnost
 
 def far_centre(kernel: Any, X: Rows) -> Any:
     """A central row, if the kernel is linear and the rows lie so far from zero that its values would lose digits."""
-    if not isinstance(kernel, Linear) or not (isinstance(X, np.ndarray) or sp.issparse(X)):
+    if not isinstance(kernel, Linear):
         return None
-    sample = X[:: X.shape[0] // FAR_SAMPLE + 1].astype(np.float64)
+    sample = X[np.arange(0, X.shape[0], X.shape[0] // FAR_SAMPLE + 1)].astype(np.float64)
     centre = central_row(sample)
     with np.errstate(over="ignore"):
         return centre if squared_norms(centre)[0] > FAR * squared_norms(shift(sample, centre)).mean() > 0 else None

@@ -1,27 +1,28 @@
 """Models with at most so many support vectors: the exact one if it is that small, or else the best in their span."""
 
+import contextlib
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dualsvm.gram import backend
-from dualsvm.gram.backends import Ask
 from dualsvm.gram.base import Gram
 from dualsvm.kernels.formulas import Kernel, Linear, Polynomial, Sigmoid
-from dualsvm.model.model import Model, Optimality
+from dualsvm.model.model import Model, Optimality, linear_product
+from dualsvm.model.numpy_gram import shift
 from dualsvm.model.pairs import machine_table, pair_classes
 from dualsvm.rows import Index, MappedRows, Matrix, Rows, Vector
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.progress import progress
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.restricted.basis import orthonormal
-from dualsvm.solvers.restricted.newton import Newton, relative_gap
+from dualsvm.solvers.restricted.newton import Newton
 from dualsvm.solvers.restricted.residuals import Functions, Losses, Residuals
-from dualsvm.solvers.restricted.sampling import Sample, draw
+from dualsvm.solvers.restricted.sampling import draw
+from dualsvm.solvers.restricted.stages import Stages
 from dualsvm.solvers.tasks import Settings
 from dualsvm.training import fit
 from dualsvm.training.calibration import fit_sigmoids
@@ -29,31 +30,15 @@ from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.fit import Fit
 from dualsvm.training.problems import starts_of
 
-# Rows for each vector of the limit:
-PILOT_ROWS = 8  # in the first exact fit,
-SELECTION_ROWS = 256  # that the basis is chosen on,
-EXCHANGE_ROWS = 50  # that pay for one exchange,
-ROUGH_HESSIAN_ROWS = 8  # in a Hessian between two exchanges,
-HESSIAN_ROWS = 32  # and in a Hessian after them.
-
+PILOT_ROWS = 8  # In the first exact fit, for each vector of the limit.
 PILOT_GROWTH = 4
 HOPELESS = 1.5  # If a sample's exact model exceeds the limit so many times, so will that of all the rows,
 HOPELESS_MARGIN = 20  # unless by no more than these vectors.
-GROWTH = 8  # From one sample to the next, once the basis is fixed.
-EXCHANGES = 2, 6  # The fewest and the most.
+RARE_SHARE = 0.25  # A rare class gets at least this much of an equal share of a sample.
 FIRST_WIDTH = 0.5  # Of the rounded corner: in margins, or in standard deviations of the target.
-ROUGH_SLACK = 0.1  # Between two exchanges, the corner may add this to the gap,
-ROUGH_GAIN = 0.02  # and the steps end when one gains less than this share of the objective,
-ROUGH_STEPS = 8  # or after so many.
-# In units of tol:
-SLACK = 0.5  # what the corner may add to the gap in the end,
-SETTLED = 1.0  # the gain of a step below which the objective has settled,
-POLISHED = 0.7  # and the gap on the rows near the corners, to which the others will add a little.
-
+FLAT = 0.01  # A regression that varies by less, in that unit, is a constant.
 CALIBRATION_ROWS = 20_000  # In all,
 CALIBRATION_CLASS_ROWS = 500  # but at least these of each class.
-STALLED = 1e-15  # A step that gains less has met the limit of float64.
-MOST_STEPS = 1000  # Far more than any problem has needed.
 
 
 def fit_classifier(
@@ -124,7 +109,6 @@ class RestrictedTrainer:
     pool: Pool
     calibrated: bool = False
     class_weights: Vector | None = None  # The factors in `weight` that the calibration leaves out.
-    corner: Sample | None = None  # The rows that the Hessians of the calibration are made of.
 
     def __post_init__(self) -> None:
         if not isinstance(self.kernel, Kernel) or isinstance(self.kernel, Sigmoid):
@@ -133,13 +117,13 @@ class RestrictedTrainer:
                 " one, and not 'sigmoid'."
             )
         self.where = backend(self.settings.backend)
-        self.n = np.count_nonzero(self.weight)
+        self.n = int(np.count_nonzero(self.weight))
         self.class_totals = np.bincount(self.codes, self.weight)
         self.make_gram = functools.partial(_basis_gram, self.kernel, self.where.local)
 
     def sample(self, size: int) -> tuple[Index, Vector]:
         """About `size` rows, with some of every class; and weights with which they stand for all the rows."""
-        shares = np.maximum(self.class_totals / self.class_totals.sum(), 1 / (4 * len(self.class_totals)))
+        shares = np.maximum(self.class_totals / self.class_totals.sum(), RARE_SHARE / len(self.class_totals))
         rows, counts = draw(self.weight, self.codes, np.ceil(size * shares).astype(np.intp))
         return rows, counts * self.weight[rows]
 
@@ -162,117 +146,65 @@ class RestrictedTrainer:
             rows = self.sample(PILOT_ROWS * self.limit)[0]
         if np.inf == self.C:
             raise ValueError(f"With C=inf, this model needs more than {self.limit} support vectors. Use a finite C.")
+        start = pilot.model
+        if previous is not None and previous.restricted and self._resembles(previous, start):
+            start, support = previous, previous.support
         with one_blas_thread():
-            start = support, pilot.model
-            if previous is not None and previous.restricted and self._resembles(previous, pilot.model):
-                start = previous.support, previous
-            self._begin(*start, rows)
-            gap = self._solve()
+            self._begin(start, support if len(support) else rows, rows)
+            self._solve()
             model = self._model()
+        newton, gap = self.stages.newton, self.stages.gap
         outcomes = pilot.outcomes.copy()
-        outcomes["steps"] = self.newton.steps
-        optimality = Optimality(float(self.newton.width.max()), gap, gap <= self.settings.tol)
+        outcomes["steps"] = newton.steps
+        optimality = Optimality(float(newton.width.max()), gap, gap <= self.settings.tol)
         return Fit(model, optimality, outcomes, self._diagnose(model, rows))
 
     def _resembles(self, previous: Model, pilot: Model) -> bool:
-        same_shape = previous.support_vectors.shape[1:] == pilot.support_vectors.shape[1:]
-        return same_shape and len(previous.intercept) == len(pilot.intercept) and previous.support.max() < self.n
+        shapes = [(model.support_vectors.shape[1:], len(model.intercept)) for model in (previous, pilot)]
+        return shapes[0] == shapes[1] and previous.support.max() < len(self.weight)
 
-    def _begin(self, support: Index, model: Model, others: Index) -> None:
+    def _begin(self, model: Model, support: Index, sample: Index) -> None:
         """Start from some of a model's support vectors, and from its projection on their span."""
-        self.unit = 1.0 if self.losses.labels.any() else float(self.y[others].std(axis=0).max()) or 1.0
-        rows = np.random.default_rng(0).permutation(support if len(support) else others)[: self.limit]
-        vectors, every = self.X[rows], np.arange(len(rows))
-        basis, kept = orthonormal(rows, self.make_gram(vectors, Pool(1)).block(every, every, Pool(1)))
-        values = model.decision(vectors[kept]) - model.intercept
-        width = np.full(len(model.intercept), FIRST_WIDTH * self.unit)
-        self.newton = Newton(self.X, self.losses, self.make_gram, width, Pool(1))
-        self.newton.place(basis, Functions(basis.inverse.T @ (basis.inverse @ values), model.intercept))
-        self.newton.pool = self.pool  # Only now, so that even a fit that is out of time has a model.
+        self.unit = 1.0 if self.losses.labels.any() else float(self.y[sample].std(axis=0).max()) or 1.0
+        rows = np.random.default_rng(0).permutation(support)
+        X, intercept = self.X, model.intercept
+        # A linear kernel's values would lose their digits far from zero. So one vector is spent on an origin.
+        self.origin = rows[: int(self.limit > 1 and fit.far_centre(self.kernel, X[sample]) is not None)]
+        if len(self.origin):
+            centre = X[self.origin].astype(np.float64)
+            # Rows on a cluster are shifted there, and others as they are read.
+            X = X - centre if hasattr(X, "spread") else MappedRows(X, functools.partial(shift, centre=centre))
+            intercept = model.decision(centre)[0]
+        limit = self.limit - len(self.origin)
+        rows = rows[:limit]
+        every, alone = np.arange(len(rows)), Pool(1)  # Even a fit that is out of time gets this far.
+        basis, _ = orthonormal(rows, self.make_gram(X[rows], alone).block(every, every, alone))
+        values = model.decision(self.X[basis.rows]) - intercept
+        newton = Newton(X, self.losses, self.make_gram, np.full(len(intercept), FIRST_WIDTH * self.unit), alone)
+        newton.place(basis, Functions(basis.inverse.T @ (basis.inverse @ values), intercept))
+        newton.pool = self.pool
+        self.stages = Stages(newton, limit, self.settings.tol, self.settings.max_iter)
 
-    def _solve(self) -> float:
-        """Choose the basis on a sample, improve on ever larger ones, and finish on all the rows. Return the gap."""
-        first = SELECTION_ROWS * self.limit if self.n > 2 * SELECTION_ROWS * self.limit else self.n
-        larger = [self.n // GROWTH**power for power in range(int(math.log(self.n / first / 2, GROWTH)), 0, -1)]
-        stages = [(first, functools.partial(self._select, first)), *((size, self._approach) for size in larger)]
-        stages.append((self.n, functools.partial(self._finish, first < self.n)))
+    def _solve(self) -> None:
+        plan = self.stages.plan(self.n)
         make = functools.partial(Residuals, self.losses, self.C, self.make_gram)
-        with progress(self.settings.verbose, "Fitting", 1) as report:
-            for done, (size, job) in enumerate(stages, 1):
-                try:
-                    self.where.spread(self.X, (self.codes, self.y, self._weights(size)), make, job, self.pool)
-                except Stopped:
-                    return 1.0
-                report(0, done / len(stages), f"{size:,} rows")
-        return self.gap
-
-    def _weights(self, size: int) -> Vector:
-        if size == self.n:
-            return self.weight
-        rows, weight = self.sample(size)
-        return np.bincount(rows, weight, len(self.weight))
-
-    def _select(self, size: int, ask: Ask) -> None:
-        for _ in range(np.clip(math.ceil(size / self.limit / EXCHANGE_ROWS), *EXCHANGES)):
-            self.newton.start(ask)
-            self._descend(lambda gained: gained < ROUGH_GAIN, ROUGH_STEPS, rough=True)
-            self.newton.exchange(self.limit)
-
-    def _approach(self, ask: Ask) -> None:
-        self.newton.start(ask)
-        self._descend(lambda gained: gained < SETTLED * self.settings.tol, ROUGH_STEPS)
-
-    def _finish(self, is_large: bool, ask: Ask) -> None:
-        newton, tol = self.newton, self.settings.tol
-        newton.start(ask)
-        self.gap = self._finish_by_shrinking(ask) if is_large else 1.0
-        if self.gap > tol:
-            self._descend(lambda _: newton.gap() <= tol)
-            newton.start(ask)  # The residuals have gathered some rounding.
-            self.gap = float(newton.gap().max())
-        if self.calibrated:
-            self.corner = newton.curvatures(newton.width, HESSIAN_ROWS * self.limit // 2, expects_moves=False)
-
-    def _finish_by_shrinking(self, ask: Ask) -> float:
-        """The objective settles long before the multipliers prove it, and they need only the rows near the corners."""
-        newton, tol = self.newton, self.settings.tol
-        self._descend(lambda gained: gained < SETTLED * tol)
-        settled, primal = newton.functions, newton.primal()
-        ask("shrink")
-        try:
-            self._descend(lambda _: (relative_gap(primal, newton.dual()) <= tol) | (newton.gap() <= POLISHED * tol))
-            dual = newton.dual()
-            if (relative_gap(primal, dual) > tol).any():
-                newton.start(ask)
-                if (newton.primal() <= (1 + tol) * primal).all():  # Or else rows that were set aside have been overrun.
-                    settled, primal = newton.functions, newton.primal()
-        finally:
-            is_fresh, newton.functions = newton.functions is settled, settled
-        gap = float(relative_gap(primal, dual).max())
-        if gap > tol and not is_fresh:
-            newton.start(ask)
-        return gap
-
-    def _descend(self, is_done: Callable[[Vector], Matrix], steps: int = MOST_STEPS, rough: bool = False) -> None:
-        """Take steps until each machine `is_done`, which is told what share of the objective a step has gained."""
-        hessian_rows, slack = (ROUGH_HESSIAN_ROWS, ROUGH_SLACK) if rough else (HESSIAN_ROWS, SLACK * self.settings.tol)
-        active = np.ones(len(self.newton.width), bool)
-        quota = hessian_rows * self.limit // min(len(self.class_totals), 2)
-        for _ in range(steps):
-            if self.pool.should_stop() or self.newton.steps == self.settings.max_iter:
-                raise Stopped
-            gained = self.newton.step(active, quota, slack)
-            active &= ~is_done(gained) & (gained > STALLED)
-            if not active.any():
-                return
+        with progress(self.settings.verbose, "Fitting", 1) as report, contextlib.suppress(Stopped):
+            for done, (size, stage) in enumerate(plan, 1):
+                weight = self.weight if size == self.n else np.bincount(*self.sample(size), len(self.weight))
+                self.where.spread(self.stages.newton.X, (self.codes, self.y, weight), make, stage, self.pool)
+                report(0, done / len(plan), f"{size:,} rows")
 
     def _model(self) -> Model:
-        rows, (coef, intercept) = self.newton.basis.rows, self.newton.functions
+        newton = self.stages.newton
+        rows, (coef, intercept) = newton.basis.rows, newton.functions
+        if len(self.origin):  # Each vector of the basis is its row less the origin.
+            rows = np.append(rows, self.origin)
+            coef = np.vstack([coef, -coef.sum(axis=0)])
         order = np.lexsort([rows, self.codes[rows]])
-        return Model(
+        model = Model(
             self.kernel,
             rows[order],
-            self.newton.vectors[order].astype(np.float64),
+            self.X[rows[order]].astype(np.float64),
             np.bincount(self.codes[rows], minlength=len(self.class_totals)),
             coef[order].T.copy(),
             intercept.copy(),
@@ -280,14 +212,18 @@ class RestrictedTrainer:
             restricted=True,
             by_votes=self.class_weights is not None,
         )
+        if len(self.origin):
+            model.intercept[:] -= linear_product(self.X[self.origin].astype(np.float64), *model.w)[0]
+        return model
 
     def _sigmoids(self) -> Matrix:
         """Platt's sigmoids, fitted to the values that a sample's rows would get if each were left out."""
         quota = max(CALIBRATION_ROWS // len(self.class_totals), CALIBRATION_CLASS_ROWS)
         rows, counts = draw(self.weight, self.codes, np.full(len(self.class_totals), quota))
         codes, weight = self.codes[rows], self.weight[rows]
-        self.newton.pool = Pool(self.pool.threads)  # A fit that is out of time still owes its probabilities.
-        values = self.newton.left_out_values(rows, codes, self.C * weight, self.corner)
+        newton = self.stages.newton
+        newton.pool = Pool(self.pool.threads)  # A fit that is out of time still owes its probabilities.
+        values = newton.left_out_values(rows, codes, self.C * weight, self.stages.corner)
         repeats = counts * weight / (1 if self.class_weights is None else self.class_weights[codes])
         machines = self.losses.machines[codes]
         entries = np.unravel_index(machines.argsort(axis=None, kind="stable"), machines.shape)
@@ -300,7 +236,7 @@ class RestrictedTrainer:
         X = self.X[rows]
         if self.losses.labels.any():
             return [Diagnostic("one_label")] if np.ptp(model.classify(X)) == 0 else []
-        return [Diagnostic("constant")] if np.ptp(model.decision(X), axis=0).max() < 0.01 * self.unit else []
+        return [Diagnostic("constant")] if np.ptp(model.decision(X), axis=0).max() < FLAT * self.unit else []
 
 
 def _basis_gram(kernel: Kernel, where: str, vectors: Rows, pool: Pool) -> Gram:

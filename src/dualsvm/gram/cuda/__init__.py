@@ -11,7 +11,7 @@ import numpy as np
 from dualsvm.gram.backends import Backend, need_formula
 from dualsvm.gram.base import SMALL, Gram
 from dualsvm.gram.cuda.array import ArrayGram
-from dualsvm.gram.cuda.device import gpu
+from dualsvm.gram.cuda.device import gpu, same_device_in_helpers
 from dualsvm.gram.cuda.fused import FusedGram
 from dualsvm.gram.prediction import on_cpu, through
 from dualsvm.kernels.formulas import Kernel, Linear
@@ -31,7 +31,8 @@ class CudaBackend(Backend):
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         try:
-            yield
+            with same_device_in_helpers():
+                yield
         except MemoryError as error:
             if type(error).__name__ != "OutOfMemoryError":  # CuPy's own; the host's says enough.
                 raise

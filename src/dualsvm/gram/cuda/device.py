@@ -1,11 +1,15 @@
 """The GPU, through CuPy."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import scipy.sparse as sp
+
+from dualsvm.runtime.threads import inherited
 
 
 class Device(NamedTuple):
@@ -18,6 +22,26 @@ class Device(NamedTuple):
     working: Callable[[], AbstractContextManager[None]]  # Surrounds a thread's work, and waits for it to end.
 
 
+@contextlib.contextmanager
+def same_device_in_helpers() -> Iterator[None]:
+    """The current device belongs to a thread, so the threads that help this one must be given it."""
+    enter = inherited.get()
+    if cupy := sys.modules.get("cupy"):  # Or else no device can have been chosen.
+        with contextlib.suppress(RuntimeError):  # There is no GPU. What needs one says so.
+            enter = functools.partial(_on_device, cupy.cuda.Device, cupy.cuda.runtime.getDevice(), enter)
+    token = inherited.set(enter)
+    try:
+        yield
+    finally:
+        inherited.reset(token)
+
+
+@contextlib.contextmanager
+def _on_device(device: Callable[[int], Any], number: int, outer: Callable[[], Any]) -> Iterator[None]:
+    with outer(), device(number):
+        yield
+
+
 def gpu() -> Device:
     """CuPy's current device."""
     try:
@@ -25,8 +49,9 @@ def gpu() -> Device:
         import cupyx.scipy.sparse
     except ImportError as error:
         raise ImportError(
-            "backend='cuda' needs CuPy, which could not be imported. Install the one that suits the CUDA version that"
-            " nvidia-smi shows: pip install 'dualsvm[cuda12]' or 'dualsvm[cuda13]'. Or use backend='cpu'."
+            "backend='cuda' needs CuPy, which could not be imported. Install the one for your CUDA Toolkit (see"
+            " nvcc --version): pip install 'dualsvm[cuda12]' or 'dualsvm[cuda13]'. With only a driver, install"
+            " 'cupy-cuda12x[ctk]' or 'cupy-cuda13x[ctk]', which bring the toolkit. Or use backend='cpu'."
         ) from error
     try:
         cupy.cuda.runtime.memGetInfo()

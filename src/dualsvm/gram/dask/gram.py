@@ -1,5 +1,6 @@
 """A Gram whose rows live on the workers. Work that is not worth a round trip is done here, on rows fetched once."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -42,6 +43,7 @@ class DaskGram(Gram):
         self.dtype = np.float32 if precision is Precision.SINGLE else np.float64
         self.capacity = max(1, int(FETCHED / cost))  # In rows.
         self._fetched: tuple[Index, TiledGram] | None = None  # Ascending rows, and a local Gram of them.
+        self._lock = threading.Lock()  # Guards those.
         self._twins: dict[Precision, DaskGram] = {precision: self}
 
     @classmethod
@@ -83,8 +85,10 @@ class DaskGram(Gram):
             for rows, coef, at in requests
         ]
         # A block is worth sending for only if its values cost more to compute than to send.
-        works = [len(rows) * len(at) * self.cost * (coef is not None or self.cost > SENDING) for rows, coef, at in requests]
-        local, pieces = [], []
+        works = [
+            len(rows) * len(at) * self.cost * (coef is not None or self.cost > SENDING) for rows, coef, at in requests
+        ]
+        local, remote = [], []
         for request, work, out in zip(requests, works, answers):
             rows, coef, at = request
             fits = len(at) <= max(self.capacity, len(rows)) if coef is None else len(rows) + len(at) <= self.capacity
@@ -93,11 +97,12 @@ class DaskGram(Gram):
             if (fits or self.size <= self.capacity) and (not work or sum(works) < ROUND_TRIP):
                 local.append((request, out))
             else:
-                pieces += self._cut(request, out)
-        self._compute_here(local, pool)
-        for some in self._round_trips(pieces):
-            pool.check()
-            self._compute_there(some)
+                remote.append((request, out))
+        with self._lock:
+            self._compute_here(local, pool)
+            for some in self._round_trips([piece for request, out in remote for piece in self._cut(request, out)]):
+                pool.check()
+                self._compute_there(some)
         return answers
 
     def _compute_here(self, requests: list[tuple[Request, Matrix]], pool: Pool) -> None:
@@ -110,10 +115,10 @@ class DaskGram(Gram):
             held = np.arange(self.size) if self.size <= self.capacity else np.unique(np.concatenate(wanted))
             self._fetched = held, local_gram(self.kernel, self.shards[held], self.precision, pool)
         for (rows, coef, at), out in requests:
-            assert self._fetched
-            gram, here = self._fetched[1], self._find(rows)
+            here = self._find(rows)
             there = here if at is rows else self._find(at)
-            out[:] = gram.serve([Request(here, coef, there)], pool)[0]
+            assert self._fetched and here is not None and there is not None
+            out[:] = self._fetched[1].serve([Request(here, coef, there)], pool)[0]
 
     def _find(self, rows: Index) -> Index | None:
         """The positions of these rows among those that were fetched last, if they are all there."""
@@ -158,7 +163,8 @@ class DaskGram(Gram):
 
     def _compute_there(self, pieces: list[Piece]) -> None:
         sent = np.concatenate([piece.sent for piece in pieces])
-        X, start, works = self._take(sent) if len(sent) else None, 0, []
+        X: Rows = self._take(sent) if len(sent) else None
+        start, works = 0, []
         for _, rows, work in pieces:
             works.append(work._replace(sent=X[start : start + len(rows)]) if len(rows) else work)
             start += len(rows)
@@ -168,7 +174,9 @@ class DaskGram(Gram):
             shares: list[list[Work]] = [[] for _ in placement.actors]
             for work, (positions, numbers) in zip(works, splits):
                 for share, some, own in zip(shares, positions, numbers):
-                    share.append(work._replace(own=own, own_coef=None if work.own_coef is None else work.own_coef[some]))
+                    share.append(
+                        work._replace(own=own, own_coef=None if work.own_coef is None else work.own_coef[some])
+                    )
             replies = self.shards.ask(placement, "serve", [(self.kernel, self.precision, share) for share in shares])
             return [
                 interleave(parts, positions).T if work.own_coef is None else np.sum(parts, axis=0)

@@ -233,7 +233,9 @@ class Shards:
 
     def variance(self, weight: Vector) -> float:
         def request(placement: Placement) -> list[Any]:
-            return self.ask(placement, "moments", [(weight[k :: len(placement.actors)],) for k in range(len(placement.actors))])
+            return self.ask(
+                placement, "moments", [(weight[k :: len(placement.actors)],) for k in range(len(placement.actors))]
+            )
 
         totals, means, variances = np.transpose(self.call(request))
         return float(np.average(variances + (means - np.average(means, weights=totals)) ** 2, weights=totals))

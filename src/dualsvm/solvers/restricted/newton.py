@@ -27,6 +27,7 @@ MOST_TRIALS = 60  # Of one line search.
 CANDIDATES = 2.0  # In one exchange, for each vector of the limit.
 TRIAL_SHARE = 0.5  # Of the limit. So many candidates enter the basis before as many vectors leave it.
 EXCHANGE_ROWS = 10  # In the Hessian of an exchange, for each vector of the limit.
+LEAST_EFFORT = 128  # A smaller limit gets as many candidates and rows as this one: they cost next to nothing.
 EXCHANGE_WINDOW = 2.0  # In corner widths. An exchange moves further than a step, so more rows bend the objective.
 LARGEST_SHIFT = 2.0  # That leaving a row out is believed to cause: from one margin to the other.
 ROWS_AT_ONCE = 512  # Whose coordinates one task computes.
@@ -184,9 +185,10 @@ class Newton:
         """
         classes, machines = len(self.losses.machines), len(self.width)
         held = len(self.basis.rows)
-        quota = int(CANDIDATES * limit) // classes + 1
+        effort = max(limit, LEAST_EFFORT)
+        quota = int(CANDIDATES * effort) // classes + 1
         candidates = np.setdiff1d(Sample.merged(self.ask("support", quota), quota).rows, self.basis.rows)
-        sample = self.curvatures(EXCHANGE_WINDOW * self.width, EXCHANGE_ROWS * limit // classes + 1)
+        sample = self.curvatures(EXCHANGE_WINDOW * self.width, EXCHANGE_ROWS * effort // classes + 1)
         if not len(candidates) or not len(sample.rows):
             return
         rows = np.append(self.basis.rows, candidates)

@@ -1,11 +1,11 @@
 """The residuals of the rows that one computer holds, and the sums that Newton's method needs of them."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from dualsvm.gram.backends import LocalRows
 from dualsvm.gram.base import Gram
@@ -25,6 +25,7 @@ STORED_VALUES = 1 << 24  # The most kernel values that are kept from one step to
 STORE_FROM = 100  # Multiply-adds. A value that costs less is as quick to compute again as to read.
 MACHINE_COST = 20  # What using a fresh value for one machine costs, in the same unit.
 DECAY = 0.5  # Each step is expected to move a value by this share of what the one before meant to.
+SURPLUS = 8  # A chunk offers a sample at most so many times its share of the rows.
 LEAST_PRIORITY = 1e-6  # In corner widths: the radius that a row at rest is drawn by.
 SAFETY = 4.0  # A row is set aside if its corner is so many times further than that, and than the corner is wide.
 
@@ -201,15 +202,21 @@ class Residuals:
             rows = chunk.rows[used].astype(np.intp)
             weights = self.C * self.weight[rows, None] * shares.T[used]
             priority = radius[used] + self.width.min() * LEAST_PRIORITY
-            return Sample(
+            own = Sample(
                 self.numbers.start + self.numbers.step * rows, np.full(len(rows), chunk.code), weights, priority
             )
+            share = int(SURPLUS * quota * len(chunk.rows) / class_sizes[chunk.code]) + 1
+            return own if len(rows) <= share else Sample.merged([own], share)
 
+        class_sizes = Counter[int]()
+        for chunk in self.chunks:
+            class_sizes[chunk.code] += len(chunk.rows)
         return Sample.merged([Sample.empty(self.losses.machines.shape[1]), *pool.map(some, self.chunks)], quota)
 
     def _cut(self) -> list[Index]:
         """The rows that have weight, in chunks of one class each."""
-        entries = self.X.nnz // self.X.shape[0] + 1 if sp.issparse(self.X) else self.X.shape[1]
+        some = self.X[:: len(self.weight) // FEWEST_BLOCK_ROWS + 1]
+        entries = some.size // some.shape[0] + 1  # Stored for each row.
         size = max(FEWEST_ROWS, int(np.count_nonzero(self.weight)) // CHUNKS)
         size = min(size, MOST_ROWS, CHUNK // entries + 1)
         row_type = np.int32 if len(self.weight) <= np.iinfo(np.int32).max else np.intp

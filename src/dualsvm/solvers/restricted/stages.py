@@ -1,0 +1,118 @@
+"""What Newton's method does on each of a series of growing samples, the last of which is all the rows."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from dualsvm.gram.backends import Ask
+from dualsvm.rows import Matrix, Vector
+from dualsvm.runtime.threads import Stopped
+from dualsvm.solvers.restricted.newton import Newton, relative_gap
+from dualsvm.solvers.restricted.sampling import Sample
+
+# Rows for each vector of the limit:
+SELECTION_ROWS = 256  # that the basis is chosen on,
+EXCHANGE_ROWS = 50  # that pay for one exchange,
+ROUGH_HESSIAN_ROWS = 8  # in a Hessian between two exchanges,
+HESSIAN_ROWS = 32  # and in a Hessian after them.
+
+FEWEST_HESSIAN_ROWS = 1000  # Fewer would save nothing.
+GROWTH = 8  # From one sample to the next, once the basis is fixed.
+EXCHANGES = 2, 6  # The fewest and the most.
+ROUGH_SLACK = 0.1  # Between two exchanges, the corner may add this to the gap,
+ROUGH_GAIN = 0.02  # and the steps end when one gains less than this share of the objective.
+SAMPLE_STEPS = 8  # The most in a row on a sample.
+MOST_STEPS = 1000  # On all the rows. Far more than any problem has needed.
+RESTARTS = 3  # Each clears the rounding of the steps before, which only a tiny tol can see.
+STALLED = 1e-15  # A step that gains less has met the limit of float64.
+TRACKED = 1e-6  # A gap can be trusted this far on residuals that have moved by float32 steps.
+
+# In units of tol:
+SLACK = 0.5  # what the corner may add to the gap in the end,
+POLISHED = 0.7  # and the gap on the rows near the corners, to which the others will add a little.
+
+
+@dataclasses.dataclass
+class Stages:
+    """A stage that is cut short raises `Stopped`. One that loses its rows may be run again, and goes on."""
+
+    newton: Newton
+    limit: int
+    tol: float
+    max_steps: int  # Or -1.
+    gap: float = 1.0  # On all the rows, for the worst machine. Multipliers of 0 prove this much.
+    corner: Sample | None = None  # The rows that lie in their corners in the end.
+
+    def plan(self, n: int) -> list[tuple[int, Callable[[Ask], None]]]:
+        """The size of each sample, and what to do on it."""
+        first = SELECTION_ROWS * self.limit if n > 2 * SELECTION_ROWS * self.limit else n
+        powers = range(int(math.log(n / first / 2, GROWTH)), 0, -1)
+        return [
+            (first, functools.partial(self._select, first)),
+            *((n // GROWTH**power, self._approach) for power in powers),
+            (n, functools.partial(self._finish, first < n)),
+        ]
+
+    def _select(self, size: int, ask: Ask) -> None:
+        for _ in range(np.clip(math.ceil(size / self.limit / EXCHANGE_ROWS), *EXCHANGES)):
+            self.newton.start(ask)
+            self._descend(lambda gained: gained < ROUGH_GAIN, SAMPLE_STEPS, rough=True)
+            self.newton.exchange(self.limit)
+
+    def _approach(self, ask: Ask) -> None:
+        self.newton.start(ask)
+        self._descend(lambda gained: gained < self.tol, SAMPLE_STEPS)
+
+    def _finish(self, is_large: bool, ask: Ask) -> None:
+        newton = self.newton
+        newton.start(ask)
+        gap = self._finish_by_shrinking(ask) if is_large else 1.0
+        for _ in range(RESTARTS):
+            if gap <= self.tol:
+                break
+            self._descend(lambda _: newton.gap() <= self.tol)
+            newton.start(ask)
+            gap = float(newton.gap().max())
+        self.corner = newton.curvatures(newton.width, HESSIAN_ROWS * self.limit // 2, expects_moves=False)
+        self.gap = gap
+
+    def _finish_by_shrinking(self, ask: Ask) -> float:
+        """The objective settles long before the multipliers prove it, and they need only the rows near the corners.
+
+        Return the gap. If it is over tol, every row takes part again.
+        """
+        newton, tol = self.newton, self.tol
+        self._descend(lambda gained: gained < tol)
+        known, primal = newton.functions, newton.primal()
+        ask("shrink")
+        try:
+            self._descend(lambda _: (relative_gap(primal, newton.dual()) <= tol) | (newton.gap() <= POLISHED * tol))
+            dual = newton.dual()
+            if tol < TRACKED or (relative_gap(primal, dual) > tol).any():
+                newton.start(ask)
+                if (newton.primal() <= (1 + tol) * primal).all():  # Or else rows that were set aside were overrun.
+                    known, primal = newton.functions, newton.primal()
+        finally:
+            is_started = newton.functions is known
+            newton.functions = known  # The last point whose objective is known.
+        gap = float(relative_gap(primal, dual).max())
+        if gap > tol and not is_started:
+            newton.start(ask)
+        return gap
+
+    def _descend(self, is_done: Callable[[Vector], Matrix], steps: int = MOST_STEPS, rough: bool = False) -> None:
+        """Take steps until each machine `is_done`, which is told what share of the objective a step has gained."""
+        newton = self.newton
+        slack = ROUGH_SLACK if rough else SLACK * self.tol
+        rows = (ROUGH_HESSIAN_ROWS if rough else HESSIAN_ROWS) * self.limit // min(len(newton.losses.machines), 2)
+        active = np.ones(len(newton.width), bool)
+        for _ in range(steps):
+            if newton.pool.should_stop() or newton.steps == self.max_steps:
+                raise Stopped
+            gained = newton.step(active, max(rows, FEWEST_HESSIAN_ROWS), slack)
+            active &= ~is_done(gained) & (gained > STALLED)
+            if not active.any():
+                return
