@@ -66,6 +66,10 @@ FOR_TABLES = {
         "The model only memorises its training rows: the kernel is near zero between them, so new rows all get the"
         " same answer. gamma is too large for these features; lower it, or give --tune."
     ),
+    "tight_frontier": (
+        "The frontier hugs the training rows: about {share:.0%} of new rows like them will be called outliers, though"
+        " --nu is {nu:g}. Give a lower --gamma."
+    ),
     "max_time": f"The fit stopped at --max-time. {_REACHED}",
     "rounding": f"Rounding errors keep the fit from its optimum. {_REACHED} Lower C.",
     "linear_one_label": "The model predicts one label for every training row. If a class is rare, try --balanced.",
