@@ -151,9 +151,7 @@ class AutoSVM(SearchEstimator):
 
         self.feature_map_, learnt = maps.final(best)
         final = self._estimator(best).set_params(verbose=self.verbose)
-        mapping = functools.partial(apply_map, self.feature_map_)
-        Z = MappedRows(X, mapping) if getattr(final, "max_support_vectors", None) else mapping(X)
-        self.best_estimator_ = self._fit_best(final, began, Z, target, weight)
+        self.best_estimator_ = self._fit_best(final, began, self._final_rows(X), target, weight)
         self.feature_importances_ = self._importances(learnt, sample)
         if not is_classifier(self):
             self._calibrate(sample, splits, search.answers(best))
@@ -250,11 +248,19 @@ class AutoSVM(SearchEstimator):
         trial = self._estimator(point)
         if point["kernel"] != "linear":
             trial.tol = min(TRIAL_TOL, point.get("epsilon", np.inf) / 2)
-            trial.max_support_vectors = point.get("max_support_vectors")
+            trial.max_support_vectors = None  # On a sample the exact fit is the quicker, and it chooses as well.
             trial.backend = "cpu"  # The sample is too small to gain from another.
         if is_classifier(self) and self.scoring is None:
             trial.probability = False
         return trial
+
+    def _final_rows(self, X: Rows) -> Rows:
+        """A limit is for tables that must not be copied to float64."""
+        if self.max_support_vectors is None:
+            return apply_map(self.feature_map_, X)
+        if self.best_params_["kernel"] == "linear":  # Its solver needs all the rows at once.
+            return apply_map(self.feature_map_, X, np.promote_types(X.dtype, np.float32))
+        return MappedRows(X, functools.partial(apply_map, self.feature_map_))
 
     def _importances(self, learnt: FeatureMap, sample: Sample) -> Vector:
         """Each feature's share of the mapped rows' variance; in a linear model, of its terms' variances."""

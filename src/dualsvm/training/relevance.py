@@ -38,12 +38,12 @@ FEATURE_PENALTY = 0.2  # The precision of a normal prior on the logarithm of a f
 PIECE_PENALTY = 3.0  # and on that of one piece, which has far fewer rows to speak for it.
 
 
-def apply_map(feature_map: FeatureMap, X: Rows) -> Rows:
+def apply_map(feature_map: FeatureMap, X: Rows, dtype: Any = np.float64) -> Rows:
     """`feature_map.transform(X)`, compiled for dense rows."""
     if sp.issparse(X):
         return feature_map.transform(X)
     knots, slopes = feature_map.knots.T.copy(), feature_map.slopes.T.copy()
-    Z = np.empty((len(X), len(knots)))
+    Z = np.empty((len(X), len(knots)), dtype)
     for part in spans(len(X), max(64, MAPPED_ENTRIES // Z.shape[1])):
         features = np.ascontiguousarray(X[part].T[feature_map.columns], np.float64)
         Z[part] = _curves(features, knots, slopes, np.array(feature_map.origin)).T
