@@ -34,8 +34,8 @@ from dualsvm.training.relevance import Relevance, apply_map, is_text, learn_rele
 # The search's work. The first three are for each unit of effort.
 SAMPLE = 8000  # The most rows that it uses.
 HELD_OUT = 2000  # Of its own folds, it takes only enough to hold out this many rows.
-STEPS = 45  # Of learning the relevance, in all the folds together,
-FEWEST_STEPS = 20  # but no fewer than this in each.
+STEPS = 96  # Of learning the relevance, in all the folds together,
+FEWEST_STEPS = 32  # but no fewer than this in each.
 MOST_FOLDS = 5  # There are three at an effort of 1, and one more for each unit beyond.
 RARE_SHARE = 0.25  # In the sample, each class has at least this share of an even split, or else all its rows.
 TRIAL_TOL = 1e-2  # A tighter one changes no choice. The final model has the usual one.

@@ -15,6 +15,7 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 from dualsvm.estimators.base import KernelEstimator
+from dualsvm.gram.base import SMALL
 from dualsvm.gram.cache import StoredGram
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.rows import Index, Matrix, Rows, Vector, take
@@ -89,7 +90,7 @@ class Search:
         expected = len(self.trials) + len(new) + POINTS_TO_COME
         for lines, trainers in self._rounds(new):
             jobs = [(line, fold, trainer) for line, trainer in zip(lines, trainers) for fold in self.folds(line[0])]
-            pool = self.pool if _is_thread_safe(self.estimator(lines[0][0])) else self.pool.resized(1)
+            pool = self.pool if _suits_threads(self.estimator(lines[0][0]), jobs[0][1]) else self.pool.resized(1)
             along_lines = iter(pool.map(lambda job: self._try(*job), jobs, sliced=True))
             for line in lines:  # A point that was stopped on any fold is left out.
                 by_fold = itertools.islice(along_lines, len(self.folds(line[0])))
@@ -282,9 +283,10 @@ def _takes_trainer(estimator: Any) -> bool:
     return isinstance(estimator, KernelEstimator) and not getattr(estimator, "max_support_vectors", None)
 
 
-def _is_thread_safe(estimator: Any) -> bool:
-    """A user's kernel function need not be, and a Dask cluster serves one fit at a time."""
-    return isinstance(getattr(estimator, "kernel", ""), str | Kernel) and getattr(estimator, "backend", "") != "dask"
+def _suits_threads(estimator: Any, fold: Fold) -> bool:
+    """A user's kernel need not be thread-safe, Dask serves one fit at a time, and a tiny fit is mostly Python."""
+    is_ours = isinstance(getattr(estimator, "kernel", ""), str | Kernel)
+    return is_ours and getattr(estimator, "backend", "") != "dask" and len(fold.y) > SMALL
 
 
 def _is_stored_exactly(trainer: Trainer) -> bool:

@@ -26,8 +26,8 @@ IDLE_FACTOR = 0.5  # Only a feature whose slopes have shrunk below this factor m
 MAPPED_ENTRIES = 1 << 16  # That `apply_map` takes at a time, so that they stay in the cache.
 
 KERNEL = Laplace(gamma=0.4)  # For rows of total variance 1. Its matrices are well conditioned, even in float32.
-BATCH = 256  # Rows. A step costs the cube of this.
-CANDIDATES = 8 * BATCH  # A batch is the neighbours of one row among this many.
+BATCH = 144  # Rows. A step costs the cube of this, and many small steps learn as much as a few large ones.
+CANDIDATES = 1536  # A batch is the neighbours of one row among this many.
 FIRST_RIDGE = 0.1
 LEAST_RIDGE = 3e-4  # Above float32's rounding, so that equal rows do not make the matrix singular.
 LEARNING_RATE = 0.3  # The first step's change in the logarithm of a slope. It falls to 0.
