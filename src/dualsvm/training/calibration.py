@@ -167,7 +167,8 @@ def fit_softmax(scores: Matrix, codes: Index, weight: Vector, held_out: Matrix) 
     evidence = np.where(held_out, counts @ held_out, np.bincount(codes, counts)[codes])
     likelihood = _Softmax((f - centres[:, None]) / spread, codes, counts, evidence)
 
-    per_slope = np.array([np.ones(k), centres / spread, np.zeros(k)])  # B undoes the centring.
+    # The shared slope is on the scores as they are, over their whole spread. So B undoes the centring.
+    per_slope = np.array([np.full(k, spread), centres, np.zeros(k)]) / (f.std() or 1.0)
     least = np.array([0, 0, LEAST_FLOOR**0.5])[:, None]
 
     def shared_loss(slope: Vector) -> tuple[float, Any]:
