@@ -29,6 +29,7 @@ FIRST_SLOPE = -2.0  # Where Newton's method starts, on the same scale.
 MAX_TRIALS = 200  # Of a step or a half step.
 NEGLIGIBLE_GAIN = 1e-12  # In log likelihood for each row, for Newton's method,
 SLIGHT_GAIN = 1e-6  # and for the slower L-BFGS.
+LBFGS_STEPS = 40  # Each costs a pass over all the scores, and later ones gain about 1% of the log loss in all.
 OWN_SPREAD = 1.0  # Of a prior on a class's A and B about the shared ones. On few rows they would grow without end.
 LEAST_FLOOR = 1e-12  # A probability is never 0, so that its logarithm is finite.
 FIRST_FLOORS = 0.002  # What the floors of a linear model add up to at the start,
@@ -196,7 +197,8 @@ def fit_softmax(scores: Matrix, codes: Index, weight: Vector, held_out: Matrix) 
 def _minimise(loss_and_gradient: Callable[[Vector], Any], start: Vector, bounds: list[Any]) -> Vector:
     from scipy.optimize import minimize  # Slow to import, and the LIBSVM commands never come here.
 
-    return minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": SLIGHT_GAIN}).x
+    options = {"ftol": SLIGHT_GAIN, "maxiter": LBFGS_STEPS}
+    return minimize(loss_and_gradient, start, jac=True, bounds=bounds, options=options).x
 
 
 class _Softmax:
