@@ -96,7 +96,9 @@ def _trial_fits(kernels: list[str]) -> Iterator[tuple[Any, Any, Any]]:
         yield dualsvm.SVCCV(kernel=kernels[0], Cs=[1, 30], gammas=["scale"], cv=2), X, two
         yield dualsvm.SVC(kernel=kernels[0], max_support_vectors=20), X, three
         yield dualsvm.SVR(kernel=kernels[0], max_support_vectors=20), X, number
-        yield dualsvm.AutoSVC(cv=2), X[:400], two[:400]
+        if "laplace" in kernels:  # The first that the Auto models try.
+            yield dualsvm.AutoSVC(cv=2), X[:400], two[:400]
+            yield dualsvm.AutoSVR(cv=2), X[:400], number[:400]
         for options in (
             {},
             {"loss": "hinge"},
