@@ -65,10 +65,14 @@ def test_a_target_with_no_noise_gets_a_narrow_tube(regressor):
 
 
 def test_the_units_do_not_matter(regressor):
-    units = 2.0 ** np.array([-20, 0, 30, 5, -3])
-    other = AutoSVR().fit(X * units, curved(X) / 2**15)
+    units = 2.0 ** np.array([-600, 0, 600, 5, -3])
+    other = AutoSVR().fit(X * units, curved(X) / 2.0**600)
     assert other.best_params_ == pytest.approx(regressor.best_params_)
-    np.testing.assert_allclose(other.predict(NEW * units) * 2**15, regressor.predict(NEW), atol=1e-6)
+    np.testing.assert_allclose(other.predict(NEW * units) * 2.0**600, regressor.predict(NEW), atol=1e-6)
+
+
+def test_one_wild_target_spoils_nothing():
+    assert AutoSVR().fit(X, np.r_[1e6, curved(X[1:])]).score(NEW, curved(NEW)) > 0.8
 
 
 def test_sparse_rows_and_threads_give_as_good_a_model():
@@ -168,7 +172,8 @@ def test_a_sample_keeps_the_rare_class_and_a_limit_copies_no_rows():
 
 @pytest.mark.filterwarnings("ignore")
 def test_too_few_rows_for_folds():
-    model = AutoSVC().fit([[0], [1]], ["no", "yes"])
+    with pytest.warns(UserWarning, match="too few rows, or groups"):
+        model = AutoSVC().fit([[0], [1]], ["no", "yes"])
     assert model.predict([[-3], [3]]).tolist() == ["no", "yes"] and np.isnan(model.best_score_)
     assert AutoSVR().fit(np.ones((9, 2)), np.arange(9)).predict([[1, 5]]) == pytest.approx(4, abs=0.5)
     with pytest.raises(ValueError, match="too few rows"):

@@ -24,9 +24,10 @@ from dualsvm.estimators.validation import check_labels, check_rows, check_target
 from dualsvm.gram import backend
 from dualsvm.model.feature_map import FeatureMap
 from dualsvm.model.pairs import pair_number
-from dualsvm.rows import Index, MappedRows, Matrix, Rows, Vector, column_moments
+from dualsvm.rows import CHUNK, Index, MappedRows, Matrix, Rows, Vector, column_moments, spans
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.threads import Pool
+from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.intervals import calibrate_intervals, half_widths
 from dualsvm.training.plans import Parameters, central_gamma, choose
 from dualsvm.training.relevance import Relevance, apply_map, is_text, learn_relevance, linear_map, mean_relevance
@@ -47,6 +48,8 @@ FIRST_EPSILON = 0.2  # As a share of the leave-one-out error, so that a target w
 LEAST_ERROR = 1e-3
 FIRST_CUTOFF = 2e-3  # The share of the variance under which a feature is dropped, unless the folds want it back.
 
+TAIL_SHARE = 0.01  # Of the targets, at each end.
+OUTLIER_REACH = 3.0  # A target is wild if it lies this many times the range of the others beyond them.
 SHARPNESSES = 2 ** np.arange(-1, 5.1, 0.5)  # Of the sigmoids that may turn margins into probabilities.
 
 
@@ -83,10 +86,11 @@ class Maps:
             self._folds[key] = [self._fold(k, *key) for k in range(len(self.splits))]
         return self._folds[key]
 
-    def _fold(self, k: int, strength: float | None, cutoff: float) -> MappedFold:
+    def _fold(self, k: int, strength: Any, cutoff: float) -> MappedFold:
         train, test = self.splits[k]
         X, _, target, weight, _ = self.sample
-        feature_map = linear_map(X[train]) if strength is None else self.relevances[k].feature_map(strength, cutoff)
+        is_linear = strength is None or not self.relevances
+        feature_map = linear_map(X[train]) if is_linear else self.relevances[k].feature_map(strength, cutoff)
         Z = apply_map(feature_map, X)
         return MappedFold(Z[train], target[train], weight[train], test, Z[test], feature_map=feature_map)
 
@@ -142,8 +146,10 @@ class AutoSVM(SearchEstimator):
             search = Search(self._trial, maps.folds, judge, pool, report)
             linear, best = self._choose(search, maps, given)
         search.comment(self.max_time, stacklevel=3)
+        if not splits and not given:
+            Diagnostic("no_folds").warn(stacklevel=3)
 
-        points = search.points() or [best]
+        points = search.points() + ([] if best in search else [best])
         results = search.results(points)
         metric = "score" if "mean_test_score" in results else search.deciding_metric()
         self._keep_results(results, points.index(best), metric, len(splits))
@@ -181,8 +187,12 @@ class AutoSVM(SearchEstimator):
         if count < 2:
             return []
         splits = split_rows(self.cv, rows, sample.y, groups, classifies, default=count)
-        wanted = self.cv or math.ceil(HELD_OUT * self.effort * count / len(rows))
-        return usable_splits(splits, sample.y, sample.weight, classifies)[:wanted]
+        splits = usable_splits(splits, sample.y, sample.weight, classifies)
+        if self.cv is not None:
+            return splits
+        splits.sort(key=lambda split: len(split[1]))  # A fold that holds out a huge group has little to learn from.
+        enough = np.cumsum([len(test) for _, test in splits]).searchsorted(HELD_OUT * self.effort) + 1
+        return splits[:enough]
 
     def _learn(self, sample: Sample, splits: Sequence[Split], pool: Pool) -> list[Relevance]:
         Y, chance = self._outputs(sample.target)
@@ -360,7 +370,8 @@ class AutoSVC(SearchClassifier, AutoSVM):
         return np.equal.outer(codes, [1] if len(counts) == 2 else range(len(counts))), counts[codes] ** -0.5
 
     def _usual_verdict(self, estimator: Any, Z: Rows, sample: Sample, test: Index) -> Verdict:
-        margins = _margins(estimator, Z, sample.y[test])
+        parts = spans(len(test), 8 * CHUNK // len(estimator.classes_) ** 2)  # A row has a value for each pair.
+        margins = np.concatenate([_margins(estimator, Z[part], sample.y[test[part]]) for part in parts])
         losses = np.log1p(np.exp(np.minimum(-SHARPNESSES[:, None] * margins, 50)))
         loss = np.average(losses, axis=1, weights=sample.cost[test]).min()
         return Verdict({"neg_loss": -loss, "score": np.average(margins > 0, weights=sample.weight[test])})
@@ -384,6 +395,14 @@ def _margins(classifier: Any, Z: Rows, y: Matrix) -> Vector:
     return np.where(classes[own[:, 0]] == y, leads.min(axis=1), -1.0)
 
 
+def _clip_outliers(y: Vector) -> Vector:
+    """One wild target must not set the unit, the relevance or the choice. The fits themselves get it as it is."""
+    tail = math.ceil(TAIL_SHARE * (len(y) - 1))
+    low, high = np.partition(y, [tail, -1 - tail])[[tail, -1 - tail]]
+    reach = OUTLIER_REACH * (high - low)
+    return y.clip(low - reach, high + reach) if reach > 0 else y
+
+
 class AutoSVR(RegressorMixin, AutoSVM):
     """Support vector regression with nothing to set, and an interval for each prediction.
 
@@ -401,7 +420,7 @@ class AutoSVR(RegressorMixin, AutoSVM):
     best_estimator_ : SVR or LinearSVR
         The final model, which predicts the target's z-score. `C` and `epsilon` are in that unit.
     target_mean_, target_scale_ : float
-        The target's mean and standard deviation.
+        The target's mean and standard deviation, with any wild value pulled in.
     intervals_ : dict or None
         What `predict_interval` knows of the errors on the folds.
     feature_map_, feature_importances_, best_params_, best_score_, linear_score_
@@ -439,21 +458,23 @@ class AutoSVR(RegressorMixin, AutoSVM):
 
     def _check_target(self, y: Any, weight: Vector) -> tuple[Matrix, Matrix]:
         y = check_targets(y, len(weight))
-        variance, mean = column_moments(y[:, None], weight)
-        self.target_mean_ = float(mean[0])
-        self.target_scale_ = float(np.sqrt(variance[0])) or 1.0
+        usual = _clip_outliers(y[weight > 0])
+        unit = np.ptp(usual) or 1.0  # So that no square overflows.
+        variance, mean = column_moments(usual[:, None] / unit, weight[weight > 0])
+        self.target_mean_ = float(mean[0] * unit)
+        self.target_scale_ = float(np.sqrt(variance[0]) * unit) or 1.0
         return y, (y - self.target_mean_) / self.target_scale_
 
     def _strata(self, y: Matrix, weight: Vector) -> tuple[Index, Vector]:
         return np.zeros(len(y), np.uint8), np.ones(1)
 
     def _outputs(self, target: Vector) -> tuple[Matrix, Vector]:
-        return target[:, None], np.ones(len(target))
+        return _clip_outliers(target)[:, None], np.ones(len(target))
 
     def _usual_verdict(self, estimator: Any, Z: Rows, sample: Sample, test: Index) -> Verdict:
         target, weight = sample.target[test], sample.weight[test]
         predicted = estimator.predict(Z)
-        loss = np.average((predicted - target) ** 2, weights=weight)
+        loss = np.average((predicted - _clip_outliers(target)) ** 2, weights=weight)
         return Verdict({"neg_loss": -loss, "score": r2(target, predicted, weight)}, predicted)
 
     def _calibrate(self, sample: Sample, splits: Sequence[Split], predictions: Sequence[Vector | None]) -> None:

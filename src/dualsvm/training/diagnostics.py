@@ -68,6 +68,7 @@ FOR_PYTHON = {
         " Scale the features, lower the largest C, or raise max_iter or tol."
     ),
     "search_max_time": "The search stopped at max_time={max_time:g}, with {points} points scored.",
+    "no_folds": "There are too few rows, or groups of rows, to compare models on. So the model is linear.",
     "rare_classes": (
         "Some classes have fewer rows than the {folds} folds: {rare:.200}. The search goes on, but its scores say"
         " little about them."

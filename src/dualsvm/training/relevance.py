@@ -77,7 +77,7 @@ def linear_map(X: Rows) -> FeatureMap:
         units = np.maximum(deviations, typical_norm or 1.0)  # Only a column that would drown the rest is scaled down.
     else:
         values, columns, origin = _varying(X)
-        deviations = values.std(axis=0)
+        deviations = _units(values)
         units = _units(values, np.count_nonzero(np.diff(np.sort(values, axis=0), axis=0), axis=0))
     slopes = 1 / units / (np.linalg.norm(deviations / units) or 1.0)
     return FeatureMap(columns, np.tile([[-np.inf], [np.inf]], len(columns)), slopes[None], origin)
@@ -96,7 +96,9 @@ def _varying(X: Rows) -> tuple[Matrix, Index, Vector]:
 
 def _units(values: Matrix, gaps: Any = np.inf) -> Vector:
     """Each column's standard deviation; or more, if it has few `gaps` between values and a rare one would stand out."""
-    units = np.maximum(values.std(axis=0), np.ptp(values, axis=0) / (STEP_HEIGHT * np.sqrt(np.maximum(gaps, 1))))
+    ranges = np.ptp(values, axis=0)
+    shares = (values / np.where(ranges > 0, ranges, 1)).std(axis=0)  # In this unit, no square overflows.
+    units = ranges * np.maximum(shares, 1 / (STEP_HEIGHT * np.sqrt(np.maximum(gaps, 1))))
     return np.where(units > 0, units, 1.0)
 
 
