@@ -48,7 +48,8 @@ FIRST_EPSILON = 0.2  # As a share of the leave-one-out error, so that a target w
 LEAST_ERROR = 1e-3
 FIRST_CUTOFF = 2e-3  # The share of the variance under which a feature is dropped, unless the folds want it back.
 
-TAIL_SHARE = 0.01  # Of the targets, at each end.
+TAIL_SHARE = 0.01  # Of the targets, at each end,
+FEWEST_WITH_TAILS = 20  # if there are this many.
 OUTLIER_REACH = 3.0  # A target is wild if it lies this many times the range of the others beyond them.
 SHARPNESSES = 2 ** np.arange(-1, 5.1, 0.5)  # Of the sigmoids that may turn margins into probabilities.
 
@@ -397,7 +398,7 @@ def _margins(classifier: Any, Z: Rows, y: Matrix) -> Vector:
 
 def _clip_outliers(y: Vector) -> Vector:
     """One wild target must not set the unit, the relevance or the choice. The fits themselves get it as it is."""
-    tail = math.ceil(TAIL_SHARE * (len(y) - 1))
+    tail = math.ceil(TAIL_SHARE * len(y)) if len(y) >= FEWEST_WITH_TAILS else 0
     low, high = np.partition(y, [tail, -1 - tail])[[tail, -1 - tail]]
     reach = OUTLIER_REACH * (high - low)
     return y.clip(low - reach, high + reach) if reach > 0 else y
