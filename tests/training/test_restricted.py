@@ -125,8 +125,8 @@ def test_probabilities_are_not_fitted_to_memorised_rows():
 
 
 def test_memory_is_a_few_vectors_for_each_row():
-    X, _, t = data(400_000, d=40)
-    X, y, model = X.astype(np.float32), t > 0, SVC(max_support_vectors=20, gamma=0.01, n_jobs=1)
+    X, _, t = data(300_000, d=40)
+    X, y, model = X.astype(np.float32), t > 0, SVC(max_support_vectors=20, cache_size=1, n_jobs=1)
     clone(model).fit(X[:12_000], y[:12_000])  # This compiles.
     tracemalloc.start()
     model.fit(X, y)

@@ -187,7 +187,7 @@ class RestrictedTrainer:
 
     def _solve(self) -> None:
         plan = self.stages.plan(self.n)
-        make = functools.partial(Residuals, self.losses, self.C, self.make_gram)
+        make = functools.partial(Residuals, self.losses, self.C, self.settings.cache_size, self.make_gram)
         with progress(self.settings.verbose, "Fitting", 1) as report, contextlib.suppress(Stopped):
             for done, (size, stage) in enumerate(plan, 1):
                 weight = self.weight if size == self.n else np.bincount(*self.sample(size), len(self.weight))

@@ -3,6 +3,7 @@
 The duality gap, which ends it, is that of the true losses.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -22,6 +23,7 @@ from dualsvm.solvers.restricted.sampling import Sample
 NARROWING = 3.0  # The most by which a corner narrows at once. More would leave too few rows in it.
 NARROWEST = 1e-9  # Of the first width. Below this, rounding would decide which rows lie in the corner.
 OFFSET_HEIGHT = 10.0  # The offset is a constant feature, so many times the longest vector: the Hessian hardly damps it.
+SHORT = 0.25  # A step that the line search cuts has left more to gain, though not without bound.
 FLAT_ENOUGH = 1e-2  # A line search ends when the slope has fallen to this share.
 MOST_TRIALS = 60  # Of one line search.
 CANDIDATES = 2.0  # In one exchange, for each vector of the limit.
@@ -30,6 +32,7 @@ EXCHANGE_ROWS = 10  # In the Hessian of an exchange, for each vector of the limi
 LEAST_EFFORT = 128  # A smaller limit gets as many candidates and rows as this one: they cost next to nothing.
 EXCHANGE_WINDOW = 2.0  # In corner widths. An exchange moves further than a step, so more rows bend the objective.
 LARGEST_SHIFT = 2.0  # That leaving a row out is believed to cause: from one margin to the other.
+BEND_PARTS = 2  # That threads share of an exchange's Hessian. Each takes the memory of a whole one.
 ROWS_AT_ONCE = 512  # Whose coordinates one task computes.
 
 
@@ -82,7 +85,7 @@ class Newton:
         """Improve the `active` machines, by Hessians over at most so many `rows` of each class.
 
         A corner narrows once it adds more than `slack_aim` to the gap, and more than the step has gained.
-        Return the share of each objective that the step has gained, or infinity where the corner has narrowed.
+        Return the share of each objective that such a step may gain, or infinity where the corner has narrowed.
         """
         objective = self.primal()
         pull = self.basis.inverse @ self.sums.product.sum(axis=0)
@@ -116,7 +119,7 @@ class Newton:
         self.functions = Functions(*(old + lengths * change for old, change in zip(self.functions, step)))
         self.width = width
         self.steps += 1
-        return np.where(narrows, np.inf, gained)
+        return np.where(narrows, np.inf, gained / np.clip(lengths, SHORT, 1))
 
     def _search_line(self, descent: Vector, square: Vector) -> Vector:
         """Where each slope along the step, which is piecewise linear and rising, crosses zero."""
@@ -202,7 +205,8 @@ class Newton:
         mean = values @ weight / weight.sum()
         values -= mean[:, None]
         values *= np.sqrt(weight)
-        bend = values @ values.T
+        parts = np.array_split(values, BEND_PARTS, axis=1)
+        bend = functools.reduce(np.add, self.pool.map(lambda part: part @ part.T, parts))
         H = with_ridge(K + bend)
         coef, intercept = self.functions
         product = np.vstack([self.sums.product.sum(axis=0), sum(self.ask("product", vectors[held:]))])

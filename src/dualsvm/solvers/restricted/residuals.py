@@ -21,7 +21,6 @@ FEWEST_ROWS = 512
 CHUNKS = 16  # If the rows allow it, so that threads can share them.
 BLOCK_VALUES = 1 << 18  # Kernel values that are computed and then used while still in the cache,
 FEWEST_BLOCK_ROWS = 64  # though for no fewer rows than these.
-STORED_VALUES = 1 << 24  # The most kernel values that are kept from one step to the next.
 STORE_FROM = 100  # Multiply-adds. A value that costs less is as quick to compute again as to read.
 MACHINE_COST = 20  # What using a fresh value for one machine costs, in the same unit.
 DECAY = 0.5  # Each step is expected to move a value by this share of what the one before meant to.
@@ -85,9 +84,12 @@ class Residuals:
     The multipliers `a` are not stored. They are the slopes of the losses, whose corners are rounded over `width`.
     """
 
-    def __init__(self, losses: Losses, C: float, make_gram: Callable[[Rows, Pool], Gram], part: LocalRows) -> None:
+    def __init__(
+        self, losses: Losses, C: float, cache_size: float, make_gram: Callable[[Rows, Pool], Gram], part: LocalRows
+    ) -> None:
         self.losses = losses
         self.C = C
+        self.room = cache_size * 2**20 / 8  # The most kernel values that are kept from one step to the next.
         self.make_gram = make_gram
         self.X = part.X
         self.numbers = part.numbers
@@ -99,7 +101,7 @@ class Residuals:
         self.gram = self.make_gram(basis, pool)
         self.width = width
         is_dear = self.gram.cost + MACHINE_COST * self.losses.machines.shape[1] > STORE_FROM
-        stores = is_dear and np.count_nonzero(self.weight) * self.gram.size <= STORED_VALUES
+        stores = is_dear and np.count_nonzero(self.weight) * self.gram.size <= self.room
 
         def measure(rows: Index) -> tuple[Chunk, Sums]:
             code, X = int(self.codes[rows[0]]), self.X[rows]

@@ -14,16 +14,18 @@ from dualsvm.solvers.restricted.newton import Newton, relative_gap
 from dualsvm.solvers.restricted.sampling import Sample
 
 # Rows for each vector of the limit:
-SELECTION_ROWS = 256  # that the basis is chosen on,
+SELECTION_ROWS = 200  # that the basis is chosen on,
 EXCHANGE_ROWS = 50  # that pay for one exchange,
 ROUGH_HESSIAN_ROWS = 8  # in a Hessian between two exchanges,
 HESSIAN_ROWS = 32  # and in a Hessian after them.
 
 FEWEST_HESSIAN_ROWS = 1000  # Fewer would save nothing.
-GROWTH = 8  # From one sample to the next, once the basis is fixed.
+GROWTH = 12  # From one sample to the next, once the basis is fixed.
 EXCHANGES = 2, 6  # The fewest and the most.
 ROUGH_SLACK = 0.1  # Between two exchanges, the corner may add this to the gap,
 ROUGH_GAIN = 0.02  # and the steps end when one gains less than this share of the objective.
+APPROACHED = 0.002  # The same, on the larger samples that follow.
+SETTLED = 0.01  # Rows are set aside once a step gains less than this.
 SAMPLE_STEPS = 8  # The most in a row on a sample.
 MOST_STEPS = 1000  # On all the rows. Far more than any problem has needed.
 RESTARTS = 3  # Each clears the rounding of the steps before, which only a tiny tol can see.
@@ -64,7 +66,7 @@ class Stages:
 
     def _approach(self, ask: Ask) -> None:
         self.newton.start(ask)
-        self._descend(lambda gained: gained < self.tol, SAMPLE_STEPS)
+        self._descend(lambda gained: gained < APPROACHED, SAMPLE_STEPS)
 
     def _finish(self, is_large: bool, ask: Ask) -> None:
         newton = self.newton
@@ -80,28 +82,26 @@ class Stages:
         self.gap = gap
 
     def _finish_by_shrinking(self, ask: Ask) -> float:
-        """The objective settles long before the multipliers prove it, and they need only the rows near the corners.
+        """One step on all the rows shows which of them may move. The other steps need only those.
 
-        Return the gap. If it is over tol, every row takes part again.
+        Their multipliers bound the optimum, whatever the rest do. Return the gap, with every row taking part again.
         """
-        newton, tol = self.newton, self.tol
-        self._descend(lambda gained: gained < tol)
+        newton = self.newton
+        self._descend(lambda gained: gained < SETTLED, SAMPLE_STEPS)
         known, primal = newton.functions, newton.primal()
         ask("shrink")
         try:
-            self._descend(lambda _: (relative_gap(primal, newton.dual()) <= tol) | (newton.gap() <= POLISHED * tol))
+            self._descend(lambda _: newton.gap() <= POLISHED * self.tol)
             dual = newton.dual()
-            if tol < TRACKED or (relative_gap(primal, dual) > tol).any():
-                newton.start(ask)
-                if (newton.primal() <= (1 + tol) * primal).all():  # Or else rows that were set aside were overrun.
-                    known, primal = newton.functions, newton.primal()
-        finally:
-            is_started = newton.functions is known
-            newton.functions = known  # The last point whose objective is known.
-        gap = float(relative_gap(primal, dual).max())
-        if gap > tol and not is_started:
             newton.start(ask)
-        return gap
+            if (newton.primal() <= (1 + self.tol) * primal).all():
+                known = newton.functions
+        finally:
+            is_overrun = newton.functions is not known  # Rows that were set aside would have held it back.
+            newton.functions = known
+        if is_overrun:
+            newton.start(ask)
+        return float(relative_gap(newton.primal(), dual).max()) if self.tol > TRACKED else 1.0
 
     def _descend(self, is_done: Callable[[Vector], Matrix], steps: int = MOST_STEPS, rough: bool = False) -> None:
         """Take steps until each machine `is_done`, which is told what share of the objective a step has gained."""
