@@ -15,13 +15,13 @@ from dualsvm.solvers.restricted.sampling import Sample
 
 # Rows for each vector of the limit:
 SELECTION_ROWS = 200  # that the basis is chosen on,
-EXCHANGE_ROWS = 50  # that pay for one exchange,
+EXCHANGE_ROWS = 42  # that pay for one exchange,
 ROUGH_HESSIAN_ROWS = 8  # in a Hessian between two exchanges,
 HESSIAN_ROWS = 32  # and in a Hessian after them.
 
 FEWEST_HESSIAN_ROWS = 1000  # Fewer would save nothing.
 GROWTH = 12  # From one sample to the next, once the basis is fixed.
-EXCHANGES = 2, 6  # The fewest and the most.
+EXCHANGES = 2, 7  # The fewest and the most.
 ROUGH_SLACK = 0.1  # Between two exchanges, the corner may add this to the gap,
 ROUGH_GAIN = 0.02  # and the steps end when one gains less than this share of the objective.
 APPROACHED = 0.002  # The same, on the larger samples that follow.
