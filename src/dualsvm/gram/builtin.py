@@ -75,9 +75,3 @@ class BuiltinGram(Gram):
         else:
             lost = layout.error * np.sqrt(norms / norms.max()) if layout.error else 0.0
         return Rounding(sizes, roundings * (eps + lost) * sizes)
-
-    def worst_error(self) -> float:
-        """A bound on float32's error in one value of a stationary kernel, at any row."""
-        layout, degree = self.layout, getattr(self.kernel, "degree", 1)
-        peak = self.kernel.formula(self.X.shape[1] * self.kernel.term(0.0, 0.0, np), np)
-        return peak * (degree + 1) * (layout.error + 1e-7) * (2 + np.sqrt(layout.entries) / 4)

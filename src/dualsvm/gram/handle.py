@@ -6,7 +6,8 @@ import numpy as np
 
 from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.runtime.addresses import address_of, array_address, array_at, call, function_address, new_record, record
-from dualsvm.runtime.jit import ZERO, inner, leaf
+from dualsvm.runtime.jit import ZERO, inner, uncounted
+from dualsvm.runtime.simd import smaller
 from dualsvm.runtime.slices import SHAREABLE, share
 from dualsvm.runtime.threads import Pool
 
@@ -68,7 +69,7 @@ def serve(
     return out
 
 
-@leaf
+@uncounted
 def _serve(handles: Matrix, rows: Index, at: Index, coef: Vector, out: int, stride: int, first: int, last: int) -> bool:
     return _ask(handles[0], rows, at, address_of(coef), out, stride, first, last)
 
@@ -87,7 +88,7 @@ def _ask(gram: Any, rows: Index, at: Index, coef: int, out: int, stride: int, fi
     request.rows, request.row_count = address_of(rows), len(rows)
     request.at, request.at_count = address_of(at), len(at)
     request.coef, request.out, request.stride = coef, out, stride
-    slices = min(int(len(rows) * (last - first) * gram.cost / SLICE_WORK), SLICES * gram.threads)
+    slices = np.intp(smaller(len(rows) * (last - first) * gram.cost / SLICE_WORK, SLICES * gram.threads))
     if not gram.share or slices < 2:
         return call(request.function, address_of(request), first, last)
     request.slice_size = ((last - first - 1) // (slices * SLICE_COLUMNS) + 1) * SLICE_COLUMNS

@@ -9,8 +9,9 @@ from dualsvm.gram.handle import REQUEST, Handle, requested
 from dualsvm.gram.tile import TILE, points_at
 from dualsvm.kernels.formulas import Linear
 from dualsvm.rows import CHUNK, Index, Rows, Vector, narrow, spans
-from dualsvm.runtime.addresses import array_at, function_address, record_at
-from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.addresses import array_at, function_address, new_record, record_at
+from dualsvm.runtime.jit import ZERO, uncounted
+from dualsvm.runtime.scratch import SCRATCH, release, zeros
 from dualsvm.runtime.threads import Pool
 
 
@@ -37,14 +38,14 @@ class LinearGram(TiledGram):
         return np.concatenate([X[part] @ w for part in spans(self.size, size)])[at]
 
 
-@leaf
+@uncounted
 def _product(address: int, first: int, last: int) -> bool:
-    request = record_at(address, REQUEST)
+    request, scratch = record_at(address, REQUEST), new_record(SCRATCH)
     side = record_at(request.state, TILE).stream_side
     values, indices, starts, width, _ = points_at(side, np.float64)
     rows, at = requested(request)
     coef, out = array_at(request.coef, len(rows), np.float64), array_at(request.out, len(at), np.float64)
-    w = np.zeros(width, np.float64)
+    w = zeros(scratch, width, np.float64)
     for k in range(len(rows)):
         factor = coef[k]
         if side.starts:
@@ -64,4 +65,5 @@ def _product(address: int, first: int, last: int) -> bool:
             for f in range(width):
                 total += w[f] * x[f]
         out[k] += total
+    release(scratch, ZERO)
     return True

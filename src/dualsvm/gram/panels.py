@@ -9,8 +9,8 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from dualsvm.rows import Index, Matrix
-from dualsvm.runtime.addresses import address_of
 from dualsvm.runtime.jit import inner
+from dualsvm.runtime.scratch import empty, zeros
 from dualsvm.runtime.simd import Code
 
 NARROW = 128  # Up to this many columns, clearing a whole panel costs less than finding the lines in use.
@@ -41,33 +41,29 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @inner
-def dense_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
-    return _aligned(A.width + 1, lanes, A.values), A.indices
+def dense_panel(A: Points, at: Index, lanes: int, scratch: Any) -> tuple[Matrix, Matrix]:
+    """An empty panel, whose line 0 is for `own`; and no slots."""
+    return empty(scratch, (A.width + 1) * lanes, A.values.dtype), A.indices
 
 
 @inner
-def sparse_panel(A: Points, at: Index, lanes: int) -> tuple[Matrix, Matrix]:
+def sparse_panel(A: Points, at: Index, lanes: int, scratch: Any) -> tuple[Matrix, Matrix]:
     """`slots` gives each column's line, and then the number of lines.
 
     In a wide panel only the columns in use get one, and slot 0 stays zero.
     """
     if A.width <= NARROW:
-        slots = np.empty(A.width + 1, np.int32)
+        slots = empty(scratch, A.width + 1, np.int32)
         for column in range(A.width + 1):
             slots[column] = column
-        return _aligned(A.width + 1, lanes, A.values), slots
+        return empty(scratch, (A.width + 1) * lanes, A.values.dtype), slots
     most = entries = 0
     for t in range(len(at)):
         entries = A.starts[at[t] + 1] - A.starts[at[t]] + (entries if t % lanes else 0)
         most = max(most, entries)
-    return _aligned(min(most, A.width) + 2, lanes, A.values), np.zeros(A.width + most + 2, np.int32)
-
-
-@inner
-def _aligned(lines: int, lanes: int, like: Matrix) -> Matrix:
-    """An empty panel on a cache-line boundary. Line 0 is for `own`."""
-    memory = np.empty(lines * lanes + 16, like.dtype)
-    return memory[(64 - address_of(memory) % 64) % 64 // like.itemsize :]
+    return empty(scratch, (min(most, A.width) + 2) * lanes, A.values.dtype), zeros(
+        scratch, A.width + most + 2, np.int32
+    )
 
 
 @intrinsic

@@ -19,13 +19,13 @@ from dualsvm.gram.panels import Points, dense_panel, pack_dense, pack_sparse, re
 from dualsvm.kernels.formulas import Family
 from dualsvm.kernels.trace import Program
 from dualsvm.rows import Index, Matrix
-from dualsvm.runtime.addresses import array_address, array_at, record, record_at
+from dualsvm.runtime.addresses import UNKNOWN, array_address, array_at, new_record, record, record_at
 from dualsvm.runtime.jit import ZERO, inner, variant
+from dualsvm.runtime.scratch import SCRATCH, empty, release
 from dualsvm.runtime.simd import REGISTER_BYTES, Code, Memory, Value, Variable
 
 ROWS = 6  # Dense rows streamed at once: their sums fill 12 registers of AVX2's 16.
 RUN = 24  # Rows taken through the formula together, and summed in the tile's precision before they go to float64.
-UNKNOWN = 1 << 40  # Stands for the length of an array of which only the address is known.
 
 # What a request's state points to. Its `at` are rows of the panel's side, and its `rows` those that stream.
 _POINTS = record(values=np.int64, indices=np.int64, starts=np.int64, width=np.int64, own=np.int64)
@@ -189,9 +189,9 @@ def _add_rows(_: Any, key: Any, floats: Any, panel: Any, B: Any, stream: Any, ta
 
 
 @inner
-def _stream(B: Points, rows: Index) -> tuple[Index, Matrix, int]:
+def _stream(B: Points, rows: Index, scratch: Any) -> tuple[Index, Matrix, int]:
     """The rows and their `own`, with the last repeated so that the tile may overrun; and their number."""
-    padded, own = np.empty(len(rows) + ROWS, np.intp), np.empty(len(rows) + ROWS, B.own.dtype)
+    padded, own = empty(scratch, len(rows) + ROWS, np.intp), empty(scratch, len(rows) + ROWS, B.own.dtype)
     for t in range(len(padded) if len(rows) else 0):
         padded[t] = rows[min(t, len(rows) - 1)]
         own[t] = B.own[padded[t]]
@@ -224,7 +224,7 @@ def compiled(spec: TileSpec) -> tuple[Any, Any]:
     sparse, dtype = spec.sparse, np.dtype(spec.dtype).type
 
     def block(address: int, first: int, last: int) -> bool:
-        request = record_at(address, REQUEST)
+        request, scratch = record_at(address, REQUEST), new_record(SCRATCH)
         tile = record_at(request.state, TILE)
         A, B = points_at(tile.panel_side, dtype), points_at(tile.stream_side, dtype)
         floats = array_at(tile.floats, UNKNOWN, dtype)
@@ -232,10 +232,10 @@ def compiled(spec: TileSpec) -> tuple[Any, Any]:
         is_symmetric = request.rows == request.at and len(rows) == len(at)  # Then the lower half is mirrored.
         K = array_at(request.out, (len(rows), request.stride), dtype)
         at = at[first:last]
-        panel = sparse_panel(A, at, lanes) if sparse else dense_panel(A, at, lanes)
-        edge = np.empty((min(len(rows), tile.streamed), lanes), dtype)  # For a panel that is not full.
+        panel = sparse_panel(A, at, lanes, scratch) if sparse else dense_panel(A, at, lanes, scratch)
+        edge = empty(scratch, (min(len(rows), tile.streamed), lanes), dtype)  # For a panel that is not full.
         for top in range(first if is_symmetric else 0, len(rows), tile.streamed):
-            padded, own, n = _stream(B, rows[top : top + tile.streamed])
+            padded, own, n = _stream(B, rows[top : top + tile.streamed], scratch)
             for start in range(0, len(at), lanes):
                 left, width = first + start, min(lanes, len(at) - start)
                 skip = max(0, left - top) if is_symmetric else 0
@@ -249,10 +249,11 @@ def compiled(spec: TileSpec) -> tuple[Any, Any]:
                         K[top + skip + t, left + lane] = edge[t, lane]
                 if is_symmetric:
                     reflect(K, max(top, left + lanes), top + n, left, width)
+        release(scratch, ZERO)
         return True
 
     def product(address: int, first: int, last: int) -> bool:
-        request = record_at(address, REQUEST)
+        request, scratch = record_at(address, REQUEST), new_record(SCRATCH)
         tile = record_at(request.state, TILE)
         A, B = points_at(tile.panel_side, dtype), points_at(tile.stream_side, dtype)
         floats = array_at(tile.floats, UNKNOWN, dtype)
@@ -260,11 +261,11 @@ def compiled(spec: TileSpec) -> tuple[Any, Any]:
         coef = array_at(request.coef, len(rows), np.float64)
         out = array_at(request.out, len(at), np.float64)[first:last]
         at = at[first:last]
-        panel = sparse_panel(A, at, lanes) if sparse else dense_panel(A, at, lanes)
-        padded = np.empty(min(len(rows), tile.streamed) + ROWS, dtype)
-        sums = np.empty(lanes, np.float64)
+        panel = sparse_panel(A, at, lanes, scratch) if sparse else dense_panel(A, at, lanes, scratch)
+        padded = empty(scratch, min(len(rows), tile.streamed) + ROWS, dtype)
+        sums = empty(scratch, lanes, np.float64)
         for top in range(0, len(rows), tile.streamed):
-            stream = _stream(B, rows[top : top + tile.streamed])
+            stream = _stream(B, rows[top : top + tile.streamed], scratch)
             for t in range(len(padded)):
                 padded[t] = coef[top + t] if t < stream[2] else 0
             for start in range(0, len(at), lanes):
@@ -275,6 +276,7 @@ def compiled(spec: TileSpec) -> tuple[Any, Any]:
                 _add_rows(key, floats, panel, B, stream, (padded, sums))
                 for lane in range(width):
                     out[start + lane] = sums[lane]
+        release(scratch, ZERO)
         return True
 
     return variant(block, f"{key:x}"), variant(product, f"{key:x}")

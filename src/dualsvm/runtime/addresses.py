@@ -4,7 +4,7 @@ The solver's loop reaches kernels, caches and Python through addresses. So it co
 precision, and each part compiles only when a fit first needs it.
 
 Every function that is called in this way takes the address of a record and two integers, and says whether it succeeded.
-An address keeps nothing alive: take it only from an argument, which the caller holds until the call returns.
+An address keeps nothing alive, so Python must hold all that it hands over.
 """
 
 import ctypes
@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import typeof, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-_WORD = ir.IntType(64)
+UNKNOWN = 1 << 40  # Stands for the length of an array of which only the address is known.
+WORD = ir.IntType(64)
 _SIGNATURE = (types.int64,) * 3
 _C_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_bool, *[ctypes.c_int64] * 3)
 
@@ -68,7 +69,7 @@ def call(_: Any, function: Any, address: Any, first: Any, second: Any) -> Any:
     """Call the function at an address. Return whether it succeeded."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = builder.inttoptr(arguments[0], ir.FunctionType(ir.IntType(1), [_WORD] * 3).as_pointer())
+        pointer = builder.inttoptr(arguments[0], ir.FunctionType(ir.IntType(1), [WORD] * 3).as_pointer())
         return builder.call(pointer, arguments[1:])
 
     return types.boolean(types.int64, *_SIGNATURE), write
@@ -76,12 +77,15 @@ def call(_: Any, function: Any, address: Any, first: Any, second: Any) -> Any:
 
 @intrinsic
 def address_of(_: Any, data: Any) -> Any:
-    """Of a record, or of an array's first entry."""
+    """Of a record, of an array's first entry, or of a copy of a tuple that lives as a `new_record` does."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        is_array = isinstance(data, types.Array)
-        pointer = context.make_array(data)(context, builder, arguments[0]).data if is_array else arguments[0]
-        return builder.ptrtoint(pointer, _WORD)
+        pointer = arguments[0]
+        if isinstance(data, types.Array):
+            pointer = context.make_array(data)(context, builder, pointer).data
+        elif isinstance(data, types.BaseTuple):
+            pointer = cgutils.alloca_once_value(builder, pointer)
+        return builder.ptrtoint(pointer, WORD)
 
     return types.int64(data), write
 
@@ -99,28 +103,51 @@ def new_record(_: Any, dtype: Any) -> Any:
     """A record of zeros, which lives until the function that asked for it returns."""
 
     def write(context: Any, builder: Any, *_: Any) -> Any:
-        words = ir.ArrayType(_WORD, -(-dtype.dtype.size // 8))
+        words = ir.ArrayType(WORD, -(-dtype.dtype.size // 8))
         return builder.bitcast(cgutils.alloca_once_value(builder, words(None)), context.get_value_type(dtype.dtype))
 
     return dtype.dtype(dtype), write
 
 
 @intrinsic
-def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
-    """The contiguous array at an address. `shape` is a length or a pair of lengths."""
-    is_matrix = isinstance(shape, types.BaseTuple)
-    kind = types.Array(dtype.dtype, 1 + is_matrix, "C")
+def tuple_at(_: Any, address: Any, kind: Any) -> Any:
+    """The tuple whose `address_of` was taken. `kind` is the `tuple_type` of one like it."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lengths = cgutils.unpack_tuple(builder, arguments[1]) if is_matrix else [arguments[1]]
-        entry = context.get_data_type(kind.dtype)
-        size = _WORD(context.get_abi_sizeof(entry))
-        strides = [builder.mul(lengths[1], size), size] if is_matrix else [size]
-        data = builder.inttoptr(arguments[0], entry.as_pointer())
-        array = context.make_array(kind)(context, builder)
-        return populate_array(array, data, lengths, strides, size, meminfo=None)._getvalue()
+        return builder.load(builder.inttoptr(arguments[0], context.get_value_type(kind.instance_type).as_pointer()))
 
-    return kind(types.int64, types.UniTuple(types.int64, 2) if is_matrix else types.int64, dtype), write
+    return kind.instance_type(types.int64, kind), write
+
+
+def tuple_type(example: tuple[Any, ...]) -> Any:
+    return typeof(example)
+
+
+def array_type(shape: Any, dtype: Any) -> tuple[Any, Any]:
+    """For an intrinsic: the types of a length or a pair of lengths, and of a contiguous array of that shape."""
+    is_matrix = isinstance(shape, types.BaseTuple)
+    return types.UniTuple(types.int64, 2) if is_matrix else types.int64, types.Array(dtype.dtype, 1 + is_matrix, "C")
+
+
+def write_array(context: Any, builder: Any, kind: Any, address: Any, lengths: list[Any]) -> Any:
+    """For an intrinsic: the array at an address."""
+    entry = context.get_data_type(kind.dtype)
+    size = WORD(context.get_abi_sizeof(entry))
+    strides = [builder.mul(lengths[1], size), size] if len(lengths) == 2 else [size]
+    array, data = context.make_array(kind)(context, builder), builder.inttoptr(address, entry.as_pointer())
+    return populate_array(array, data, lengths, strides, size, None)._getvalue()
+
+
+@intrinsic
+def array_at(_: Any, address: Any, shape: Any, dtype: Any) -> Any:
+    """The contiguous array at an address. `shape` is a length or a pair of lengths."""
+    shape, kind = array_type(shape, dtype)
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lengths = cgutils.unpack_tuple(builder, arguments[1]) if kind.ndim == 2 else [arguments[1]]
+        return write_array(context, builder, kind, arguments[0], lengths)
+
+    return kind(types.int64, shape, dtype), write
 
 
 def _atomic(operation: Callable[[Any, Any, Any], Any]) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import register_jitable
 
 from dualsvm.runtime.files import atomic
 
@@ -21,7 +20,7 @@ PACKAGE = Path(__file__).parents[1]
 IMPORT = re.compile(r"\nfrom dualsvm([\w.]*) import (\([^)]*|.*)")
 DIGEST_SIZE = hashlib.sha256().digest_size
 NOTICE = "dualsvm is compiling for this machine. It does so once; later runs load the code from disk."
-ZERO = np.intp(0)  # As an argument, where a plain 0 would have its function compiled once more, for that value alone.
+ZERO, ONE = np.intp(0), np.intp(1)  # As arguments. A plain 0 would have the function compiled once more, for it alone.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 
 
@@ -37,21 +36,28 @@ def leaf(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def uncounted(function: Callable[..., Any]) -> Any:
+    """A leaf that counts no references. It cannot make NumPy's arrays, and takes its own from `scratch`."""
+    compiled = leaf(function)
+    compiled.targetoptions.update(_nrt=False)
+    return compiled
+
+
 def variant(function: Callable[..., Any], *keys: str) -> Any:
-    """A leaf from a closure. Compiled code is found by name, so each variant needs a name of its own."""
+    """An `uncounted` leaf from a closure. Compiled code is found by name, so each variant needs a name of its own."""
     function.__qualname__ = "_".join([function.__name__, *keys])
-    return leaf(function)
+    return uncounted(function)
 
 
 def inner(function: Callable[..., Any]) -> Any:
-    """A part of some leaves. It needs no way in from Python, so it compiles sooner."""
-    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    """An `uncounted` part of some leaves. Python must not call it: it has no way in, and so compiles sooner."""
+    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A leaf that others call for each row. Otherwise the call and its reference counts cost more than a short row."""
-    compiled = leaf(function)
-    compiled.targetoptions.update(forceinline=True, _nrt=False)
+    compiled = uncounted(function)
+    compiled.targetoptions.update(forceinline=True)
     return compiled
 
 

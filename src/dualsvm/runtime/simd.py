@@ -13,9 +13,11 @@ import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
+from numba.extending import intrinsic
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32
+INDICES = {4: 1 << 12, 8: 1 << 16}  # By the bytes of a score: the low bits of its key hold an index below this.
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -252,3 +254,67 @@ class Code:
         integers = ir.VectorType(integer, self.lanes)
         exponent = self.builder.shl(self.builder.bitcast(shifted.value, integers), integers([bits] * self.lanes))
         return Value(self, self.builder.bitcast(exponent, x.value.type)), fraction, series
+
+
+# For plain loops, which LLVM vectorises itself.
+
+
+def _float64_function(name: str, count: int, flags: list[str]) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = ir.DoubleType()
+        function = builder.module.declare_intrinsic(name, [double], ir.FunctionType(double, [double] * count))
+        return builder.call(function, arguments, fastmath=flags)
+
+    return types.float64(*[types.float64] * count), write
+
+
+@intrinsic
+def larger(_: Any, x: Any, y: Any) -> Any:
+    """max(x, y) in float64. Numba's own keeps the order of NaNs, so it stays scalar. Here a NaN gives anything."""
+    return _float64_function("llvm.maxnum", 2, ["nnan", "nsz"])
+
+
+@intrinsic
+def smaller(_: Any, x: Any, y: Any) -> Any:
+    return _float64_function("llvm.minnum", 2, ["nnan", "nsz"])
+
+
+@intrinsic
+def fma(_: Any, x: Any, y: Any, z: Any) -> Any:
+    """x * y + z in float64."""
+    return _float64_function("llvm.fmuladd", 3, [])
+
+
+@intrinsic
+def best_key(_: Any, best: Any, score: Any, index: Any) -> Any:
+    """The larger of `best` and an integer key that orders as `score` does and has `index` in its low bits.
+
+    An arg-max does not vectorise, but a maximum of integers does.
+    """
+    key_type = types.int32 if score == types.float32 else types.int64
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        best, score, index = arguments
+        integer = ir.IntType(score_bits := key_type.bitwidth)
+        bits = builder.bitcast(score, integer)
+        bits = builder.xor(bits, builder.lshr(builder.ashr(bits, integer(score_bits - 1)), integer(1)))
+        key = builder.or_(builder.and_(bits, integer(-INDICES[score_bits // 8])), index)
+        return builder.select(builder.icmp_signed(">", key, best), key, best)
+
+    return key_type(key_type, score, key_type), write
+
+
+@intrinsic
+def index_of(_: Any, key: Any) -> Any:
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        index = builder.and_(arguments[0], arguments[0].type(INDICES[key.bitwidth // 8] - 1))
+        return context.cast(builder, index, key, types.intp)
+
+    return types.intp(key), write
+
+
+@intrinsic
+def lowest_key(_: Any, like: Any) -> Any:
+    """A key below that of any score of this type."""
+    key_type = types.int32 if like == types.float32 else types.int64
+    return key_type(like), lambda context, *_: context.get_constant(key_type, key_type.minval)

@@ -7,8 +7,18 @@ A product of a mid-sized fit takes 50 microseconds, which is less than it takes 
 import numpy as np
 from numpy.typing import NDArray
 
-from dualsvm.runtime.addresses import array_at, call, excess_over, exchange, fetch_and_add, pause, record, record_at
-from dualsvm.runtime.jit import inner, leaf
+from dualsvm.runtime.addresses import (
+    UNKNOWN,
+    array_at,
+    call,
+    excess_over,
+    exchange,
+    fetch_and_add,
+    pause,
+    record,
+    record_at,
+)
+from dualsvm.runtime.jit import inner, uncounted
 
 SPINS = 20_000  # Looks at the board before a thread gives up: about a third of a millisecond.
 LINE = 16  # Counters on a line, so that two lines never share a cache line.
@@ -27,11 +37,6 @@ def new_board(threads: int) -> NDArray[np.int64]:
 
 
 @inner
-def _line(board: int, number: int) -> NDArray[np.int64]:
-    return array_at(board + 8 * LINE * number, LINE, np.int64)
-
-
-@inner
 def _take_slice(offer: NDArray[np.int64]) -> bool:
     """Do one slice of an offer, if any is left."""
     left = fetch_and_add(offer, LEFT, -1) if excess_over(offer, LEFT, 0) > 0 else 0
@@ -46,13 +51,14 @@ def _take_slice(offer: NDArray[np.int64]) -> bool:
     return True
 
 
-@leaf
+@uncounted
 def share(address: int, first: int, last: int) -> bool:
     """Do `first:last` of some work in slices, with the help of any threads that are idle."""
     work = record_at(address, _WORK)
-    everyone = _line(work.board, 0)
+    board = array_at(work.board, (UNKNOWN, LINE), np.int64)
+    everyone = board[0]
     for thread in range(everyone[THREADS] if excess_over(everyone, IDLE, 0) else 0):
-        offer = _line(work.board, 1 + thread)
+        offer = board[1 + thread]
         if not exchange(offer, TAKEN, 1):
             count = offer[COUNT] = (last - first - 1) // work.slice_size + 1
             offer[WORK], offer[FIRST], offer[LAST] = address, first, last
@@ -67,10 +73,11 @@ def share(address: int, first: int, last: int) -> bool:
     return call(work.function, address, first, last)
 
 
-@leaf
-def assist(board: int, news: int) -> bool:
+@uncounted
+def assist(address: int, news: int) -> bool:
     """Take slices until there is newer `news`, or none has come for a while. Return whether there was any work."""
-    everyone = _line(board, 0)
+    board = array_at(address, (UNKNOWN, LINE), np.int64)
+    everyone = board[0]
     fetch_and_add(everyone, IDLE, 1)
     spins = 0
     worked = False
@@ -78,7 +85,7 @@ def assist(board: int, news: int) -> bool:
         spins += everyone[THREADS] // 4 + 1
         pause()
         for thread in range(everyone[THREADS]):
-            while _take_slice(_line(board, 1 + thread)):
+            while _take_slice(board[1 + thread]):
                 spins = 0
                 worked = True
     fetch_and_add(everyone, IDLE, -1)

@@ -6,21 +6,32 @@ work does not depend on the conditioning (Scheinberg, JMLR 7, 2006). Each group'
 moving one variable, its *anchor*, against the others.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.runtime.addresses import numpy_at
 from dualsvm.runtime.jit import inner, leaf
+from dualsvm.runtime.simd import larger, smaller
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.kkt import State, extremes, violation
+from dualsvm.solvers.kkt import State, extremes, members, violation
+from dualsvm.solvers.linalg import back_substitute, forward_substitute, remove_unknown
 from dualsvm.solvers.smo import BLOCK
 
-SLICE = 2e8  # Multiply-adds between two looks at the stop flag.
+POLL_WORK = 2e8  # Multiply-adds between two looks at the stop flag.
 STEPS_EACH = 10  # The most steps for each variable of the block.
 LONGEST_STEP = 1e3  # In Newton steps. A direction with no curvature would have no end.
+RANK_ROUNDINGS = 30  # A pivot of fewer last digits than this is rounding, and its variable stays out of the basis.
+TINY = 1e-100  # Keeps a divisor above 0.
 DONE, PAUSED, SPOILT = range(3)
+
+
+class Basis(NamedTuple):
+    variables: Index  # The first `size` of them, which is passed beside it.
+    anchors: Index  # One for each group, or -1.
+    R: Matrix  # The factor of the curvature when each variable moves against its anchor.
+    eps: float  # Of the block's precision.
 
 
 def newton_steps(address: int, dtype: Any, pool: Pool) -> None:
@@ -32,46 +43,43 @@ def newton_steps(address: int, dtype: Any, pool: Pool) -> None:
     n, tol, error_limit = int(block["size"]), float(block["tol"]), float(block["error_limit"])
     K = numpy_at(block["K"], n * block["stride"], dtype).reshape(n, -1)
     g, a, low, high, diagonal = numpy_at(block["variables"], 5 * n, np.float64).reshape(5, n)
-    state, noise = State(g, a, low, high, int(block["split"])), float(np.finfo(dtype).eps)
-    R, basis, anchors = np.empty((n, n)), np.empty(n, np.intp), np.empty(2, np.intp)
-    limit = int(block["steps"]) + min(int(block["budget"] - block["steps"]), STEPS_EACH * n)
+    state = State(g, a, low, high, int(block["split"]))
+    basis = Basis(np.empty(n, np.intp), np.empty(2, np.intp), np.empty((n, n)), float(np.finfo(dtype).eps))
+    limit = min(int(block["budget"]), int(block["steps"]) + STEPS_EACH * n)
     status, size = SPOILT, 0
     while block["steps"] < limit and status != DONE and not pool.should_stop():
         if status == SPOILT:
-            size = _factorise(K, a, low, high, state.split, noise, R, basis, anchors)
-        count = min(limit - int(block["steps"]), int(SLICE / (n * (size + 50))) + 1)
-        status, size, taken = _pivot(K, state, tol, error_limit, noise, R, basis, size, anchors, count)
+            size = _factorise(K, state, diagonal, basis)
+        count = min(limit - int(block["steps"]), int(POLL_WORK / (n * (size + 50))) + 1)
+        status, size, taken = _pivot(K, state, diagonal, basis, size, tol, error_limit, count)
         block["steps"] += taken
-    rounding = noise * np.abs(a * diagonal).max()
+    rounding = basis.eps * np.abs(a * diagonal).max()
     block["lacks_digits"] = rounding > (min(error_limit, tol) if dtype == np.float32 else error_limit)
 
 
-def _factorise(
-    K: Matrix, a: Vector, low: Vector, high: Vector, split: int, noise: float, R: Matrix, basis: Index, anchors: Index
-) -> int:
-    """Choose the anchors, and a basis among the free variables whose Hessian R.T @ R is not singular."""
+def _factorise(K: Matrix, state: State, diagonal: Vector, basis: Basis) -> int:
+    """Choose the anchors, and a basis among the free variables whose Hessian is not singular. Return its size."""
     from scipy.linalg.lapack import dpstrf  # Slow to import, and most fits never come here.
 
     from dualsvm.runtime.blas import one_blas_thread
 
-    free, diagonal = np.flatnonzero((low < a) & (a < high)), np.abs(K.diagonal(), dtype=np.float64)
-    for group, members in enumerate((free[free < split], free[free >= split])):
-        room = np.minimum(high[members] - a[members], a[members] - low[members])
+    _, a, low, high, split = state
+    free = np.flatnonzero((low < a) & (a < high))
+    for group, own in enumerate((free[free < split], free[free >= split])):
+        room = np.minimum(np.minimum(high[own] - a[own], a[own] - low[own]), 1 / TINY)
         # The anchor's rounding error is in every entry of the Hessian, and losing it means starting again.
-        anchors[group] = (
-            members[np.argmax(np.minimum(room, 1e100) / (diagonal[members] + 1e-100))] if len(members) else -1
-        )
-    free = free[~np.isin(free, anchors)]
+        basis.anchors[group] = own[np.argmax(room / (diagonal[own] + TINY))] if len(own) else -1
+    free = free[~np.isin(free, basis.anchors)]
     if not len(free):
         return 0
-    anchor = anchors[(free >= split).astype(np.intp)]
-    scale = np.sqrt(diagonal[free] + diagonal[anchor]) + 1e-150
+    anchors = basis.anchors[(free >= split).astype(np.intp)]
+    scale = np.sqrt(diagonal[free] + diagonal[anchors]) + TINY
     with one_blas_thread():
-        # LAPACK reads columns, so its lower triangle is our upper one.
-        factor, order, size, _ = dpstrf(_hessian(K, free, anchor, scale).T, 30 * noise, lower=True, overwrite_a=True)
+        hessian = _hessian(K, free, anchors, scale).T  # LAPACK reads columns, so its lower triangle is our upper one.
+        factor, order, size, _ = dpstrf(hessian, RANK_ROUNDINGS * basis.eps, lower=True, overwrite_a=True)
     order = order[:size] - 1
-    basis[:size] = free[order]
-    np.multiply(factor.T[:size, :size], scale[order], out=R[:size, :size])
+    basis.variables[:size] = free[order]
+    np.multiply(factor.T[:size, :size], scale[order], out=basis.R[:size, :size])
     return int(size)
 
 
@@ -82,137 +90,142 @@ def _curvature(K: Matrix, i: int, j: int, t: int, u: int) -> float:
 
 
 @leaf
-def _hessian(K: Matrix, free: Index, anchor: Index, scale: Vector) -> Matrix:
+def _hessian(K: Matrix, free: Index, anchors: Index, scale: Vector) -> Matrix:
     """The upper triangle of the curvature when each free variable moves against its anchor, scaled to about 1."""
     H = np.zeros((len(free), len(free)))
     for k in range(len(free)):
         for t in range(np.uintp(k), np.uintp(len(free))):
-            H[k, t] = _curvature(K, free[k], anchor[k], free[t], anchor[t]) / (scale[k] * scale[t])
+            H[k, t] = _curvature(K, free[k], anchors[k], free[t], anchors[t]) / (scale[k] * scale[t])
     return H
-
-
-@inner
-def _forward(R: Matrix, x: Vector, size: int) -> None:
-    """Solve R.T y = x in place."""
-    for k in range(size):
-        x[k] = value = x[k] / R[k, k]
-        for t in range(np.uintp(k + 1), np.uintp(size)):
-            x[t] -= value * R[k, t]
-
-
-@inner
-def _backward(R: Matrix, x: Vector, size: int) -> None:
-    """Solve R y = x in place."""
-    for k in range(size - 1, -1, -1):
-        total = 0.0
-        for t in range(np.uintp(k + 1), np.uintp(size)):
-            total += R[k, t] * x[t]
-        x[k] = (x[k] - total) / R[k, k]
-
-
-@inner
-def _remove(R: Matrix, basis: Index, size: int, gone: int) -> None:
-    """Take a column out of R, and rotate pairs of rows until it is triangular again."""
-    for k in range(size):
-        for t in range(np.uintp(max(gone, k - 1)), np.uintp(size - 1)):
-            R[k, t] = R[k, t + np.uintp(1)]
-    for k in range(gone, size - 1):
-        basis[k], norm = basis[k + 1], np.hypot(R[k, k], R[k + 1, k])
-        cos, sin, upper, lower = R[k, k] / norm, R[k + 1, k] / norm, R[k], R[k + 1]
-        for t in range(np.uintp(k), np.uintp(size - 1)):
-            upper[t], lower[t] = cos * upper[t] + sin * lower[t], cos * lower[t] - sin * upper[t]
 
 
 @leaf
 def _pivot(
-    K: Matrix,
-    state: State,
-    stop: float,
-    loudest: float,
-    noise: float,
-    R: Matrix,
-    basis: Index,
-    size: int,
-    anchors: Index,
-    count: int,
+    K: Matrix, state: State, diagonal: Vector, basis: Basis, size: int, tol: float, error_limit: float, count: int
 ) -> tuple[int, int, int]:
     """Take up to `count` steps. Return a status, the size of the basis and the steps taken."""
-    g, a, low, high, split = state
-    n, settled = len(a), size == 0
-    x, direction, change = np.empty(n), np.empty(n), np.empty(n)
+    x, direction, change = np.empty((3, len(K)))
+    is_settled = size == 0  # Whether the basis is at its optimum.
     for step in range(count):
-        term = 0.0
-        for t in range(n):
-            term = max(term, abs(a[t] * K[t, t]))
-        if not violation(state) >= stop or term * noise > loudest:  # With no bound, `a` can outgrow the digits of K.
+        largest_term = 0.0
+        for t in range(len(K)):
+            largest_term = larger(largest_term, abs(state.a[t]) * diagonal[t])
+        if not violation(state) >= tol or largest_term * basis.eps > error_limit:  # With no bound, `a` can outgrow K.
             return DONE, size, step
-        if settled:
-            new, worst = -1, 0.0
-            for group in range(2):
-                top = extremes(state, group)[0] if anchors[group] < 0 else np.nan
-                for t in range(n if top == top else 0):
-                    if (t >= split) == group and a[t] < high[t] and g[t] == top:
-                        anchors[group] = t
-            for t in range(n):
-                anchor = anchors[np.intp(t >= split)]
-                if (
-                    anchor >= 0
-                    and abs(g[t] - g[anchor]) > worst
-                    and (a[t] < high[t] if g[t] > g[anchor] else a[t] > low[t])
-                ):
-                    new, worst = t, abs(g[t] - g[anchor])
-            for k in range(size):
-                new = -1 if basis[k] == new else new
-            if new >= 0:
-                basis[size], anchor = new, anchors[np.intp(new >= split)]
-                for k in range(size + 1):
-                    x[k] = _curvature(K, new, anchor, basis[k], anchors[np.intp(basis[k] >= split)])
-                _forward(R, x, size)
-                explained = 0.0
-                for k in range(size):
-                    explained += x[k] * x[k]
-                for k in range(size):
-                    R[k, size] = x[k]
-                x[size] -= explained
-                # With no curvature left the direction is all but unbounded, so some bound ends it.
-                R[size, size] = np.sqrt(max(x[size], noise * (abs(K[new, new]) + abs(K[anchor, anchor])), 1e-100))
-                size += 1
-
-        for k in range(size):
-            x[k] = g[basis[k]] - g[anchors[np.intp(basis[k] >= split)]]
-        _forward(R, x, size)
-        _backward(R, x, size)
-        for t in range(n):
-            direction[t] = change[t] = 0
-        slope = curvature = 0.0
-        for k in range(size):
-            t, anchor, move = basis[k], anchors[np.intp(basis[k] >= split)], x[k]
-            direction[t], direction[anchor], slope = move, direction[anchor] - move, slope + move * (g[t] - g[anchor])
-            for u in range(n):
-                change[u] += move * (np.float64(K[t, u]) - K[anchor, u])
-        for t in range(n):
-            curvature += direction[t] * change[t]
-
+        if is_settled and (new := _worst_violator(state, basis, size)) >= 0:
+            _add(K, state.split, diagonal, basis, size, new, x)
+            size += 1
+        slope, curvature = _newton_direction(K, state, basis, size, x, direction, change)
         if not abs(curvature) < np.inf:
             return SPOILT, size, step + 1
-        length, blocker = min(slope / curvature, 1e3) if curvature > 0 else 1e3, -1
-        for t in range(n):
-            room = ((high[t] if direction[t] > 0 else low[t]) - a[t]) / direction[t]
-            if direction[t] != 0 and room <= length:
-                length, blocker = room, t
-        for t in range(n):
-            a[t], g[t] = min(max(a[t] + length * direction[t], low[t]), high[t]), g[t] - length * change[t]
-        settled = blocker < 0
-        if settled and size:  # A newcomer that the others already span may not stay: it would spoil the factor.
-            last, anchor = basis[size - 1], anchors[np.intp(basis[size - 1] >= split)]
-            size -= R[size - 1, size - 1] ** 2 < 2 * noise * (abs(K[last, last]) + abs(K[anchor, anchor]))
-        if not settled:
-            a[blocker] = high[blocker] if direction[blocker] > 0 else low[blocker]
-            if blocker == anchors[0] or blocker == anchors[1]:
+        length = smaller(slope / curvature, LONGEST_STEP) if curvature > 0 else LONGEST_STEP
+        blocker = _move(state, direction, change, length)
+        is_settled = blocker < 0
+        if is_settled and size:  # A newcomer that the others already span may not stay: it would spoil the factor.
+            last = basis.variables[size - 1]
+            rounding = basis.eps * (diagonal[last] + diagonal[_anchor(basis, state.split, last)])
+            size -= basis.R[size - 1, size - 1] ** 2 < 2 * rounding
+        elif blocker == basis.anchors[0] or blocker == basis.anchors[1]:
+            if not is_settled:
                 return SPOILT, size, step + 1
-            for k in range(size):
-                if basis[k] == blocker:
-                    _remove(R, basis, size, k)
-                    break
+        elif not is_settled:
+            _remove(basis, size, blocker)
             size -= 1
     return PAUSED, size, count
+
+
+@inner
+def _anchor(basis: Basis, split: int, t: int) -> int:
+    return basis.anchors[np.intp(t >= split)]
+
+
+@inner
+def _worst_violator(state: State, basis: Basis, size: int) -> int:
+    """The variable that gains most against its anchor, or -1 if that is in the basis. It may choose an anchor."""
+    g, a, low, high, _ = state
+    new, worst = -1, 0.0
+    for group in range(2):
+        if basis.anchors[group] < 0:
+            top, _bottom = extremes(state, group)
+            for t in members(state, group):
+                if a[t] < high[t] and g[t] == top:
+                    basis.anchors[group] = t
+        for t in members(state, group):
+            gain = g[t] - g[basis.anchors[group]]
+            if basis.anchors[group] >= 0 and abs(gain) > worst and (a[t] < high[t] if gain > 0 else a[t] > low[t]):
+                new, worst = np.intp(t), abs(gain)
+    for k in range(size):
+        if basis.variables[k] == new:
+            return -1
+    return new
+
+
+@inner
+def _add(K: Matrix, split: int, diagonal: Vector, basis: Basis, size: int, new: int, x: Vector) -> None:
+    """Give the basis one more variable, and its factor one more column."""
+    basis.variables[size] = new
+    anchor = _anchor(basis, split, new)
+    for k in range(size + 1):
+        x[k] = _curvature(K, new, anchor, basis.variables[k], _anchor(basis, split, basis.variables[k]))
+    forward_substitute(basis.R, x, size)
+    explained = 0.0
+    for k in range(size):
+        explained += x[k] * x[k]
+    for k in range(size):
+        basis.R[k, size] = x[k]
+    # With no curvature left the direction is all but unbounded, so some bound ends it.
+    rounding = basis.eps * (diagonal[new] + diagonal[anchor])
+    basis.R[size, size] = np.sqrt(larger(larger(x[size] - explained, rounding), TINY))
+
+
+@inner
+def _remove(basis: Basis, size: int, gone: int) -> None:
+    position = 0
+    while basis.variables[position] != gone:
+        position += 1
+    remove_unknown(basis.R, size, position)
+    for k in range(position, size - 1):
+        basis.variables[k] = basis.variables[k + 1]
+
+
+@inner
+def _newton_direction(
+    K: Matrix, state: State, basis: Basis, size: int, x: Vector, direction: Vector, change: Vector
+) -> tuple[float, float]:
+    """Fill `direction`, and `change` with K @ direction. Return the slope and the curvature along it."""
+    g = state.g
+    for k in range(size):
+        x[k] = g[basis.variables[k]] - g[_anchor(basis, state.split, basis.variables[k])]
+    forward_substitute(basis.R, x, size)
+    back_substitute(basis.R, x, size)
+    for t in range(len(g)):
+        direction[t] = change[t] = 0
+    slope = curvature = 0.0
+    for k in range(size):
+        t, move = basis.variables[k], x[k]
+        anchor = _anchor(basis, state.split, t)
+        direction[t] = move
+        direction[anchor] -= move
+        slope += move * (g[t] - g[anchor])
+        for u in range(len(g)):
+            change[u] += move * (np.float64(K[t, u]) - K[anchor, u])
+    for t in range(len(g)):
+        curvature += direction[t] * change[t]
+    return slope, curvature
+
+
+@inner
+def _move(state: State, direction: Vector, change: Vector, length: float) -> int:
+    """Go so far along `direction`, or until some variable meets its bound. Return that variable, or -1."""
+    g, a, low, high, _ = state
+    blocker = -1
+    for t in range(len(a)):
+        room = ((high[t] if direction[t] > 0 else low[t]) - a[t]) / direction[t]
+        if direction[t] != 0 and room <= length:
+            length, blocker = room, t
+    for t in range(len(a)):
+        a[t] = smaller(larger(a[t] + length * direction[t], low[t]), high[t])
+        g[t] -= length * change[t]
+    if blocker >= 0:
+        a[blocker] = high[blocker] if direction[blocker] > 0 else low[blocker]
+    return blocker

@@ -13,10 +13,11 @@ import numpy as np
 
 from dualsvm.gram.base import Rounding
 from dualsvm.rows import Matrix, Vector
-from dualsvm.runtime.jit import ZERO, inner, leaf
-from dualsvm.runtime.reductions import larger
-from dualsvm.solvers.decomposition import Level, multiply, support, top_level
+from dualsvm.runtime.jit import ONE, ZERO, inner, uncounted
+from dualsvm.runtime.scratch import empty, release, zeros
+from dualsvm.runtime.simd import larger
 from dualsvm.solvers.kkt import State, extremes, members, objective_and_gap, offset, violation
+from dualsvm.solvers.steps import Level, multiply, support, top_level
 from dualsvm.solvers.tasks import ABANDONED, CONVERGED, FROM_GRADIENT, FROM_GUESS, SEARCHED, Tasks
 
 DEVIATIONS = 3
@@ -27,38 +28,40 @@ SUM_DRIFT = 1e-11  # Of its terms' sizes. A sum that is further off has kept the
 TIGHTENING = 0.6  # Of the aim, after a check that fails.
 
 
-@leaf
+@uncounted
 def certify(runs: Matrix, tasks: Tasks, searched: Rounding, exact: Rounding) -> None:
     """Enter the answer of each task that has been searched, and mark it as converged or as needing more.
 
     `searched` describes the Gram that the search used, and `exact` the float64 one of `runs`.
     """
+    run = runs[0]
     for k in range(len(tasks.table)):
         task = tasks.table[k]
         if not SEARCHED <= task.status < CONVERGED:
             continue
-        level = top_level(tasks, task)
+        level = top_level(tasks, task, run)
         state = level.state
         p = tasks.p[task.first : task.last]
         task.ceiling = -np.inf
         if task.status != ABANDONED and violation(state) < task.tol:
-            _check(level, p, tasks.error[task.first : task.last], searched, exact, task, runs[0])
+            _check(level, p, tasks.error[task.first : task.last], searched, exact, task, run)
         task.violation = violation(state) if task.peak < np.inf else np.nan
-        task.offset_0, task.offset_1 = offset(state, ZERO), offset(state, ZERO + 1)
+        task.offset_0, task.offset_1 = offset(state, ZERO), offset(state, ONE)
         task.objective, task.gap = objective_and_gap(state, p, (task.offset_0, task.offset_1))
+        release(run.scratch, ZERO)
 
 
 @inner
 def _check(level: Level, p: Vector, error: Vector, searched: Rounding, exact: Rounding, task: Any, run: Any) -> None:
     g = level.state.g
-    rows, coef = support(level)
+    rows, coef = support(level, run)
     partial = squares = partial_squares = 0.0
     for k in range(len(rows)):
         term = coef[k] * exact.sizes[rows[k]]
         partial += term
         squares += term * term
         partial_squares += partial * partial + squares  # Each addition errs by a share of the sum so far.
-    floor = np.empty(len(g), np.float64)  # What is left of the error after recomputing, and in a prediction.
+    floor = empty(run.scratch, len(g), np.float64)  # What is left of the error after recomputing, and in a prediction.
     for t in range(len(g)):
         row = level.rows[level.positions[t]]
         product = abs(p[t] - g[t])  # An error that a row's values share is a share of this.
@@ -67,17 +70,18 @@ def _check(level: Level, p: Vector, error: Vector, searched: Rounding, exact: Ro
         floor[t] = exact.errors[row] * DEVIATIONS * np.sqrt(squares) + SUM_ROUNDOFF * summing
     task.drift = 0.0
 
-    is_suspect = np.zeros(len(level.rows), np.bool_)
-    for position in range(0, len(level.rows) if run.itemsize == 4 else 0, len(level.rows) // PROBES + 1):
-        is_suspect[position] = True
+    is_suspect = zeros(run.scratch, len(level.rows), np.bool_)
+    if run.itemsize == 4:
+        _mark_probes(level, is_suspect)
     while _mark_suspects(level, error, floor, task.tol, is_suspect):
-        at = np.empty(len(level.rows), np.intp)
-        found_at = np.empty(len(level.rows), np.intp)
+        at = empty(run.scratch, len(level.rows), np.intp)
+        found_at = empty(run.scratch, len(level.rows), np.intp)
         count = 0
         for position in range(len(level.rows)):
             at[count], found_at[position] = level.rows[position], count
             count += is_suspect[position]
-        products = multiply(rows, coef, at[:count], task, run)
+        products = zeros(run.scratch, count, np.float64)
+        multiply(rows, coef, at[:count], products, task, run)
         if task.status == ABANDONED:
             task.status = SEARCHED  # The gradient is no worse than it was.
             return
@@ -101,6 +105,17 @@ def _check(level: Level, p: Vector, error: Vector, searched: Rounding, exact: Ro
     if task.status != FROM_GUESS:
         task.status = CONVERGED if worst < task.tol else FROM_GRADIENT
         task.aim *= TIGHTENING
+
+
+@inner
+def _mark_probes(level: Level, is_suspect: Matrix) -> None:
+    """The largest multiplier in each of some interleaved sets. Its own term is where errors cancel least."""
+    a = level.state.a
+    for first in range(PROBES if len(a) > PROBES else len(a)):
+        largest = first
+        for t in range(first, len(a), PROBES):
+            largest = t if abs(a[t]) > abs(a[largest]) else largest
+        is_suspect[level.positions[largest]] = True
 
 
 @inner

@@ -10,7 +10,7 @@ import numpy as np
 
 from dualsvm.rows import Vector
 from dualsvm.runtime.jit import inner
-from dualsvm.runtime.reductions import larger
+from dualsvm.runtime.simd import larger
 
 NEAR_BOUND = 1e-14  # A guess that has been through a division may miss its bound by this share of it.
 SUM_ROUNDING = 1e-13  # A group's sum is met if it is off by no more than this share of its terms' sizes.
@@ -52,7 +52,7 @@ def violation(state: State) -> float:
     worst = 0.0
     for group in range(2):
         top, bottom = extremes(state, group)
-        if np.isnan(top):
+        if top != top:
             return np.nan
         worst = larger(worst, top - bottom)
     return worst

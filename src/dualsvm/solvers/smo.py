@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from dualsvm.rows import Matrix
-from dualsvm.runtime.addresses import array_at, call, record, record_at
-from dualsvm.runtime.jit import inner, variant
-from dualsvm.runtime.reductions import best_key, index_of, larger, lowest_key
+from dualsvm.runtime.addresses import array_at, call, new_record, record, record_at
+from dualsvm.runtime.jit import ZERO, inner, variant
+from dualsvm.runtime.scratch import SCRATCH, empty, release
+from dualsvm.runtime.simd import best_key, index_of, larger, lowest_key, smaller
 from dualsvm.solvers.kkt import State
 
 LANES = 16  # The rows of a block are padded to a multiple of this, so that loops have no scalar remainder.
@@ -38,7 +39,7 @@ BLOCK = record(
 
 
 @inner
-def smo(K: Matrix, state: State, tol: float, max_steps: int) -> tuple[int, bool]:
+def smo(K: Matrix, state: State, tol: float, max_steps: int, scratch: Any) -> tuple[int, bool]:
     """Move pairs of `state.a` until the violation is under `tol`, or for `max_steps`. `state.g` stays as it was.
 
     K may have more columns than rows, which hold zeros. Return the steps, and whether Newton steps should take over.
@@ -46,7 +47,7 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int) -> tuple[int, bool]
     g, a, low, high, split = state
     n, width = K.shape
     real = K.dtype.type
-    work = np.empty((4, width), K.dtype)
+    work = empty(scratch, (4, width), K.dtype)
     slope, diagonal = work[0], work[1]
     rise_wall, fall_wall = work[2], work[3]  # Infinite at a bound, which keeps a variable out of an arg-max.
     free = 0
@@ -107,7 +108,7 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int) -> tuple[int, bool]
 
         up, down = high[i] - a[i], a[j] - low[j]
         length = np.float64(top - slope[j]) / larger(diagonal[i] + diagonal[j] - 2.0 * K[i, j], flat)
-        length = -larger(-length, larger(-up, -down))
+        length = smaller(length, smaller(up, down))
         # A bound must be met exactly.
         a[i] = high[i] if length == up or a[i] + length > high[i] else a[i] + length
         a[j] = low[j] if length == down or a[j] - length < low[j] else a[j] - length
@@ -120,7 +121,7 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int) -> tuple[int, bool]
         base = slope[j]
         steps += 1
         settled_groups = 0
-        if steps > PATIENCE + n * max(PATIENCE_EACH, free // FREE_PER_STEP) or violation > RUNAWAY * tol:
+        if steps > PATIENCE + n * larger(PATIENCE_EACH, free / FREE_PER_STEP) or violation > RUNAWAY * tol:
             return steps, True
     return steps, False
 
@@ -130,23 +131,24 @@ def block_solver(dtype: Any) -> Any:
     """The leaf that solves a `BLOCK` of this precision."""
 
     def solve_block(address: int, _: int, __: int) -> bool:
-        block = record_at(address, BLOCK)
+        block, scratch = record_at(address, BLOCK), new_record(SCRATCH)
         n = block.size
         K = array_at(block.K, (n, block.stride), dtype)
         variables = array_at(block.variables, (5, n), np.float64)
         state = State(variables[0], variables[1], variables[2], variables[3], block.split)
-        start = np.empty(n, np.float64)
+        start = empty(scratch, n, np.float64)
         for t in range(n):
             start[t] = state.a[t]
             variables[4, t] = abs(K[t, t])
             for padding in range(n, block.stride):
                 K[t, padding] = 0
-        block.steps, is_crawling = smo(K, state, block.tol, min(block.budget, LONGEST // n))
+        block.steps, is_crawling = smo(K, state, block.tol, min(block.budget, LONGEST // n), scratch)
         if is_crawling or block.updates:
             for t in range(n):
                 change = state.a[t] - start[t]
                 for u in range(n if change else 0):
                     state.g[u] -= change * K[t, u]
+        release(scratch, ZERO)
         return not is_crawling or call(block.newton, address, 0, 0)
 
     return variant(solve_block, dtype.__name__)

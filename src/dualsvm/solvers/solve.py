@@ -13,13 +13,14 @@ from dualsvm.rows import Matrix
 from dualsvm.runtime.addresses import Callback, array_address, function_address
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.progress import TaskReport
-from dualsvm.runtime.reductions import INDICES
+from dualsvm.runtime.simd import INDICES
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.active_set import newton_steps
 from dualsvm.solvers.certificate import certify
-from dualsvm.solvers.decomposition import ABANDON, FINISH, GO_ON, NOISE_LIMIT, RUN, search
+from dualsvm.solvers.decomposition import descend, search
 from dualsvm.solvers.kkt import State, offset
 from dualsvm.solvers.smo import LANES, block_solver
+from dualsvm.solvers.steps import ABANDON, FINISH, GO_ON, NOISE_LIMIT, RUN
 from dualsvm.solvers.strategy import Strategy
 from dualsvm.solvers.tasks import ABANDONED, CONVERGED, FROM_POINT, SEARCHED, STALLED, TASK, Settings, Tasks
 
@@ -68,6 +69,8 @@ def _solve_on(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: 
         handle = cached(handle, gram.size, gram.dtype, min(capacity, largest**2), pool)
     searcher = checker if handle is checker.handle else _Run(handle, gram, table, pool, report)
     rules = _rules(gram, settings)
+    if (table["last"] - table["first"]).max() > rules.whole:
+        searcher.runs["descend"] = function_address(descend)
     for _ in range(ATTEMPTS):
         searcher.call(search, tasks, rounding[0].sizes, rules)
         checker.call(certify, tasks, *rounding)
@@ -110,7 +113,7 @@ class _Run:
         )
         dtype = gram.dtype
         functions = function_address(block_solver(dtype)), *(callback.address for callback in self.callbacks)
-        runs[0] = handle.address, *functions, np.dtype(dtype).itemsize, gram.longest, GO_ON, 0
+        runs[0] = (0,), handle.address, 0, *functions, np.dtype(dtype).itemsize, gram.longest, GO_ON, 0
         self.handle, self.runs, self.pool = handle, runs, pool
 
     def call(self, function: Any, *arguments: Any) -> None:

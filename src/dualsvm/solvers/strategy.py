@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dualsvm.runtime.addresses import record
 from dualsvm.runtime.jit import inner
+from dualsvm.runtime.simd import larger, smaller
 
 # A move solves one block, or else shrinks the problem to some of its variables and solves that.
 WORKING_SET, WHOLE, VIOLATORS, SAMPLE, NEAR_MARGIN, SPREAD = range(6)
@@ -59,22 +62,28 @@ class Move(NamedTuple):
 @inner
 def next_move(now: Any, tol: float, rules: Strategy) -> Move:
     n = now.n
-    if n <= max(rules.whole, 2 * rules.fresh):  # Steps are so cheap here that the answer may as well be sharper.
-        return Move(WHOLE, 0, max(tol * min(n / rules.whole, 1.0) / 2, now.violation / 1e5))
+    if n <= larger(rules.whole, 2 * rules.fresh):
+        return Move(WHOLE, 1, whole_tol(n, now.violation, tol, rules))
     if now.is_cold and n > rules.sampled and now.rounds < 2:
-        rough = max(tol, now.first_violation / rules.sample_gain)
-        stride = 2 if n > rules.gentle_from else int(rules.sample_stride)
+        rough = larger(tol, now.first_violation / rules.sample_gain)
+        stride = 2 if n > rules.gentle_from else np.intp(rules.sample_stride)
         return Move(NEAR_MARGIN if now.rounds else SAMPLE, stride, rough)
     if now.violators < rules.shrink_below * n:
         return Move(VIOLATORS, 0, tol)
     is_overdue = n <= rules.largest_block and now.work > rules.whole_after * n * n
     if is_overdue or (n <= rules.cached_block and rules.mostly_free * n < now.free < now.moves / 3):
-        return Move(WHOLE, 0, max(0.9 * tol, now.violation / 1e3))
+        return Move(WHOLE, 1, larger(0.9 * tol, now.violation / 1e3))
     is_stagnant = now.last_moved < rules.stagnant * n
     if is_stagnant and now.violators > rules.spread_violators * n and now.free < rules.spread_free * n:
-        stride = int(n / max(now.free, min(rules.spread_size, n / 5)))
-        return Move(SPREAD, stride, max(0.9 * tol, now.violation / rules.spread_gain))
-    settling = min(min(rules.settling_share * now.free, now.moves / rules.settling_moves), rules.settling_most)
-    fresh = max(max(rules.fresh, rules.fresh_per_root * n**0.5), settling)
-    size = int(min(fresh, rules.largest_block / (1 + rules.kept)))
-    return Move(WORKING_SET, size, max(0.9 * tol, now.violation / rules.block_gain))
+        stride = np.intp(n / larger(now.free, smaller(rules.spread_size, n / 5)))
+        return Move(SPREAD, stride, larger(0.9 * tol, now.violation / rules.spread_gain))
+    settling = smaller(smaller(rules.settling_share * now.free, now.moves / rules.settling_moves), rules.settling_most)
+    fresh = larger(larger(rules.fresh, rules.fresh_per_root * np.sqrt(n)), settling)
+    size = np.intp(smaller(fresh, rules.largest_block / (1 + rules.kept)))
+    return Move(WORKING_SET, size, larger(0.9 * tol, now.violation / rules.block_gain))
+
+
+@inner
+def whole_tol(n: float, violation: float, tol: float, rules: Strategy) -> float:
+    """Steps on one small block are so cheap that its answer may as well be sharper than `tol`."""
+    return larger(tol * smaller(n / rules.whole, 1.0) / 2, violation / 1e5)

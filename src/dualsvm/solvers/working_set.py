@@ -1,12 +1,15 @@
 """Which variables to work on: a working set of the worst violators, or a part of the problem to shrink to.
 
-Each function returns variables in ascending order.
+Each choice is made by marking entries of `is_chosen`, which is all false at first.
 """
+
+from typing import Any
 
 import numpy as np
 
 from dualsvm.rows import Index, Matrix
-from dualsvm.runtime.jit import ZERO, inner
+from dualsvm.runtime.jit import ONE, inner
+from dualsvm.runtime.scratch import empty, zeros
 from dualsvm.solvers.kkt import State, extremes, members, offset
 
 BINS = 256  # For each end of each group. A histogram stands in for sorting.
@@ -27,7 +30,7 @@ def survey(state: State, bins: Matrix) -> tuple[float, int, int]:
     for group in range(2):
         top, bottom = extremes(state, group)
         width = top - bottom
-        if np.isnan(width):
+        if width != width:
             return np.nan, 0, 0
         violation = width if width > violation else violation
         scale = (BINS - 1) / width
@@ -47,24 +50,24 @@ def survey(state: State, bins: Matrix) -> tuple[float, int, int]:
 
 
 @inner
-def marked(is_chosen: Matrix) -> Index:
-    """The positions of the true entries."""
-    chosen = np.empty(len(is_chosen) + 1, np.intp)
+def list_marked(is_chosen: Matrix, chosen: Index) -> int:
+    """Write the positions of the true entries in `chosen`, which has room for one more than all. Return how many."""
     count = 0
     for t in range(len(is_chosen)):
         chosen[np.uintp(count)] = t
         count += is_chosen[t]
-    return chosen[:count]
+    return count
 
 
 @inner
-def mark_worst(state: State, bins: Matrix, count: int, is_chosen: Matrix) -> None:
-    """Mark about `count` violators, as many from each end."""
-    sizes = np.zeros(SATISFIED + 1, np.intp)
+def mark_worst(state: State, bins: Matrix, count: int, is_chosen: Matrix, scratch: Any) -> None:
+    """About `count` violators, as many from each end."""
+    sizes = zeros(scratch, SATISFIED + 1, np.intp)
     for t in range(len(bins)):
         sizes[bins[t]] += 1
     # An end gives its first bins whole, and an even spread of the bin where its share runs out.
-    shares = np.zeros(SATISFIED + 1, np.float64)
+    shares = zeros(scratch, len(sizes) + 4, np.float64)
+    owed = shares[len(sizes) :]
     for end in range(4):
         left = count // (4 if state.split else 2)
         for bin in range(end * BINS, (end + 1) * BINS):
@@ -72,7 +75,6 @@ def mark_worst(state: State, bins: Matrix, count: int, is_chosen: Matrix) -> Non
                 break
             shares[bin] = left / sizes[bin] if left < sizes[bin] else 1.0
             left -= sizes[bin]
-    owed = np.zeros(4, np.float64)
     for t in range(len(bins)):
         if shares[bins[t]]:
             end = bins[t] // BINS
@@ -83,71 +85,64 @@ def mark_worst(state: State, bins: Matrix, count: int, is_chosen: Matrix) -> Non
 
 
 @inner
-def select_working_set(state: State, bins: Matrix, recent: Index, fresh: int, kept: int) -> tuple[Index, Index]:
-    """The `fresh` worst violators, and `kept` of the `recent` variables that are free, which stops them from cycling.
+def mark_recent(state: State, recent: Index, count: int, kept: int, is_chosen: Matrix, scratch: Any) -> int:
+    """Add `kept` of the last working set's free variables to the chosen ones, which stops rows from cycling.
 
-    Also return the same variables with the newest first, to be the next `recent`.
+    That set is the first `count` of `recent`, with the newest first. The new one takes its place: return its size.
     """
-    is_chosen = np.zeros(len(bins), np.bool_)
-    mark_worst(state, bins, fresh, is_chosen)
-    newest = marked(is_chosen)
-    by_age = np.empty(len(newest) + kept, np.intp)
-    size = len(newest)
-    for k in range(size):
-        by_age[k] = newest[k]
-    for k in range(len(recent)):
+    older = empty(scratch, kept, np.intp)
+    size = 0
+    for k in range(count):
         t = recent[k]
-        if size < len(by_age) and not is_chosen[t] and state.low[t] < state.a[t] < state.high[t]:
-            is_chosen[t] = True
-            by_age[size] = t
+        if size < kept and not is_chosen[t] and state.low[t] < state.a[t] < state.high[t]:
+            older[size] = t
             size += 1
-    return marked(is_chosen), by_age[:size]
+    newest = list_marked(is_chosen, recent)
+    for k in range(size):
+        is_chosen[older[k]] = True
+        recent[newest + k] = older[k]
+    return newest + size
 
 
 @inner
-def violators(bins: Matrix) -> Index:
-    is_chosen = np.empty(len(bins), np.bool_)
+def mark_violators(bins: Matrix, is_chosen: Matrix) -> None:
     for t in range(len(bins)):
         is_chosen[t] = bins[t] != SATISFIED
-    return marked(is_chosen)
 
 
 @inner
-def stratified_sample(state: State, stride: int) -> Index:
+def mark_sample(state: State, stride: int, is_chosen: Matrix) -> None:
     """Every `stride`th variable of each sign, or more of a sign that is rare."""
     n = len(state.a)
     positive = 0
     for t in range(n):
         positive += state.high[t] > 0
-    is_chosen = np.zeros(n, np.bool_)
     for sign in range(2):
-        own_stride = min(stride, (positive if sign else n - positive) // SAMPLED_SIDE + 1)
+        densest = (positive if sign else n - positive) // SAMPLED_SIDE + 1
         wait = 0
         for t in range(n):
             if (state.high[t] > 0) == sign:
                 is_chosen[t] = wait == 0
-                wait = wait - 1 if wait else own_stride - 1
-    return marked(is_chosen)
+                wait = wait - 1 if wait else (stride if stride < densest else densest) - 1
 
 
 @inner
-def near_margin(state: State, factor: float, extra: float) -> Index:
+def mark_near_margin(state: State, factor: float, extra: float, is_chosen: Matrix, scratch: Any) -> None:
     """The variables that are on the wrong side of the offset or on it, and the nearest others.
 
     They number `factor` times the former, and `extra` more.
     """
     g, a, low, high, _ = state
-    b = offset(state, ZERO + 1)
-    slack = np.empty(len(a), np.float64)
+    b = offset(state, ONE)
+    slack = empty(scratch, len(a), np.float64)
     wrong = 0
     for t in range(len(a)):
         to_rise = b - g[t] if a[t] < high[t] else np.inf
         to_fall = g[t] - b if a[t] > low[t] else np.inf
         slack[t] = to_rise if to_rise < to_fall else to_fall
         wrong += slack[t] <= 0
-    top, bottom = extremes(state, ZERO + 1)
+    top, bottom = extremes(state, ONE)
     limit = step = top - bottom
-    is_chosen = np.empty(len(a), np.bool_)
     for _ in range(BISECTIONS):
         count = 0
         for t in range(len(a)):
@@ -155,16 +150,12 @@ def near_margin(state: State, factor: float, extra: float) -> Index:
             count += is_chosen[t]
         step /= 2
         limit += step if count < factor * wrong + extra else -step
-    return marked(is_chosen)
 
 
 @inner
-def spread_sample(state: State, bins: Matrix, first: int, stride: int, worst: int) -> Index:
-    """The free variables, the `worst` violators, and every `stride`th of all from `first` on."""
-    is_chosen = np.empty(len(bins), np.bool_)
-    for t in range(len(bins)):
-        is_chosen[t] = (state.low[t] < state.a[t]) & (state.a[t] < state.high[t])
-    for t in range(first, len(bins), stride):
+def mark_spread(state: State, first: int, stride: int, is_chosen: Matrix) -> None:
+    """The free variables, and every `stride`th of all from `first` on."""
+    for t in range(len(is_chosen)):
+        is_chosen[t] |= (state.low[t] < state.a[t]) & (state.a[t] < state.high[t])
+    for t in range(first, len(is_chosen), stride):
         is_chosen[t] = True
-    mark_worst(state, bins, worst, is_chosen)
-    return marked(is_chosen)

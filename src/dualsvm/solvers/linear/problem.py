@@ -16,7 +16,7 @@ import numpy as np
 
 from dualsvm.rows import Vector
 from dualsvm.runtime.jit import leaf
-from dualsvm.runtime.reductions import larger
+from dualsvm.runtime.simd import larger
 from dualsvm.solvers.linear.design_matrix import DesignMatrix
 
 MEDIAN_SAMPLE = 101  # Values enough to tell a typical size.
