@@ -104,7 +104,7 @@ def _pivot(
     K: Matrix, state: State, diagonal: Vector, basis: Basis, size: int, tol: float, error_limit: float, count: int
 ) -> tuple[int, int, int]:
     """Take up to `count` steps. Return a status, the size of the basis and the steps taken."""
-    x, direction, change = np.empty((3, len(K)))
+    x, direction, change = np.empty(len(K)), np.empty(len(K)), np.empty(len(K))
     is_settled = size == 0  # Whether the basis is at its optimum.
     for step in range(count):
         largest_term = 0.0
@@ -112,7 +112,8 @@ def _pivot(
             largest_term = larger(largest_term, abs(state.a[t]) * diagonal[t])
         if not violation(state) >= tol or largest_term * basis.eps > error_limit:  # With no bound, `a` can outgrow K.
             return DONE, size, step
-        if is_settled and (new := _worst_violator(state, basis, size)) >= 0:
+        new = _worst_violator(state, basis, size) if is_settled else -1
+        if new >= 0:
             _add(K, state.split, diagonal, basis, size, new, x)
             size += 1
         slope, curvature = _newton_direction(K, state, basis, size, x, direction, change)
@@ -121,16 +122,15 @@ def _pivot(
         length = smaller(slope / curvature, LONGEST_STEP) if curvature > 0 else LONGEST_STEP
         blocker = _move(state, direction, change, length)
         is_settled = blocker < 0
-        if is_settled and size:  # A newcomer that the others already span may not stay: it would spoil the factor.
+        if not is_settled:
+            if blocker == basis.anchors[0] or blocker == basis.anchors[1]:
+                return SPOILT, size, step + 1
+            _remove(basis, size, blocker)
+            size -= 1
+        elif size:  # A newcomer that the others already span may not stay: it would spoil the factor.
             last = basis.variables[size - 1]
             rounding = basis.eps * (diagonal[last] + diagonal[_anchor(basis, state.split, last)])
             size -= basis.R[size - 1, size - 1] ** 2 < 2 * rounding
-        elif blocker == basis.anchors[0] or blocker == basis.anchors[1]:
-            if not is_settled:
-                return SPOILT, size, step + 1
-        elif not is_settled:
-            _remove(basis, size, blocker)
-            size -= 1
     return PAUSED, size, count
 
 
