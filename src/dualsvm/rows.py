@@ -92,6 +92,8 @@ def take(X: Rows, rows: Index) -> Rows:
     """Some rows of an array, a frame or a list, in the same kind of container."""
     if isinstance(X, list):
         return [X[row] for row in rows]
+    if isinstance(X, np.ndarray) and X.flags.c_contiguous:
+        return X.take(rows, axis=0)  # On narrow rows it is several times faster than an index.
     return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
 
 

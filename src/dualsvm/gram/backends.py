@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualsvm.gram.base import SMALL, Gram
+from dualsvm.gram.bytes import byte_gram
 from dualsvm.gram.cache import StoredGram
 from dualsvm.gram.cpu import TiledGram
 from dualsvm.gram.given import CallableGram
@@ -50,13 +51,15 @@ class Backend:
     def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
         return variance(X, weight, pool)
 
-    def gram(self, kernel: Any, X: Rows, pool: Pool, small: bool = False) -> Gram:
-        """The fastest Gram. If it is for `small` problems alone, that is a float64 one."""
+    def gram(self, kernel: Any, X: Rows, pool: Pool, largest: int | None = None) -> Gram:
+        """The fastest Gram. One that is for the solver alone may be told the rows of its `largest` task."""
         n = row_count(X)
         if isinstance(kernel, Linear) and n > SMALL:
             return LinearGram(X, pool)
         if isinstance(kernel, Kernel):
-            return TiledGram(kernel, X, np.float64 if small or n <= SMALL else np.float32, pool)
+            if largest and n > SMALL and (in_bytes := byte_gram(kernel, X, pool)):
+                return in_bytes if largest > SMALL else in_bytes.exact(pool)
+            return TiledGram(kernel, X, np.float32 if (largest or n) > SMALL else np.float64, pool)
         if callable(kernel):
             gram = CallableGram(kernel, X)
             if n > 4 * SMALL:

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -70,8 +71,8 @@ class BuiltinGram(Gram):
         peak = float(kernel.diagonal(np.float64(1), self.X.shape[1]))
         sizes = np.full(self.size, peak**0.5)
         # What cancels, or is lost in storing a row, grows with its norm. It counts only where the other row is near.
-        if layout.expand:
-            lost = np.abs(1 - kernel.formula(eps * norms, np) / peak)
-        else:
-            lost = layout.error * np.sqrt(norms / norms.max()) if layout.error else 0.0
+        lost: Any = 0.0
+        if layout.error:
+            is_smooth = layout.expand and not layout.trace.formula.uses("sqrt")
+            lost = layout.error * (norms / norms.max()) ** (1 if is_smooth else 0.5)
         return Rounding(sizes, roundings * (eps + lost) * sizes)

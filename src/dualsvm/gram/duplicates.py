@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 
-from dualsvm.rows import CHUNK, Index, Rows, Vector, float_rows, spans
+from dualsvm.rows import CHUNK, Index, Rows, Vector, float_rows, spans, take
 from dualsvm.runtime.jit import leaf
 
 WORTHWHILE = 2000  # Among fewer rows, merging costs more than it saves.
+SAMPLE_PER_ROOT = 10  # Times the root of their number. If a tenth of the rows have a copy, this holds five such pairs.
+LEAST_FOUND = 4
 
 
 def find_duplicates(X: Rows) -> Index | None:
@@ -15,15 +17,16 @@ def find_duplicates(X: Rows) -> Index | None:
     n = X.shape[0]
     if n < WORTHWHILE:
         return None
-    sample = np.unique(np.random.default_rng(0).integers(n, size=10 * math.isqrt(n)))
-    if len(sample) - len(number_distinct(_fingerprints(X[sample]), np.zeros(len(sample)))[1]) < 4:
+    sample = np.sort(np.random.default_rng(0).choice(n, SAMPLE_PER_ROOT * math.isqrt(n), replace=False))
+    if len(sample) - len(number_distinct(_fingerprints(X[sample]), np.zeros(len(sample)))[1]) < LEAST_FOUND:
         return None
     numbers, firsts = number_distinct(_fingerprints(X), np.zeros(n))
     copies = firsts[numbers]
     later = np.flatnonzero(copies != np.arange(n))
     for part in spans(len(later), CHUNK // X.shape[1] if isinstance(X, np.ndarray) else CHUNK):
         rows = later[part]
-        different = rows[(X[rows] != X[copies[rows]]).nonzero()[0]]  # Equal fingerprints prove nothing.
+        unequal = take(X, rows) != take(X, copies[rows])  # Equal fingerprints prove nothing.
+        different = rows[unequal.nonzero()[0]] if unequal.sum() else rows[:0]
         copies[different] = different
     return copies
 

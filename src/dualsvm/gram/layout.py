@@ -29,6 +29,7 @@ _SPREAD = np.append(0, np.logspace(-16, 0.6, 50))  # Squared distances from 0 to
 _SLIPS = np.array([[0.0], [1.0], [4.0]])
 _NO_INDICES = np.empty(0, np.int32)
 _NO_STARTS = np.empty(0, np.intp)
+_builtin_trace = functools.lru_cache(trace)  # A user's kernel may read a global, which can change.
 
 
 @dataclass
@@ -42,14 +43,16 @@ class Layout:
     expand: bool = False
     entries: float = 0.0  # Stored for each row.
     error: float = 0.0  # What rounding can do to a stationary kernel's value, as a share of its peak.
+    in_bytes: bool = False
 
     @functools.cached_property
     def trace(self) -> Trace:
-        return trace(self.kernel)
+        return _builtin_trace(self.kernel) if self.kernel.is_builtin else trace(self.kernel)
 
     @functools.cached_property
     def spec(self) -> TileSpec:
-        return TileSpec(self.trace.term, self.trace.formula, self.kernel.family, self.dtype, self.sparse, self.expand)
+        term, formula, _ = self.trace
+        return TileSpec(term, formula, self.kernel.family, self.dtype, self.sparse, self.expand, self.in_bytes)
 
     @functools.cached_property
     def floats(self) -> Matrix:
@@ -217,7 +220,7 @@ def check_accuracy(layout: Layout, norms: Vector) -> Layout | None:
         layout = layout.direct()
     if not single:
         return layout if layout.sparse else dataclasses.replace(layout, centre=None)
-    error = _rounded_rows_error(layout.kernel, reach)
+    error = rounded_rows_error(layout.kernel, float(np.finfo(np.float32).eps) * np.sqrt(reach))
     return dataclasses.replace(layout, error=error) if error < ROUNDED_ROWS_LIMIT else None
 
 
@@ -253,9 +256,8 @@ def _expansion_error(layout: Layout, reach: float) -> tuple[float, float]:
     return error, 2e-4 if is_smooth else 1e-7
 
 
-def _rounded_rows_error(kernel: Kernel, reach: float) -> float:
-    """Rounding to float32 moves a row a little. That, times the kernel's steepest slope, as a share of its peak."""
-    move = float(np.finfo(np.float32).eps) * np.sqrt(reach)
+def rounded_rows_error(kernel: Kernel, move: float) -> float:
+    """Storing a row may `move` it a little. That, times the kernel's steepest slope, as a share of its peak."""
     multiples = np.logspace(0, 8, 17)
     with np.errstate(all="ignore"):
         peak = kernel.formula(kernel.term(0.0, 0.0, np), np)

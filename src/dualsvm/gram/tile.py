@@ -41,6 +41,7 @@ class TileSpec(NamedTuple):
     dtype: Any
     sparse: bool
     expand: bool  # Whether s is |x|^2 + |z|^2 - 2 x.z.
+    in_bytes: bool = False  # Whether each stored float is really some bytes of a row, as `bytes.py` lays them out.
     few: bool = False  # Whether a panel has one register of lanes, for a handful of rows.
 
     @property
@@ -95,6 +96,23 @@ class _Writer:
                 s.add(self.term(x, z[f]))
         return [s.get() for s in sums]
 
+    def byte_sums(self, first: Value) -> list[Value]:
+        """|x - z|^2 in whole steps. A row ends with two 8-byte sums: its part of that in a panel, and in a stream."""
+        code, words = self.code, 8 // np.dtype(self.spec.dtype).itemsize
+        end = self.width - 2 * words
+        products = [[Variable(zero) for zero in code.registers(code.zero)] for _ in range(ROWS)]
+        starts = [self.values + self.rows[first + r] * self.width for r in range(ROWS)]
+        with code.range(0, end) as f:
+            xs = code.registers(self.line(f))
+            for totals, row in zip(products, starts):
+                for total, x, z in zip(totals, xs, code.registers(row[f])):
+                    total.set(code.add_byte_products(total.get(), x, z))
+        distances = []
+        for totals, row in zip(products, starts):
+            parts = zip(code.registers(self.line(end)), code.registers(row[end + words]), totals)
+            distances.append(code.from_registers(*(x + z - total.get() - total.get() for x, z, total in parts)))
+        return distances
+
     def sparse_sums(self, position: Value) -> list[Value]:
         s = Variable(self.code.zero)
         is_product = self.spec.expand or self.spec.family in ("dot", "normed")
@@ -133,7 +151,7 @@ class _Writer:
     def runs(self) -> Iterator[tuple[Value, Value, Memory]]:
         """Write a loop over runs of rows. Its body gets the first row, their number, and their kernel values."""
         code, spec = self.code, self.spec
-        sums: Any = self.sparse_sums if spec.sparse else self.dense_sums
+        sums: Any = self.sparse_sums if spec.sparse else self.byte_sums if spec.in_bytes else self.dense_sums
         if spec.sparse and spec.family == "euclidean" and not spec.expand:
             sums = functools.partial(self.sparse_distances, self.panel_norms())
         run = code.scratch(RUN * code.lanes)
@@ -149,6 +167,8 @@ class _Writer:
     def with_own(self, s: Value, position: Value) -> Value:
         """Bring in what each of the two rows adds by itself. For a normed kernel, that takes the whole formula."""
         own = self.panel.load()
+        if self.spec.in_bytes:  # There it is the square of a step.
+            return s * own
         if self.spec.family == "normed":
             return self.spec.write_formula(s, self.floats, own, self.own[position])
         return s + (own + self.own[position] if self.spec.expand else own)

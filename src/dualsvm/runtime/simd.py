@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32
+HAS_BYTE_PRODUCTS = ("+avx512vnni" if REGISTER_BYTES == 64 else "+avxvnni") in _FEATURES.split(",")
 INDICES = {4: 1 << 12, 8: 1 << 16}  # By the bytes of a score: the low bits of its key hold an index below this.
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -37,7 +38,7 @@ class Value:
 
     def _apply(self, name: str, left: Any, right: Any) -> "Value":
         operands = self.like(left), self.like(right)
-        if isinstance(self.value.type, ir.IntType):
+        if isinstance(getattr(self.value.type, "element", self.value.type), ir.IntType):
             return Value(self.code, getattr(self.code.builder, name)(*operands))
         # Constant factors may be gathered, but sums keep their order: `exp` rounds by adding.
         flags = ["contract", "reassoc", "nsz"] if name == "mul" else ["contract"]
@@ -184,6 +185,28 @@ class Code:
 
     def where(self, condition: Any, yes: Any, no: Value) -> Value:
         return Value(self, self.builder.select(condition, no.like(yes), no.value))
+
+    def registers(self, x: Value) -> list[Value]:
+        """The bits of a vector, as registers of 32-bit integers."""
+        count, size = self.lanes * np.dtype(self.dtype).itemsize // 4, REGISTER_BYTES // 4
+        bits = self.builder.bitcast(x.value, ir.VectorType(_I32, count))
+        picks = (ir.VectorType(_I32, size)(list(range(first, first + size))) for first in range(0, count, size))
+        return [Value(self, self.builder.shuffle_vector(bits, bits, pick)) for pick in picks]
+
+    def add_byte_products(self, total: Value, x: Value, z: Value) -> Value:
+        """To each 32 bits of a register, add the four products (x + 128) z of its signed bytes."""
+        kind = total.value.type
+        name = f"llvm.x86.avx512.vpdpbusd.{8 * REGISTER_BYTES}"
+        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        unsigned = self.builder.xor(x.value, kind([-0x7F7F7F80] * kind.count))
+        return Value(self, self.builder.call(function, [total.value, unsigned, z.value]))
+
+    def from_registers(self, low: Value, high: Value) -> Value:
+        """Two registers of integers as a vector of floats. A float64 lane gets the sum of its two."""
+        step = np.dtype(self.dtype).itemsize // 4
+        picks = (ir.VectorType(_I32, self.lanes)(list(range(k, step * self.lanes, step))) for k in range(step))
+        parts = [self.builder.shuffle_vector(low.value, high.value, pick) for pick in picks]
+        return Value(self, self.builder.sitofp(functools.reduce(self.builder.add, parts), self.zero.value.type))
 
     def interleave(self, x: Value, y: Value) -> list[Value]:
         """x[0], y[0], x[1], y[1] and so on, as two vectors."""

@@ -1,5 +1,6 @@
 """From a batch of tasks to checked multipliers: search on the fastest Gram, and go on to more exact ones as needed."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -25,7 +26,7 @@ from dualsvm.solvers.strategy import Strategy
 from dualsvm.solvers.tasks import ABANDONED, CONVERGED, FROM_POINT, SEARCHED, STALLED, TASK, Settings, Tasks
 
 HEADROOM = 0.8  # A search aims at this share of `tol`, which leaves the rest for its rounding errors.
-DEAR_HEADROOM = 0.6  # Where values are cached, more steps cost less than recomputing rows in the check.
+DEAR_HEADROOM = 0.3  # Where values are cached, more steps cost less than recomputing rows in the check.
 ATTEMPTS = 4  # On each Gram.
 HOPELESS = 1e3  # Noise of so many times its limit will not be mended by a fresh gradient.
 BLOCK_BYTES = 16  # For each entry of a block: itself and the factor of the Newton steps.
@@ -68,7 +69,7 @@ def _solve_on(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: 
     if gram.cost > CACHE_FROM and capacity and (largest := int(table["row_count"].max())) > SMALL:
         handle = cached(handle, gram.size, gram.dtype, min(capacity, largest**2), pool)
     searcher = checker if handle is checker.handle else _Run(handle, gram, table, pool, report)
-    rules = _rules(gram, settings)
+    rules = _rules(STRATEGY, gram.dtype, gram.least_round, settings.cache_size, settings.shrinking)
     if (table["last"] - table["first"]).max() > rules.whole:
         searcher.runs["descend"] = function_address(descend)
     for _ in range(ATTEMPTS):
@@ -83,16 +84,15 @@ def _solve_on(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: 
             return
 
 
-def _rules(gram: Gram, settings: Settings) -> Strategy:
-    cached_block = min(
-        INDICES[np.dtype(gram.dtype).itemsize] - LANES, (settings.cache_size * 2**20 / BLOCK_BYTES) ** 0.5
-    )
-    rules = STRATEGY._replace(
-        fresh=max(STRATEGY.fresh, float(gram.least_round)),
+@functools.lru_cache
+def _rules(rules: Strategy, dtype: Any, least_round: int, cache_size: float, shrinking: bool) -> Strategy:
+    cached_block = min(INDICES[np.dtype(dtype).itemsize] - LANES, (cache_size * 2**20 / BLOCK_BYTES) ** 0.5)
+    rules = rules._replace(
+        fresh=max(rules.fresh, float(least_round)),
         cached_block=float(cached_block),
-        largest_block=max(STRATEGY.largest_block, float(cached_block)),
+        largest_block=max(rules.largest_block, float(cached_block)),
     )
-    return rules if settings.shrinking else rules._replace(shrink_below=0.0, sampled=math.inf, stagnant=0.0)
+    return rules if shrinking else rules._replace(shrink_below=0.0, sampled=math.inf, stagnant=0.0)
 
 
 class _Run:

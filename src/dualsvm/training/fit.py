@@ -103,7 +103,7 @@ class Trainer:
         sizes = np.concatenate([problem.sizes for problem in problems])
         is_small = bool(sizes.max() <= SMALL)
         rows = X if self.centre is None else shift(X, self.centre)
-        self.gram = backend(settings.backend).gram(kernel, rows, pool, is_small)
+        self.gram = backend(settings.backend).gram(kernel, rows, pool, int(sizes.max()))
         # Off the CPU, a request for a small block costs more than its values.
         is_dear = self.gram.cost > CACHE_FROM if settings.backend == "cpu" else is_small
         if is_dear and len(sizes) > 1 and (is_small or not isinstance(kernel, Linear)):

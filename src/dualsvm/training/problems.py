@@ -89,7 +89,7 @@ class Problem:
         self.weight = weight
         self.targets = targets
         self.class_weights = class_weights
-        self.order = weight.nonzero()[0]  # The rows, grouped by class.
+        self.order = (weight > 0).nonzero()[0]  # The rows, grouped by class.
         self.counts = np.array([len(self.order)])  # Of each class.
         if codes is not None:
             own = codes[self.order]
@@ -155,7 +155,7 @@ class Problem:
 
 def nonzero(entries: Entries, coef: Vector) -> tuple[Entries, Vector]:
     """A part for `Problem.model`."""
-    kept = coef.nonzero()[0]
+    kept = (coef != 0).nonzero()[0]
     return Entries(entries.lines[kept], entries.positions[kept]), coef[kept]
 
 

@@ -52,11 +52,11 @@ class CudaBackend(Backend):
         device = gpu()
         return device.to_host(device.xp.from_dlpack(values))
 
-    def gram(self, kernel: Any, X: Rows, pool: Pool, small: bool = False) -> Gram:
+    def gram(self, kernel: Any, X: Rows, pool: Pool, largest: int | None = None) -> Gram:
         need_formula(kernel, "cuda")
         if isinstance(kernel, Linear):
             return ArrayGram(kernel, X, np.float64, gpu(), pool)
-        return FusedGram(kernel, X, np.float64 if small or X.shape[0] <= SMALL else np.float32, gpu(), pool)
+        return FusedGram(kernel, X, np.float32 if (largest or X.shape[0]) > SMALL else np.float64, gpu(), pool)
 
     def place(self, model: Model) -> Model:
         if not isinstance(model.kernel, Kernel) or isinstance(model.kernel, Linear) or not len(model.support):

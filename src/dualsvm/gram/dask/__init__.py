@@ -41,12 +41,12 @@ class DaskBackend(Backend):
     def variance(self, X: Rows, weight: Vector, pool: Pool) -> float:
         return X.variance(weight) if isinstance(X, _shards_class()) else super().variance(X, weight, pool)
 
-    def gram(self, kernel: Any, X: Rows, pool: Pool, small: bool = False) -> Gram:
+    def gram(self, kernel: Any, X: Rows, pool: Pool, largest: int | None = None) -> Gram:
         need_formula(kernel, "dask")
         shards = _shards(X)
         from dualsvm.gram.dask.gram import DaskGram
 
-        return DaskGram.fastest(kernel, shards, small)
+        return DaskGram.fastest(kernel, shards, largest)
 
     def spread(
         self,

@@ -47,9 +47,9 @@ class DaskGram(Gram):
         self._twins: dict[Precision, DaskGram] = {precision: self}
 
     @classmethod
-    def fastest(cls, kernel: Kernel, shards: Shards, small: bool = False) -> Self:
+    def fastest(cls, kernel: Kernel, shards: Shards, largest: int | None = None) -> Self:
         """In float32, if every shard's rows survive that."""
-        is_double = small or shards.shape[0] <= SMALL or isinstance(kernel, Linear)
+        is_double = (largest or shards.shape[0]) <= SMALL or isinstance(kernel, Linear)
         precision = Precision.DOUBLE if is_double else Precision.SINGLE
         single, costs = zip(*shards.call(lambda placement: shards.ask_all(placement, "lay_out", kernel, precision)))
         return cls(kernel, shards, precision if all(single) else Precision.DOUBLE, max(costs))
