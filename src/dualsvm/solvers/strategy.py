@@ -15,16 +15,13 @@ WORKING_SET, WHOLE, VIOLATORS, SAMPLE, NEAR_MARGIN, SPREAD = range(6)
 class Strategy(NamedTuple):
     whole: float = 320.0  # So few variables are one block.
     fresh: float = 144.0  # The fewest new variables that are worth the fixed cost of a round.
-    fresh_per_root: float = 2.5  # And so many times sqrt(n), which balances the block against the survey.
-    kept: float = 1.5  # Free variables that stay in the working set, for each new one.
-    block_gain: float = 8.0  # A block is solved until the violation is so many times smaller. The rest move next.
-    shrink_below: float = 0.65  # The share of violators under which the others are set aside.
-    settling_moves: float = 60.0  # Free variables that move again and again settle sooner together: one new
-    settling_share: float = 0.4  # variable for so many moves, up to this share of the free ones,
-    settling_most: float = 400.0  # and up to this many.
+    fresh_per_root: float = 2.0  # And so many times sqrt(n), which balances the block against the survey.
+    kept: float = 1.25  # Free variables that stay in the working set, for each new one.
+    block_gain: float = 4.0  # A block is solved until the violation is so many times smaller. The rest move next.
+    shrink_below: float = 0.75  # The share of violators under which the others are set aside.
     whole_after: float = 6.0  # Times n * n: the kernel values after which the whole block would have been cheaper.
     mostly_free: float = 0.6  # With this share free, after three moves each, it is cheaper at once.
-    sampled: float = 8000.0  # More variables than this start from a sample, which shows where the margin lies.
+    sampled: float = 4000.0  # More variables than this start from a sample, which shows where the margin lies.
     sample_stride: float = 4.0
     gentle_from: float = 60000.0  # From here on a sample is half: fewer kernel values are wasted, in more rounds.
     sample_gain: float = 5.0  # As `block_gain`, for a sample.
@@ -32,8 +29,7 @@ class Strategy(NamedTuple):
     stagnant: float = 0.015  # If a round moves a smaller share of the variables, its working set was one-sided,
     spread_violators: float = 0.9  # and if this share violate,
     spread_free: float = 0.15  # and a smaller one is free, a fair sample does better:
-    spread_size: float = 8000.0  # one of this size,
-    spread_gain: float = 4.0  # solved by this gain.
+    spread_size: float = 8000.0  # one of this size.
     largest_block: float = 1024.0  # What memory allows.
     cached_block: float = 1024.0  # What `cache_size` holds.
 
@@ -76,9 +72,8 @@ def next_move(now: Any, tol: float, rules: Strategy) -> Move:
     is_stagnant = now.last_moved < rules.stagnant * n
     if is_stagnant and now.violators > rules.spread_violators * n and now.free < rules.spread_free * n:
         stride = np.intp(n / larger(now.free, smaller(rules.spread_size, n / 5)))
-        return Move(SPREAD, stride, larger(0.9 * tol, now.violation / rules.spread_gain))
-    settling = smaller(smaller(rules.settling_share * now.free, now.moves / rules.settling_moves), rules.settling_most)
-    fresh = larger(larger(rules.fresh, rules.fresh_per_root * np.sqrt(n)), settling)
+        return Move(SPREAD, stride, larger(0.9 * tol, now.violation / rules.block_gain))
+    fresh = larger(rules.fresh, rules.fresh_per_root * np.sqrt(n))
     size = np.intp(smaller(fresh, rules.largest_block / (1 + rules.kept)))
     return Move(WORKING_SET, size, larger(0.9 * tol, now.violation / rules.block_gain))
 
