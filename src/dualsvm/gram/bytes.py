@@ -35,12 +35,12 @@ class ByteGram(TiledGram):
         self._take(np.float32)
 
     def _take(self, dtype: type) -> None:
-        words = self._stored.view(dtype)
+        words: Matrix = self._stored.view(dtype)
         width = words.shape[1]
         error = rounded_rows_error(self.kernel, self._miss * self.X.shape[1] ** 0.5)
         self.layout = Layout(self.kernel, dtype, width, entries=width, error=error, in_bytes=True)
         self.dtype, self.cost = dtype, width * words.itemsize / 4 * words.itemsize / 4 + FORMULA_COST
-        own = np.full(self.size, self._step**2, dtype)
+        own: Matrix = np.full(self.size, self._step**2, dtype)
         self._points = Points(words.reshape(-1), np.empty(0, np.int32), np.empty(0, np.intp), width, own)
 
     def exact(self, pool: Pool) -> Gram:
@@ -99,7 +99,7 @@ def _store(X: Matrix, lowest: float, step: float, out: Matrix) -> float:
             out[i, f] = 0
         total = squares = 0
         for f in range(X.shape[1]):
-            byte = np.int32(out[i, f])
+            byte = out[i, f]
             miss = larger(miss, abs((byte + 128) * step - (X[i, f] - lowest)))
             total += byte
             squares += byte * byte

@@ -143,7 +143,8 @@ def _anchor(basis: Basis, split: int, t: int) -> int:
 def _worst_violator(state: State, basis: Basis, size: int) -> int:
     """The variable that gains most against its anchor, or -1 if that is in the basis. It may choose an anchor."""
     g, a, low, high, _ = state
-    new, worst = -1, 0.0
+    new: Any = -1
+    worst = 0.0
     for group in range(2):
         if basis.anchors[group] < 0:
             top, _bottom = extremes(state, group)

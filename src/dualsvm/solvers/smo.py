@@ -86,7 +86,7 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int, scratch: Any) -> tu
         for t in range(first, last):
             slope[t] -= step * (K[i, t] - K[j, t])
             riser = best_key(riser, slope[t] - base - rise_wall[t], t)
-        i = index_of(riser)
+        i = min(index_of(riser), n - 1)  # If none may rise, or after an overflow, the padding may win.
         step = real(0)
 
         # Its partner is the faller that gains the most.
@@ -98,7 +98,7 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int, scratch: Any) -> tu
             curvature = diagonal[i] + diagonal[t] - real(2) * K[i, t]
             partner = best_key(partner, gap * gap / (curvature if curvature > flat else flat), t)
             faller = best_key(faller, gap, t)
-        j, bottom = index_of(partner), index_of(faller)
+        j, bottom = min(index_of(partner), n - 1), min(index_of(faller), n - 1)
         violation = top - slope[bottom] - fall_wall[bottom]
         if first == last or not violation >= tol:
             settled_groups += 1

@@ -51,7 +51,7 @@ STATISTICS = record(
 
 class Move(NamedTuple):
     kind: int
-    size: int  # The new variables of a working set, or the stride of a sample.
+    size: Any  # The new variables of a working set, or the stride of a sample.
     tol: float  # The violation to reach.
 
 
