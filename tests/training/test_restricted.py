@@ -115,6 +115,13 @@ def test_a_linear_kernel_on_rows_far_from_zero(form):
     np.testing.assert_allclose(model.predict(far) - 1e6, SVR(kernel="linear").fit(X, t).predict(X), atol=0.01)
 
 
+def test_a_few_wild_targets_do_not_hide_a_poor_fit():
+    X, _, t = data(5000)
+    wild = t + 1e7 * (np.arange(5000) % 500 == 0)
+    model = SVR(max_support_vectors=30)
+    assert clone(model).fit(X, wild).score(X, t) > model.fit(X, t).score(X, t) - 0.01
+
+
 def test_probabilities_are_not_fitted_to_memorised_rows():
     X, _, t = data(2300, d=10)
     model = SVC(C=100, gamma=0.3, probability=True, random_state=0).fit(X[:300], t[:300] > 0)

@@ -34,8 +34,10 @@ PILOT_ROWS = 8  # In the first exact fit, for each vector of the limit.
 PILOT_GROWTH = 4
 HOPELESS = 1.5  # If a sample's exact model exceeds the limit so many times, so will that of all the rows,
 HOPELESS_MARGIN = 20  # unless by no more than these vectors.
+UNIT_ROWS = 10_000  # That a target's spread is read from.
+SPREAD = 1.5  # In median deviations: the standard deviation of a normal target, but blind to outliers.
 RARE_SHARE = 0.25  # A rare class gets at least this much of an equal share of a sample.
-FIRST_WIDTH = 0.5  # Of the rounded corner: in margins, or in standard deviations of the target.
+FIRST_WIDTH = 0.5  # Of the rounded corner: in margins, or in spreads of the target.
 FLAT = 0.01  # A regression that varies by less, in that unit, is a constant.
 CALIBRATION_ROWS = 20_000  # In all,
 CALIBRATION_CLASS_ROWS = 500  # but at least these of each class.
@@ -87,7 +89,8 @@ def fit_single(
         return fit.fit_single(kernel, X, y[rows], weight[rows], formulation, settings, pool, start)
 
     targets = y.reshape(len(y), -1)
-    losses = tubes(targets.shape[1], formulation.epsilon, *formulation.sides)
+    some = np.flatnonzero(weight)[:: np.count_nonzero(weight) // UNIT_ROWS + 1].copy()
+    losses = tubes(targets[some], formulation.epsilon, *formulation.sides)
     codes = np.zeros(len(y), np.intp)
     trainer = RestrictedTrainer(kernel, X, codes, targets, weight, losses, formulation.C, limit, settings, pool)
     return trainer.fit(exact, previous)
@@ -165,7 +168,6 @@ class RestrictedTrainer:
 
     def _begin(self, model: Model, support: Index, sample: Index) -> None:
         """Start from some of a model's support vectors, and from its projection on their span."""
-        self.unit = 1.0 if self.losses.labels.any() else float(self.y[sample].std(axis=0).max()) or 1.0
         rows = np.random.default_rng(0).permutation(support)
         X, intercept = self.X, model.intercept
         # A linear kernel's values would lose their digits far from zero. So one vector is spent on an origin.
@@ -180,7 +182,7 @@ class RestrictedTrainer:
         every, alone = np.arange(len(rows)), Pool(1)  # Even a fit that is out of time gets this far.
         basis, _ = orthonormal(rows, self.make_gram(X[rows], alone).block(every, every, alone))
         values = model.decision(self.X[basis.rows]) - intercept
-        newton = Newton(X, self.losses, self.make_gram, np.full(len(intercept), FIRST_WIDTH * self.unit), alone)
+        newton = Newton(X, self.losses, self.make_gram, FIRST_WIDTH * self.losses.units, alone)
         newton.place(basis, Functions(basis.inverse.T @ (basis.inverse @ values), intercept))
         newton.pool = self.pool
         self.stages = Stages(newton, limit, self.settings.tol, self.settings.max_iter)
@@ -236,7 +238,7 @@ class RestrictedTrainer:
         X = self.X[rows]
         if self.losses.labels.any():
             return [Diagnostic("one_label")] if np.ptp(model.classify(X)) == 0 else []
-        return [Diagnostic("constant")] if np.ptp(model.decision(X), axis=0).max() < FLAT * self.unit else []
+        return [Diagnostic("constant")] if (np.ptp(model.decision(X), axis=0) < FLAT * self.losses.units).all() else []
 
 
 def _basis_gram(kernel: Kernel, where: str, vectors: Rows, pool: Pool) -> Gram:
@@ -250,10 +252,12 @@ def hinges(classes: int) -> Losses:
     machines = machine_table(classes)
     is_first = pair_classes(classes)[0][machines] == np.arange(classes)[:, None]
     labels = np.where(is_first == (classes > 2), 1.0, -1.0)
-    return Losses(machines, labels, np.minimum(labels, 0), np.maximum(labels, 0))
+    return Losses(machines, labels, np.minimum(labels, 0), np.maximum(labels, 0), np.ones(machines.max() + 1))
 
 
-def tubes(targets: int, epsilon: float, below: float = 1.0, above: float = 1.0) -> Losses:
-    """A machine for each target. A unit of error costs C times `below` or `above`, by where the row lies."""
-    ones = np.ones((1, targets))
-    return Losses(np.arange(targets)[None], 0 * ones, -below * ones, above * ones, epsilon)
+def tubes(targets: Matrix, epsilon: float, below: float = 1.0, above: float = 1.0) -> Losses:
+    """A machine for each column. A unit of error costs C times `below` or `above`, by where the row lies."""
+    deviations = np.abs(targets - np.median(targets, axis=0)).T
+    spreads = np.array([SPREAD * np.median(own[own > 0]) if own.any() else 1.0 for own in deviations])
+    ones = np.ones((1, len(spreads)))
+    return Losses(np.arange(len(spreads))[None], 0 * ones, -below * ones, above * ones, spreads, float(epsilon))

@@ -29,10 +29,12 @@ MOST_TRIALS = 60  # Of one line search.
 CANDIDATES = 2.0  # In one exchange, for each vector of the limit.
 TRIAL_SHARE = 0.35  # Of the limit. So many candidates enter the basis before as many vectors leave it.
 EXCHANGE_ROWS = 10  # In the Hessian of an exchange, for each vector of the limit.
-LEAST_EFFORT = 128  # A smaller limit gets as many candidates and rows as this one: they cost next to nothing.
+EFFORT = 128, 500  # See `judged_as`.
+FEWEST_ROWS = 5  # In any Hessian, for each vector of the limit.
 EXCHANGE_WINDOW = 2.0  # In corner widths. An exchange moves further than a step, so more rows bend the objective.
 LARGEST_SHIFT = 2.0  # That leaving a row out is believed to cause: from one margin to the other.
 BEND_PARTS = 2  # That threads share of an exchange's Hessian. Each takes the memory of a whole one.
+TRIANGLE_ROWS = 96  # Of a triangular matrix in one product. SciPy's triangular one would hold the interpreter lock.
 ROWS_AT_ONCE = 512  # Whose coordinates one task computes.
 
 
@@ -49,6 +51,7 @@ class Newton:
         self.narrowest = NARROWEST * width
         self.pool = pool
         self.steps = 0
+        self.expects_moves = False  # See `Residuals.curvatures`.
 
     def place(self, basis: Basis, functions: Functions) -> None:
         """Go to another point. A `start` must follow."""
@@ -69,7 +72,11 @@ class Newton:
     def primal(self) -> Vector:
         """Each machine's objective. It is too low if rows that were set aside have passed their corners."""
         loss = self.sums.slack + self.sums.gain.sum(axis=0)
-        return np.maximum((self.w**2).sum(axis=0) / 2 + loss, np.finfo(float).tiny)
+        return (self.w**2).sum(axis=0) / 2 + loss
+
+    def size(self) -> Vector:
+        """What gaps and gains are shares of: the objective, unless a few wild targets would let any model pass."""
+        return np.maximum((self.w**2).sum(axis=0) / 2 + self.sums.bulk, np.finfo(float).tiny)
 
     def dual(self) -> Vector:
         """A lower bound on each objective, in any case. The larger side of `a` is scaled down, so that sum(a) = 0."""
@@ -78,8 +85,9 @@ class Newton:
         pull = self.basis.inverse @ (scale[:, None] * self.sums.product).sum(axis=0)
         return np.maximum((scale * self.sums.gain).sum(axis=0) + (pull * (self.w - pull / 2)).sum(axis=0), 0)
 
-    def gap(self) -> Vector:
-        return relative_gap(self.primal(), self.dual())
+    def gap(self, dual: Vector | None = None) -> Vector:
+        size = self.size()
+        return np.clip(self.primal() - (self.dual() if dual is None else dual), 0, size) / size
 
     def step(self, active: Matrix, rows: int, slack_aim: float) -> Vector:
         """Improve the `active` machines, by Hessians over at most so many `rows` of each class.
@@ -87,7 +95,7 @@ class Newton:
         A corner narrows once it adds more than `slack_aim` to the gap, and more than the step has gained.
         Return the share of each objective that such a step may gain, or infinity where the corner has narrowed.
         """
-        objective = self.primal()
+        objective = self.size()
         pull = self.basis.inverse @ self.sums.product.sum(axis=0)
         downhill = np.vstack([pull - self.w, self.height * self.sums.total.sum(axis=0)])
 
@@ -144,7 +152,8 @@ class Newton:
 
         def fill(some: slice) -> None:
             K = self.gram.cross(np.arange(self.gram.size), X[some], self.pool)
-            out[some] = K.T @ self.basis.inverse.T
+            for part in spans(self.gram.size, TRIANGLE_ROWS):  # The rest of these rows of the inverse is 0.
+                out[some, part] = K[: part.stop].T @ self.basis.inverse[part, : part.stop].T
 
         self.pool.map(fill, spans(len(rows), ROWS_AT_ONCE))
         return out
@@ -177,9 +186,9 @@ class Newton:
         self.pool.map(shift, list(by_machine(corner, self.losses)))
         return values
 
-    def curvatures(self, window: Vector, rows: int, expects_moves: bool = True) -> Sample:
+    def curvatures(self, window: Vector, rows: int) -> Sample:
         """At most about so many `rows` of each class, which stand for those in corners of this width."""
-        return Sample.merged(self.ask("curvatures", window, rows, expects_moves), rows)
+        return Sample.merged(self.ask("curvatures", window, rows, self.expects_moves), rows)
 
     def exchange(self, limit: int) -> None:
         """Try some support vectors as candidates, and keep the best basis of `limit` vectors. A `start` must follow.
@@ -188,10 +197,12 @@ class Newton:
         """
         classes, machines = len(self.losses.machines), len(self.width)
         held = len(self.basis.rows)
-        effort = max(limit, LEAST_EFFORT)
+        effort = judged_as(limit)
         quota = int(CANDIDATES * effort) // classes + 1
         candidates = np.setdiff1d(Sample.merged(self.ask("support", quota), quota).rows, self.basis.rows)
-        sample = self.curvatures(EXCHANGE_WINDOW * self.width, EXCHANGE_ROWS * effort // classes + 1)
+        sample = self.curvatures(
+            EXCHANGE_WINDOW * self.width, max(EXCHANGE_ROWS * effort, FEWEST_ROWS * limit) // classes + 1
+        )
         if not len(candidates) or not len(sample.rows):
             return
         rows = np.append(self.basis.rows, candidates)
@@ -220,8 +231,9 @@ class Newton:
         self.place(basis, Functions(nearest, intercept + mean[:held] @ coef - mean[chosen] @ nearest))
 
 
-def relative_gap(primal: Vector, dual: Vector) -> Vector:
-    return np.where(primal > np.finfo(float).tiny, np.maximum(1 - dual / primal, 0), 0)
+def judged_as(limit: int) -> int:
+    """The limit that samples are sized for. Below the range they cost next to nothing; above it, the limit cubed."""
+    return int(np.clip(limit, *EFFORT))
 
 
 def by_machine(sample: Sample, losses: Losses) -> Iterator[tuple[int, Index, Vector]]:

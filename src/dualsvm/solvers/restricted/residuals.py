@@ -26,6 +26,7 @@ MACHINE_COST = 20  # What using a fresh value for one machine costs, in the same
 DECAY = 0.5  # Each step is expected to move a value by this share of what the one before meant to.
 SURPLUS = 8  # A chunk offers a sample at most so many times its share of the rows.
 LEAST_PRIORITY = 1e-6  # In corner widths: the radius that a row at rest is drawn by.
+OUTLYING = 10.0  # A residual of so many units.
 SAFETY = 4.0  # A row is set aside if its corner is so many times further than that, and than the corner is wide.
 
 
@@ -40,6 +41,7 @@ class Losses(NamedTuple):
     labels: Matrix
     low: Matrix
     high: Matrix
+    units: Vector  # For each machine, a typical residual before any fit.
     tube: float = 0.0
 
 
@@ -54,13 +56,14 @@ class Sums(NamedTuple):
     """Sums over the rows, with the machines on the last axis. Two sides keep the rows with a > 0 apart from a < 0."""
 
     slack: Vector  # Of C loss(r) - (a r - tube |a|): what the rounded corners add to the duality gap.
+    bulk: Vector  # Of the losses, less what outliers have beyond `OUTLYING`. No model can change that part.
     total: Matrix  # Of a, for each side.
     gain: Matrix  # Of a r - tube |a|, for each side.
     product: Matrix  # Of a k(basis, x), for each side.
 
     @classmethod
     def zeros(cls, vectors: int, machines: int) -> "Sums":
-        return cls(*(np.zeros((*shape, machines)) for shape in [(), (2,), (2,), (2, vectors)]))
+        return cls(*(np.zeros((*shape, machines)) for shape in [(), (), (2,), (2,), (2, vectors)]))
 
     def plus(self, *others: "Sums") -> "Sums":
         return Sums._make(np.sum(terms, axis=0) for terms in zip(self, *others))
@@ -144,9 +147,9 @@ class Residuals:
             chunk.r -= change
             chunk.radius = DECAY * np.maximum(np.abs(chunk.change), chunk.radius)
             chunk.change = None
-            slack, total, gain, a = map(np.subtract, self._terms(chunk, width), before)
+            slack, bulk, total, gain, a = map(np.subtract, self._terms(chunk, width), before)
             gain += np.einsum("sji,ji->sj", before[-1], change)
-            return chunk, Sums(slack, total, gain, self._product(self.gram, chunk, a, pool))
+            return chunk, Sums(slack, bulk, total, gain, self._product(self.gram, chunk, a, pool))
 
         changes = pool.map(move, self.chunks)
         self.width = width
@@ -230,7 +233,7 @@ class Residuals:
                 chunks += [members[some] for some in spans(len(members), size)]
         return chunks
 
-    def _terms(self, chunk: Chunk, width: Vector) -> tuple[Vector, Matrix, Matrix, Matrix]:
+    def _terms(self, chunk: Chunk, width: Vector) -> tuple[Matrix, ...]:
         return _terms(self.losses, chunk.code, self.C * self.weight[chunk.rows], chunk.r, width)
 
     def _values(self, chunk: Chunk, functions: Functions, pool: Pool, X: Rows = None) -> Matrix:
@@ -277,16 +280,18 @@ def _multiplier(r: float, label: float, low: float, high: float, tube: float, wi
 
 
 @leaf
-def _terms(losses: Losses, code: int, C: Vector, r: Matrix, widths: Vector) -> tuple[Vector, Matrix, Matrix, Matrix]:
-    """A chunk's share of the first three `Sums`, and its multipliers, for each side."""
+def _terms(losses: Losses, code: int, C: Vector, r: Matrix, widths: Vector) -> tuple[Matrix, ...]:
+    """A chunk's share of the first four `Sums`, and its multipliers, for each side."""
     count, n = r.shape
     slack = np.zeros(count)
+    bulk = np.zeros(count)
     total = np.zeros((2, count))
     gain = np.zeros((2, count))
     sides = np.zeros((2, count, n))
     for j in range(count):
         label, low, high = losses.labels[code, j], losses.low[code, j], losses.high[code, j]
         width = widths[losses.machines[code, j]]
+        cap = OUTLYING * losses.units[losses.machines[code, j]]
         for i in range(n):
             a = C[i] * _multiplier(r[j, i], label, low, high, losses.tube, width)
             own = a * r[j, i] - losses.tube * abs(a)
@@ -294,8 +299,10 @@ def _terms(losses: Losses, code: int, C: Vector, r: Matrix, widths: Vector) -> t
             sides[side, j, i] = a
             total[side, j] += a
             gain[side, j] += own
-            slack[j] += C[i] * (high if r[j, i] > 0 else low) * soft_threshold(r[j, i], losses.tube) - own
-    return slack, total, gain, sides
+            price, miss = C[i] * (high if r[j, i] > 0 else low), soft_threshold(r[j, i], losses.tube)
+            slack[j] += price * miss - own
+            bulk[j] += price * clip(miss, -cap, cap)
+    return slack, bulk, total, gain, sides
 
 
 @leaf

@@ -10,16 +10,16 @@ import numpy as np
 from dualsvm.gram.backends import Ask
 from dualsvm.rows import Matrix, Vector
 from dualsvm.runtime.threads import Stopped
-from dualsvm.solvers.restricted.newton import Newton, relative_gap
+from dualsvm.solvers.restricted.newton import FEWEST_ROWS, Newton, judged_as
 from dualsvm.solvers.restricted.sampling import Sample
 
 # Rows for each vector of the limit:
 SELECTION_ROWS = 200  # that the basis is chosen on,
 EXCHANGE_ROWS = 42  # that pay for one exchange,
+CROWDED_ROWS = 30  # of a machine, below which its steps are best guided by the corners alone,
 ROUGH_HESSIAN_ROWS = 8  # in a Hessian between two exchanges,
 HESSIAN_ROWS = 32  # and in a Hessian after them.
 
-FEWEST_HESSIAN_ROWS = 1000  # Fewer would save nothing.
 GROWTH = 12  # From one sample to the next, once the basis is fixed.
 EXCHANGES = 2, 7  # The fewest and the most.
 ROUGH_SLACK = 0.1  # Between two exchanges, the corner may add this to the gap,
@@ -50,6 +50,8 @@ class Stages:
 
     def plan(self, n: int) -> list[tuple[int, Callable[[Ask], None]]]:
         """The size of each sample, and what to do on it."""
+        classes = len(self.newton.losses.machines)
+        self.newton.expects_moves = n * min(1, 2 / classes) > CROWDED_ROWS * self.limit
         first = SELECTION_ROWS * self.limit if n > 2 * SELECTION_ROWS * self.limit else n
         powers = range(int(math.log(n / first / 2, GROWTH)), 0, -1)
         return [
@@ -78,7 +80,8 @@ class Stages:
             self._descend(lambda _: newton.gap() <= self.tol)
             newton.start(ask)
             gap = float(newton.gap().max())
-        self.corner = newton.curvatures(newton.width, HESSIAN_ROWS * self.limit // 2, expects_moves=False)
+        newton.expects_moves = False
+        self.corner = newton.curvatures(newton.width, self._class_rows(HESSIAN_ROWS))
         self.gap = gap
 
     def _finish_by_shrinking(self, ask: Ask) -> float:
@@ -88,31 +91,37 @@ class Stages:
         """
         newton = self.newton
         self._descend(lambda gained: gained < SETTLED, SAMPLE_STEPS)
-        known, primal = newton.functions, newton.primal()
+        known = newton.functions
+        highest = newton.primal() + self.tol * newton.size()
         ask("shrink")
         try:
             self._descend(lambda _: newton.gap() <= POLISHED * self.tol)
             dual = newton.dual()
             newton.start(ask)
-            if (newton.primal() <= (1 + self.tol) * primal).all():
+            if (newton.primal() <= highest).all():
                 known = newton.functions
         finally:
             is_overrun = newton.functions is not known  # Rows that were set aside would have held it back.
             newton.functions = known
         if is_overrun:
             newton.start(ask)
-        return float(relative_gap(newton.primal(), dual).max()) if self.tol > TRACKED else 1.0
+        return float(newton.gap(dual).max()) if self.tol > TRACKED else 1.0
+
+    def _class_rows(self, for_each_vector: int) -> int:
+        """The rows of each class in a Hessian. A machine has two classes, or one."""
+        rows = max(for_each_vector * judged_as(self.limit), FEWEST_ROWS * self.limit)
+        return rows // min(len(self.newton.losses.machines), 2)
 
     def _descend(self, is_done: Callable[[Vector], Matrix], steps: int = MOST_STEPS, rough: bool = False) -> None:
         """Take steps until each machine `is_done`, which is told what share of the objective a step has gained."""
         newton = self.newton
         slack = ROUGH_SLACK if rough else SLACK * self.tol
-        rows = (ROUGH_HESSIAN_ROWS if rough else HESSIAN_ROWS) * self.limit // min(len(newton.losses.machines), 2)
+        rows = self._class_rows(ROUGH_HESSIAN_ROWS if rough else HESSIAN_ROWS)
         active = np.ones(len(newton.width), bool)
         for _ in range(steps):
             if newton.pool.should_stop() or newton.steps == self.max_steps:
                 raise Stopped
-            gained = newton.step(active, max(rows, FEWEST_HESSIAN_ROWS), slack)
+            gained = newton.step(active, rows, slack)
             active &= ~is_done(gained) & (gained > STALLED)
             if not active.any():
                 return
