@@ -6,19 +6,17 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin, clone, is_classifier
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from dualsvm.estimators.classifiers import SVC
 from dualsvm.estimators.folds import Scoring, Split, is_count, r2, split_rows, usable_splits
 from dualsvm.estimators.linear import LinearSVC, LinearSVR
-from dualsvm.estimators.regressors import SVR
-from dualsvm.estimators.search import SearchClassifier, SearchEstimator
+from dualsvm.estimators.parameters import documented
+from dualsvm.estimators.search import SEARCH_ATTRIBUTES, SEARCH_TIME, SearchClassifier, SearchEstimator
+from dualsvm.estimators.svm import SVC, SVR
 from dualsvm.estimators.trials import Fold, Search, Verdict
 from dualsvm.estimators.validation import check_labels, check_rows, check_targets, check_weights, class_weights
 from dualsvm.gram import backend
@@ -52,6 +50,20 @@ TAIL_SHARE = 0.01  # Of the targets, at each end,
 FEWEST_WITH_TAILS = 20  # if there are this many.
 OUTLIER_REACH = 3.0  # A target is wild if it lies this many times the range of the others beyond them.
 SHARPNESSES = 2 ** np.arange(-1, 5.1, 0.5)  # Of the sigmoids that may turn margins into probabilities.
+
+AUTO_ATTRIBUTES = ["feature_importances_", "feature_map_", *SEARCH_ATTRIBUTES, "linear_score_"]
+_OWN = {
+    "max_time": SEARCH_TIME,
+    "max_support_vectors": """int or None: The most vectors that the final model may hold. The rows are then mapped a
+        few at a time, so memory does not grow beyond a few numbers a row.""",
+    "backend": '{"cpu", "dask", "cuda"}: Where the final fit runs. The search always runs on this machine\'s cores.',
+    "feature_importances_": "array of shape (n_features,): How much each feature matters. They add up to 1.",
+    "feature_map_": "FeatureMap: The curves. Its `transform` gives the rows that `best_estimator_` takes.",
+    "best_params_": """dict: The `kernel` and `C`. Unless it is linear, also `gamma`; a regression's `epsilon`;
+        `relevance`, the share of what was learnt that is used; and maybe `cutoff`, the importance under which a
+        feature is dropped.""",
+    "linear_score_": "float: The mean score on the folds of the best linear model, which wins a tie.",
+}
 
 
 class Sample(NamedTuple):
@@ -107,9 +119,6 @@ class Maps:
 class AutoSVM(SearchEstimator):
     """Sample the rows, learn a feature map in each fold, descend from each kernel's start, and fit the winner."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = SearchEstimator._parameter_constraints | {
-        "effort": [Interval(Real, 0, None, closed="neither")]
-    }
     _not_shared = ("coef_",)  # They are the mapped features', and `SelectFromModel` would take them for the user's.
 
     def __sklearn_tags__(self) -> Any:
@@ -289,43 +298,19 @@ class AutoSVM(SearchEstimator):
         return apply_map(self.feature_map_, self._check_rows(X))
 
 
+@documented(
+    AUTO_ATTRIBUTES,
+    scoring="""str, callable, list, dict or None: The metric to choose by; of several, the first. None chooses by the
+        log loss of the margins, which is steadier than accuracy, and reports accuracy.""",
+    best_estimator_="""SVC or LinearSVC: The final model. Its fitted attributes, such as `classes_` and `optimality_`,
+        are this one's too.""",
+    **_OWN,
+)
 class AutoSVC(SearchClassifier, AutoSVM):
     """Support vector classification with nothing to set.
 
     It evens out the raw features, learns how much each matters, and chooses a linear, Laplace or RBF kernel and its
     parameters, all by cross-validation. The result is one ordinary SVM behind a curve for each feature.
-
-    Parameters
-    ----------
-    effort : float, default=1
-        How hard it searches. The rows, folds and steps grow with it. The work is counted, so the model is repeatable.
-    cv : int, splitter, iterable of splits or None, default=None
-        As in `SVCCV`. None is shuffled folds: as many as the rows and `effort` call for.
-    scoring : str, callable, list, dict or None, default=None
-        The metric to choose by; of several, the first. None chooses by the log loss of the margins, which is steadier
-        than accuracy, and reports accuracy.
-    max_support_vectors : int or None, default=None
-        As in `SVC`. The rows are then mapped a few at a time, so memory does not grow beyond a few numbers a row.
-    max_time : float or None, default=None
-        Seconds for the search and the final fit together.
-    probability, class_weight, cache_size, random_state, verbose, n_jobs, backend
-        As in `SVC`. `random_state` only shuffles the calibration's folds, and `backend` runs only the final fit.
-
-    Attributes
-    ----------
-    feature_map_ : FeatureMap
-        Its `transform` gives the rows that `best_estimator_` takes.
-    best_estimator_ : SVC or LinearSVC
-        The final model. Its fitted attributes, such as `classes_` and `optimality_`, are this one's too.
-    feature_importances_ : ndarray of shape (n_features,)
-        How much each feature was found to matter. They add up to 1.
-    best_params_ : dict
-        The `kernel` and `C`; unless it is linear, also `gamma`, `relevance`, the share of what was learnt that is
-        used, and `cutoff`, the importance under which a feature is dropped.
-    best_score_, linear_score_ : float
-        The mean scores on the folds of the chosen model, and of the best linear one, which wins a tie.
-    cv_results_, best_index_, n_splits_, refit_time_
-        As in `SVCCV`.
 
     Examples
     --------
@@ -404,30 +389,21 @@ def _clip_outliers(y: Vector) -> Vector:
     return y.clip(low - reach, high + reach) if reach > 0 else y
 
 
+@documented(
+    [*AUTO_ATTRIBUTES, "target_mean_", "target_scale_", "intervals_"],
+    scoring="""str, callable, list, dict or None: The metric to choose by; of several, the first. None chooses by the
+        squared error, and reports R2.""",
+    best_estimator_="""SVR or LinearSVR: The final model, which predicts the target's z-score. `C` and `epsilon` are in
+        that unit. Its fitted attributes, such as `optimality_`, are this one's too.""",
+    target_mean_="float: The target's mean, with any wild value pulled in.",
+    target_scale_="float: Its standard deviation, likewise.",
+    intervals_="dict or None: What `predict_interval` knows of the errors on the folds.",
+    **_OWN,
+)
 class AutoSVR(RegressorMixin, AutoSVM):
     """Support vector regression with nothing to set, and an interval for each prediction.
 
     It works as `AutoSVC` does, and also chooses `epsilon`. The target may have any unit.
-
-    Parameters
-    ----------
-    scoring : str, callable, list, dict or None, default=None
-        The metric to choose by; of several, the first. None chooses by the squared error, and reports R2.
-    effort, cv, max_support_vectors, max_time, cache_size, verbose, n_jobs, backend
-        As in `AutoSVC`.
-
-    Attributes
-    ----------
-    best_estimator_ : SVR or LinearSVR
-        The final model, which predicts the target's z-score. `C` and `epsilon` are in that unit.
-    target_mean_, target_scale_ : float
-        The target's mean and standard deviation, with any wild value pulled in.
-    intervals_ : dict or None
-        What `predict_interval` knows of the errors on the folds.
-    feature_map_, feature_importances_, best_params_, best_score_, linear_score_
-        As in `AutoSVC`.
-    cv_results_, best_index_, n_splits_, refit_time_
-        As in `SVCCV`.
 
     Examples
     --------

@@ -1,22 +1,27 @@
-"""What the kernel estimators share: parameters, validation, fitted attributes and warnings."""
+"""What the kernel estimators share: the way through a fit and a prediction, and the fitted attributes."""
 
+import copy
 import functools
 from collections.abc import Callable
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import get_config
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from dualsvm.estimators.lazy import blockwise, is_lazy, lazy_on_dask
-from dualsvm.estimators.parameters import POSITIVE, Estimator, check_parameters
-from dualsvm.estimators.validation import all_or_nothing, check_rows, check_weights
-from dualsvm.gram import HOMES, backend
-from dualsvm.kernels.formulas import NAMED, Kernel, Linear
+from dualsvm.estimators.parameters import Estimator, check_parameters
+from dualsvm.estimators.validation import (
+    all_or_nothing,
+    as_sklearn_csr,
+    check_rows,
+    check_square,
+    check_weights,
+    forget,
+)
+from dualsvm.gram import backend
+from dualsvm.gram.dask import as_array, is_lazy, stand_in
+from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model.model import Model
 from dualsvm.rows import Matrix, Rows, Vector, row_count
 from dualsvm.runtime.threads import Pool
@@ -24,36 +29,16 @@ from dualsvm.solvers.tasks import Settings
 from dualsvm.training.diagnostics import Diagnostic
 from dualsvm.training.fit import Fit, make_kernel
 
+KERNEL_ATTRIBUTES = [
+    *("support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "coef_", "gamma_"),
+    *("optimality_", "fit_status_", "n_iter_", "model_", "shape_fit_"),
+]
+
 
 class KernelEstimator(Estimator):
     """A subclass stores its parameters and gives `_train`. All that was learned is in `model_`."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {  # Each estimator has some of these.
-        **Estimator._parameter_constraints,
-        "kernel": [StrOptions({*NAMED, "precomputed"}), callable],
-        "degree": [Interval(Integral, 0, None, closed="left")],
-        "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0, None, closed="left")],
-        "coef0": [Interval(Real, None, None, closed="neither")],
-        "C": [Interval(Real, 0, None, closed="right")],
-        "nu": [Interval(Real, 0, 1, closed="right")],
-        "epsilon": [Interval(Real, 0, None, closed="left")],
-        "quantile": [Interval(Real, 0, 1, closed="neither"), None],
-        "shrinking": ["boolean"],
-        "probability": ["boolean", StrOptions({"deprecated"})],
-        "cache_size": POSITIVE,
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-        "max_iter": [Interval(Integral, -1, None, closed="left")],
-        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
-        "break_ties": ["boolean"],
-        "max_support_vectors": [Interval(Integral, 1, None, closed="left"), None],
-        "backend": [StrOptions(set(HOMES))],
-    }
     model_: Model
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if "predict" in vars(cls):  # It may look up labels after `_apply`, which would compute a lazy array.
-            cls.predict = lazy_on_dask(cls.predict)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -70,10 +55,7 @@ class KernelEstimator(Estimator):
         where = backend(self.backend)
         with Pool(self.n_jobs, self.max_time) as pool, all_or_nothing(self), where.running():
             X = where.accept(X, functools.partial(self._check_rows, kernel=self.kernel, reset=True, pool=pool))
-            if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-                raise ValueError(
-                    f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
-                )
+            check_square(X, self.kernel)
             weight = check_weights(where.to_host(sample_weight), row_count(X))
             kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weight, pool, self.backend)
             fit = self._train(kernel, X, where.to_host(y), weight, pool)
@@ -88,20 +70,23 @@ class KernelEstimator(Estimator):
         raise NotImplementedError
 
     def _keep(self, fit: Fit, X: Rows) -> None:
-        self.model_, self.optimality_ = fit.model, fit.optimality
+        self.model_ = fit.model
+        self.optimality_ = fit.optimality
         self.shape_fit_ = getattr(X, "shape", (row_count(X),))
         steps = fit.outcomes["steps"]
         self.n_iter_ = steps.astype(np.int32) if len(fit.model.n_support) > 1 or len(steps) > 1 else int(steps[0])
 
-    def _run(self) -> tuple[Settings, Model | None]:
-        """The solver's settings, and the model to start from."""
-        settings = Settings(
+    def _settings(self) -> Settings:
+        return Settings(
             float(self.tol), int(self.max_iter), self.shrinking, self.cache_size, self.verbose, self.backend
         )
+
+    def _previous(self) -> Model | None:
+        """The model to start from."""
         previous = vars(self).get("model_") if self.warm_start else None
         if previous is not None and previous.restricted and self.max_support_vectors is None:
-            previous = None  # Its coefficients are not multipliers.
-        return settings, previous
+            return None  # Its coefficients are not multipliers.
+        return previous
 
     def _limited(self, fit: Callable[..., Fit], limited: Callable[..., Fit]) -> Callable[..., Fit]:
         """The one of two training functions that `max_support_vectors` calls for."""
@@ -122,8 +107,8 @@ class KernelEstimator(Estimator):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if isinstance(kernel, str | Kernel):
             return check_rows(self, X, reset=reset, pool=pool)
-        for name in ("n_features_in_", "feature_names_in_") * reset:  # Left by a fit with another kind of kernel.
-            self.__dict__.pop(name, None)
+        if reset:  # A fit with another kind of kernel may have left them.
+            forget(self, "n_features_in_", "feature_names_in_")
         X = X.tocsr() if sp.issparse(X) else X if hasattr(X, "shape") else list(X)  # A function may take any objects.
         if not row_count(X):
             raise ValueError("Found input with 0 samples, while a minimum of 1 is required.")
@@ -141,10 +126,8 @@ class KernelEstimator(Estimator):
             return method(where.place(self.model_), X, Pool(self.n_jobs))
 
     def _like_rows(self, values: Any) -> Any:
-        """After a sparse fit, attributes are sparse too, in the interface that scikit-learn is set to."""
-        if not sp.issparse(self.model_.support_vectors):
-            return values
-        return (sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(values)
+        """After a sparse fit, attributes are sparse too."""
+        return as_sklearn_csr(values) if sp.issparse(self.model_.support_vectors) else values
 
     @property
     def support_(self) -> Matrix:
@@ -185,12 +168,35 @@ class KernelEstimator(Estimator):
         if not isinstance(self.model_.kernel, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
         w, columns = self.model_.w
-        coef = w.T.copy() if columns is None else sp.csr_array(w.T, copy=True)
-        if columns is not None:
-            coef = self._like_rows(
-                sp.csr_array(
-                    (coef.data, columns[coef.indices], coef.indptr), shape=(coef.shape[0], self.n_features_in_)
-                )
-            )
-        (coef if columns is None else coef.data).flags.writeable = False
+        if columns is None:
+            coef = w.T.copy()
+            coef.flags.writeable = False
+            return coef
+        used = sp.csr_array(w.T, copy=True)
+        shape = used.shape[0], self.n_features_in_
+        coef = as_sklearn_csr(sp.csr_array((used.data, columns[used.indices], used.indptr), shape=shape))
+        coef.data.flags.writeable = False
         return coef
+
+
+def blockwise(estimator: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
+    """`method(estimator, X)` for a Dask array or frame: a task for each block of rows, which runs when asked for."""
+    import dask
+
+    check_is_fitted(estimator, "model_")
+    example = method(estimator, stand_in(X))  # A wrong width or wrong names fail now, not in some later task.
+    twin = copy.copy(estimator)  # A later fit must not change the answer.
+    forget(twin, "feature_names_in_")
+    twin.n_jobs = 1  # Dask already runs one task on each thread.
+    X = as_array(X)
+    return X.map_blocks(
+        functools.partial(_answer, method, example[:0]),
+        dask.delayed(twin, pure=False, traverse=False),
+        chunks=(X.chunks[0], *example.shape[1:]),
+        drop_axis=1 if example.ndim == 1 else None,
+        meta=example[:0],
+    )
+
+
+def _answer(method: Callable[[Any, Any], Any], nothing: Any, rows: Any, estimator: Any) -> Any:
+    return method(estimator, rows) if rows.shape[0] else nothing

@@ -4,18 +4,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dualsvm.estimators.base import KernelEstimator
-from dualsvm.estimators.classifiers import PairwiseClassifier
-from dualsvm.estimators.docstrings import documented
-from dualsvm.estimators.parameters import POSITIVE
-from dualsvm.estimators.regressors import KernelRegressor
-from dualsvm.estimators.validation import check_targets
+from dualsvm.estimators.base import KERNEL_ATTRIBUTES, KernelEstimator
+from dualsvm.estimators.parameters import CONSTRAINTS, POSITIVE, Constraints, documented
+from dualsvm.estimators.svm import CLASSIFIER_ATTRIBUTES, KernelRegressor, PairwiseClassifier
+from dualsvm.estimators.validation import check_targets, forget
 from dualsvm.model.pairs import class_scores, tally
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
 from dualsvm.training.fit import Fit
 from dualsvm.training.least_squares import fit_least_squares
 
+LEAVE_ONE_OUT = ["loo_predictions_", "loo_values_"]
 _OWN = {
     "C": "float: The price of a squared error. It must be finite.",
     "tol": "float: The largest difference left between two rows' residuals, with the target scaled to [-1, 1].",
@@ -26,21 +25,15 @@ _OWN = {
 
 
 class LeastSquares(KernelEstimator):
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KernelEstimator._parameter_constraints,
-        "C": POSITIVE,
-        "leave_one_out": ["boolean"],
-    }
+    _parameter_constraints: ClassVar[Constraints] = CONSTRAINTS | {"C": POSITIVE}
     shrinking = False  # Every row is a support vector,
     backend = "cpu"  # and the factor lives in memory.
 
     def _solve(self, kernel: Any, X: Rows, codes: Index | None, y: Matrix | None, weight: Vector, pool: Pool) -> Fit:
-        settings, previous = self._run()
         fit, values = fit_least_squares(
-            kernel, X, codes, y, self.C * weight, self.leave_one_out, settings, pool, previous
+            kernel, X, codes, y, self.C * weight, self.leave_one_out, self._settings(), pool, self._previous()
         )
-        for name in ("loo_values_", "loo_predictions_"):
-            self.__dict__.pop(name, None)
+        forget(self, *LEAVE_ONE_OUT)
         if values is not None and not (pool.should_stop() and np.isnan(values).any()):
             self.loo_values_ = values[:, 0] if values.shape[1] == 1 else values
             self.loo_predictions_ = self._from_values(values)
@@ -50,7 +43,7 @@ class LeastSquares(KernelEstimator):
         return self.loo_values_.copy()
 
 
-@documented(**_OWN)
+@documented(CLASSIFIER_ATTRIBUTES + LEAVE_ONE_OUT, **_OWN)
 class LSSVC(LeastSquares, PairwiseClassifier):
     """Least-squares support vector classification: each pair of classes is a regression on -1 and +1.
 
@@ -96,7 +89,7 @@ class LSSVC(LeastSquares, PairwiseClassifier):
         return self.classes_[scores.argmax(axis=1) if k > 2 else (values[:, 0] > 0).astype(np.intp)]
 
 
-@documented(**_OWN)
+@documented(KERNEL_ATTRIBUTES + LEAVE_ONE_OUT, **_OWN)
 class LSSVR(LeastSquares, KernelRegressor):
     """Least-squares support vector regression: kernel ridge regression with `alpha = 1 / C` and a free offset.
 

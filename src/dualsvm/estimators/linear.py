@@ -1,20 +1,27 @@
 """`LinearSVC`, `LinearSVR` and `l1_min_c`."""
 
 from collections.abc import Callable
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.utils._param_validation import Interval, StrOptions, validate_params
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from dualsvm.estimators import validation
-from dualsvm.estimators.parameters import POSITIVE, Estimator, check_parameters
+from dualsvm.estimators.parameters import (
+    CONSTRAINTS,
+    POSITIVE,
+    Constraints,
+    Estimator,
+    check_parameters,
+    check_values,
+    documented,
+    one_of,
+    whole_from,
+)
 from dualsvm.gram.prediction import linear_scores
 from dualsvm.model.calibration import linear_probabilities
 from dualsvm.model.model import Optimality
@@ -26,17 +33,19 @@ from dualsvm.training.linear import LinearFit, LinearSettings, LinearTrainer
 FEW_ROWS = 200  # That usually show that a model's answers differ.
 CONSTANT_SHARE = 0.01  # Predictions within this share of the target's mean deviation are as good as a constant.
 
+_OWN = {
+    "C": "float: The price of a loss of 1.",
+    "tol": "float: The largest duality gap, relative to the objective.",
+    "max_iter": "int: The most rounds for one machine. Most fits take fewer than 20.",
+    "random_state": "int, RandomState or None: Not needed: every fit is repeatable.",
+    "n_iter_": "int: The rounds of the slowest machine.",
+}
+
 
 class LinearSVM(Estimator):
     """A model that scores rows by `X @ coef_.T + intercept_`."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = Estimator._parameter_constraints | {
-        "C": POSITIVE,
-        "dual": ["boolean", StrOptions({"auto"})],
-        "fit_intercept": ["boolean"],
-        "intercept_scaling": POSITIVE,
-        "max_iter": [Interval(Integral, 0, None, closed="left")],
-    }
+    _parameter_constraints: ClassVar[Constraints] = CONSTRAINTS | {"C": POSITIVE, "max_iter": whole_from(0)}
     coef_: Any
     intercept_: Any
     optimality_: Optimality
@@ -114,58 +123,25 @@ def _true_of_all(test: Callable[[Rows], Any], X: Rows) -> bool:
     return bool((X.shape[0] < 10 * FEW_ROWS or test(X[:: X.shape[0] // FEW_ROWS])) and test(X))
 
 
+@documented(
+    ["classes_", "coef_", "intercept_", "optimality_", "n_iter_", "calibration_", "most_probable_"],
+    penalty='{"l2", "l1"}: `|w|^2 / 2`, or `|w|_1`, which gives sparse coefficients and needs the squared hinge.',
+    loss='{"squared_hinge", "hinge"}: How far a row falls short of its margin, squared or as it is.',
+    multi_class="""{"ovr", "crammer_singer"}: One machine for each class against the rest, or a joint one, which always
+        has the hinge and the L2 penalty.""",
+    classes_="array of shape (n_classes,): The labels, sorted.",
+    coef_="array of shape (1, n_features) for two classes, or else (n_classes, n_features): The features' weights.",
+    intercept_="array or float: A value for each row of `coef_`, or 0.0 without `fit_intercept`.",
+    calibration_="""array of shape (n_classes, 3): With `probability`, each class's slope A, offset B and least
+        probability. A softmax of `-(A * score + B)` shares out the rest.""",
+    most_probable_="bool: With `probability`, whether `predict` follows the probabilities, and not the scores.",
+    **_OWN,
+)
 class LinearSVC(ClassifierMixin, LinearSVM):
     """Linear support vector classification, as in scikit-learn, solved to a certified optimum on any scale.
 
     Minimises `penalty(w) + C * sum(weight * loss)`. The intercept is penalised too, as the weight of a constant
     feature. `SVC(kernel="linear")` leaves it free.
-
-    Parameters
-    ----------
-    penalty : {"l2", "l1"}, default="l2"
-        `|w|^2 / 2`, or `|w|_1`, which gives sparse coefficients and needs the squared hinge.
-    loss : {"squared_hinge", "hinge"}, default="squared_hinge"
-    dual : "auto" or bool, default="auto"
-        Checked as in scikit-learn. Both forms have one optimum, and the data's shape picks the solver.
-    tol : float, default=1e-4
-        The largest duality gap, relative to the objective.
-    C : float, default=1.0
-        The price of a loss of 1.
-    multi_class : {"ovr", "crammer_singer"}, default="ovr"
-        One machine for each class against the rest, or a joint one, which always has the hinge and the L2 penalty.
-    fit_intercept : bool, default=True
-    intercept_scaling : float, default=1
-        The value of the constant feature. A larger one weakens the penalty on the intercept.
-    class_weight : dict, "balanced" or None, default=None
-        A factor on C for each class.
-    verbose : int, default=0
-        Show a progress bar.
-    random_state : int, RandomState or None, default=None
-        Not needed: every fit is repeatable.
-    max_iter : int, default=1000
-        The most rounds for one machine. Most fits take fewer than 20.
-    n_jobs : int or None, default=None
-        Threads. None means all usable cores.
-    warm_start : bool, default=False
-        Start from the previous fit.
-    max_time : float or None, default=None
-        Seconds after which the fit stops, warns and keeps what it has.
-    probability : bool, default=False
-        Also fit `predict_proba`, by five-fold cross-validation. Without `class_weight`, `predict` is then the most
-        probable class.
-
-    Attributes
-    ----------
-    coef_ : array of shape (1, n_features) for two classes, or else (n_classes, n_features)
-    intercept_ : array with one value for each row of `coef_`, or 0.0 without `fit_intercept`
-    classes_ : array of shape (n_classes,)
-    n_features_in_, feature_names_in_ : the number of features, and their names after a fit on a data frame
-    n_iter_ : int, the rounds of the slowest machine
-    optimality_ : the `kkt_violation`, the relative `duality_gap` and `converged`; the worst over the machines
-    calibration_ : array of shape (n_classes, 3), only with `probability`
-        Each class's slope A, offset B and least probability. A softmax of `-(A * score + B)` shares out the rest.
-    most_probable_ : bool, only with `probability`
-        Whether `predict` follows the probabilities, and not the scores.
 
     Examples
     --------
@@ -176,12 +152,11 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     (0.96, True)
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = LinearSVM._parameter_constraints | {
-        "penalty": [StrOptions({"l1", "l2"})],
-        "loss": [StrOptions({"hinge", "squared_hinge"})],
-        "multi_class": [StrOptions({"ovr", "crammer_singer"})],
+    _parameter_constraints: ClassVar[Constraints] = LinearSVM._parameter_constraints | {
+        "penalty": one_of("l1", "l2"),
+        "loss": one_of("hinge", "squared_hinge"),
+        "multi_class": one_of("ovr", "crammer_singer"),
         "probability": ["boolean"],
-        "class_weight": [None, dict, StrOptions({"balanced"})],
     }
 
     def __init__(
@@ -225,8 +200,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
             joint = self.multi_class == "crammer_singer"
             trainer = self._trainer(X, pool, l1=self.penalty == "l1" and not joint, joint=joint)
             fit = trainer.classify(codes, C, factors)
-            for name in ("calibration_", "most_probable_"):
-                self.__dict__.pop(name, None)
+            validation.forget(self, "calibration_", "most_probable_")
             if self.probability:
                 self.calibration_ = trainer.calibrate(fit, codes, C, factors, weight)
                 self.most_probable_ = not self.class_weight
@@ -270,7 +244,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
     def sparsify(self) -> Self:
         """Store `coef_` as CSR, which saves memory after an L1 penalty."""
         check_is_fitted(self)
-        self.coef_ = (sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(self.coef_)
+        self.coef_ = validation.as_sklearn_csr(self.coef_)
         return self
 
     def densify(self) -> Self:
@@ -280,27 +254,19 @@ class LinearSVC(ClassifierMixin, LinearSVM):
         return self
 
 
+@documented(
+    ["coef_", "intercept_", "optimality_", "n_iter_"],
+    loss='{"epsilon_insensitive", "squared_epsilon_insensitive"}: The error beyond `epsilon`, or its square.',
+    coef_="array of shape (n_features,): The features' weights.",
+    intercept_="array of shape (1,) or float: The offset, which is 0.0 without `fit_intercept`.",
+    optimality_="Optimality: The `kkt_violation` over the mean `|y|`, the relative `duality_gap`, and `converged`.",
+    **_OWN,
+)
 class LinearSVR(RegressorMixin, LinearSVM):
     """Linear support vector regression, as in scikit-learn, solved to a certified optimum on any scale.
 
     Minimises `|w|^2 / 2 + C * sum(weight * loss)`. The intercept is penalised too, as the weight of a constant
     feature. `SVR(kernel="linear")` leaves it free.
-
-    Parameters
-    ----------
-    epsilon : float, default=0.0
-        Errors up to this size cost nothing.
-    loss : {"epsilon_insensitive", "squared_epsilon_insensitive"}, default="epsilon_insensitive"
-        The error beyond `epsilon`, or its square.
-    tol, C, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter, n_jobs, warm_start, max_time
-        As in `LinearSVC`.
-
-    Attributes
-    ----------
-    coef_ : array of shape (n_features,)
-    intercept_ : array of shape (1,), or 0.0 without `fit_intercept`
-    n_features_in_, feature_names_in_, n_iter_ : as in `LinearSVC`
-    optimality_ : the `kkt_violation` relative to the mean `|y|`, the relative `duality_gap`, and `converged`
 
     Examples
     --------
@@ -309,9 +275,8 @@ class LinearSVR(RegressorMixin, LinearSVM):
     array([-1.])
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = LinearSVM._parameter_constraints | {
-        "epsilon": [Interval(Real, 0, None, closed="left")],
-        "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
+    _parameter_constraints: ClassVar[Constraints] = LinearSVM._parameter_constraints | {
+        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
     }
 
     def __init__(
@@ -353,16 +318,6 @@ class LinearSVR(RegressorMixin, LinearSVM):
         return self._scores(self._fitted_rows(X))
 
 
-@validate_params(
-    {
-        "X": ["array-like", "sparse matrix"],
-        "y": ["array-like"],
-        "loss": [StrOptions({"squared_hinge", "log"})],
-        "fit_intercept": ["boolean"],
-        "intercept_scaling": POSITIVE,
-    },
-    prefer_skip_nested_validation=True,
-)
 def l1_min_c(
     X: Any, y: Any, *, loss: str = "squared_hinge", fit_intercept: bool = True, intercept_scaling: float = 1.0
 ) -> float:
@@ -373,6 +328,8 @@ def l1_min_c(
     >>> l1_min_c([[-1.0], [1.0]], ["no", "yes"])
     0.25
     """
+    options = {"loss": loss, "fit_intercept": fit_intercept, "intercept_scaling": intercept_scaling}
+    check_values(CONSTRAINTS | {"loss": one_of("squared_hinge", "log")}, options, "l1_min_c")
     X = validation.check_rows(LinearSVC(), X, reset=True)
     classes, codes = validation.check_labels(y, X.shape[0])
     signs = np.where(codes == np.arange(int(len(classes) == 2), len(classes))[:, None], 1.0, -1.0)

@@ -6,42 +6,51 @@ import functools
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils._param_validation import Interval, Options, validate_parameter_constraints
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, indexable
 
 from dualsvm.estimators.base import KernelEstimator
-from dualsvm.estimators.classifiers import SVC, _wants_probabilities
 from dualsvm.estimators.folds import UNUSABLE, Scoring, Split, Steps, preprocess, split_rows, usable_splits
-from dualsvm.estimators.parameters import Estimator, check_parameters
-from dualsvm.estimators.regressors import SVR
+from dualsvm.estimators.parameters import CONSTRAINTS, Estimator, check_parameters, check_values, documented
+from dualsvm.estimators.svm import SVC, SVR, wants_probabilities
 from dualsvm.estimators.trials import Fold, Search, Verdict
-from dualsvm.estimators.validation import check_labels, check_targets, check_weights
+from dualsvm.estimators.validation import check_labels, check_square, check_targets, check_weights
 from dualsvm.gram import backend
 from dualsvm.rows import Matrix, Rows, Vector, row_count, take
 from dualsvm.runtime.progress import TaskReport, progress
 from dualsvm.runtime.threads import Pool
 from dualsvm.training.plans import Axis, Parameters, centres, climb, has_gamma, make_axis
 
-GRID = [Interval(Integral, 1, None, closed="left"), Interval(Real, 0, None, closed="both"), str, "array-like", None]
 SEARCHING = 0.8  # The share of `max_time` that the search gets. The final fit has the rest,
 REFIT = 1.0  # and at least this many seconds.
 USUAL_EPSILON = 0.1  # SVR's. It goes with a list of Cs, as in `GridSearchCV`, unless the target is small beside it.
 
+SEARCH_ATTRIBUTES = [
+    "best_estimator_",
+    "best_params_",
+    "best_score_",
+    "best_index_",
+    "cv_results_",
+    "n_splits_",
+    "refit_time_",
+]
+SEARCH_TIME = "float or None: Seconds for the search and the final fit together."
+_OWN = {
+    "max_time": SEARCH_TIME,
+    "best_estimator_": """SVC, SVR or Pipeline: The final model, behind the fitted transformers if there are any. Its
+        fitted attributes, such as `optimality_` and `support_`, are the search's too.""",
+    **{f"{name}_": f"float: The `{name}` that was chosen." for name in ("C", "gamma", "epsilon")},
+}
+
 
 class SearchEstimator(Estimator):
     """A subclass stores its parameters and gives `_fit`. A fitted attribute that it lacks is `best_estimator_`'s."""
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = KernelEstimator._parameter_constraints | {
-        "cv": ["cv_object"],
-        "scoring": [str, callable, list, tuple, set, dict, None],
-    }
 
     _not_shared: ClassVar[tuple[str, ...]] = ()
 
@@ -133,12 +142,12 @@ class SearchClassifier(ClassifierMixin, SearchEstimator):
         """The decision values of `best_estimator_`."""
         return self._ask("decision_function", X)
 
-    @available_if(_wants_probabilities)
+    @available_if(wants_probabilities)
     def predict_proba(self, X: Any) -> Matrix:
         """A probability for each class in `classes_`. Needs `probability=True`."""
         return self._ask("predict_proba", X)
 
-    @available_if(_wants_probabilities)
+    @available_if(wants_probabilities)
     def predict_log_proba(self, X: Any) -> Matrix:
         """The logarithm of `predict_proba`."""
         return self._ask("predict_log_proba", X)
@@ -147,12 +156,6 @@ class SearchClassifier(ClassifierMixin, SearchEstimator):
 class GridSearch(SearchEstimator):
     """A search over one kernel's C, gamma and epsilon."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = SearchEstimator._parameter_constraints | {
-        "Cs": GRID,
-        "gammas": GRID,
-        "epsilons": GRID,
-        "refit": [str, Options(bool, {True})],
-    }
     _plain: ClassVar[type[KernelEstimator]]
 
     def __sklearn_tags__(self) -> Any:
@@ -209,8 +212,8 @@ class GridSearch(SearchEstimator):
 
     def _check_rows(self, X: Any, *, square: bool = True) -> Rows:
         X = self._estimator({})._check_rows(X, self.kernel, reset=True)
-        if square and self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"Precomputed matrix must be a square matrix. Input is {X.shape[0]}x{X.shape[1]}.")
+        if square:
+            check_square(X, self.kernel)
         return X
 
     def _check_target(self, y: Any, weight: Vector) -> Matrix:
@@ -249,7 +252,7 @@ class GridSearch(SearchEstimator):
         if not values:
             raise ValueError(f"{name}s is empty. Give some values, or None to take them from the data.")
         for value in values:
-            validate_parameter_constraints(self._parameter_constraints, {name: value}, type(self).__name__)
+            check_values(CONSTRAINTS, {name: value}, type(self).__name__)
         return [value if isinstance(value, str) else float(value) for value in values]
 
     @property
@@ -261,44 +264,11 @@ class GridSearch(SearchEstimator):
         return self.best_params_.get("gamma", "scale")
 
 
+@documented([*SEARCH_ATTRIBUTES, "C_", "gamma_"], **_OWN)
 class SVCCV(SearchClassifier, GridSearch):
     """`SVC` with `C` and `gamma` chosen by cross-validation, and then fitted on all the rows.
 
-    Parameters
-    ----------
-    Cs, gammas : list of float, int or None, default=None
-        The values to try; or how many, spread over a range from the data; or None, to go as far as the scores lead.
-    cv : int, splitter, iterable of splits or None, default=None
-        As in `GridSearchCV`. None is five shuffled folds. With `groups`, None or a count keeps each group whole.
-    scoring : str, callable, list, dict or None, default=None
-        One metric or several, as in `GridSearchCV`. None is accuracy.
-    refit : str or True, default=True
-        Of several metrics, the name of the one that chooses. True means the first.
-    preprocessor : transformer, sampler, list of them, Pipeline or None, default=None
-        It is fitted afresh on each fold's training rows, so the scores do not leak. New rows skip its samplers.
-    max_time : float or None, default=None
-        Seconds for the search and the final fit together.
-    kernel, degree, coef0, shrinking, probability, tol, cache_size, class_weight, verbose, max_iter
-        As in `SVC`.
-    decision_function_shape, break_ties, random_state, n_jobs, max_support_vectors, backend
-        As in `SVC`.
-
-    Attributes
-    ----------
-    best_estimator_ : SVC or Pipeline
-        The final model, behind the fitted transformers if there are any. Its fitted attributes are the search's too.
-    best_params_ : dict
-        The point that was chosen. A tie goes to the smoothest model.
-    C_, gamma_ : float
-        Its values.
-    best_score_ : float
-        Its mean score on the folds. As the best of many, it flatters the model.
-    cv_results_ : dict of arrays
-        As in `GridSearchCV`, and `kkt_violation`, the worst over each point's folds.
-    best_index_, n_splits_ : int
-        The chosen row of `cv_results_`, and the number of folds.
-    refit_time_ : float
-        Seconds that the final fit took.
+    By default it makes five folds, and takes its ranges from the data.
 
     Examples
     --------
@@ -345,27 +315,11 @@ class SVCCV(SearchClassifier, GridSearch):
         return classes[codes]
 
 
+@documented([*SEARCH_ATTRIBUTES, "C_", "gamma_", "epsilon_"], **_OWN)
 class SVRCV(RegressorMixin, GridSearch):
     """`SVR` with `C`, `gamma` and `epsilon` chosen by cross-validation, and then fitted on all the rows.
 
-    Parameters
-    ----------
-    Cs, gammas, epsilons : list of float, int or None, default=None
-        As in `SVCCV`. Ranges from the data follow the target's unit. If only `epsilons` is None, it is not searched:
-        it is a tenth of the target's standard deviation, or 0.1 beside a list of `Cs` if that deviation is 0.5 or more.
-    scoring : str, callable, list, dict or None, default=None
-        As in `SVCCV`. None is R2.
-    cv, refit, preprocessor, max_time
-        As in `SVCCV`.
-    kernel, degree, coef0, tol, shrinking, cache_size, verbose, max_iter, n_jobs, max_support_vectors, backend
-        As in `SVR`. With several targets, one point is chosen for all.
-
-    Attributes
-    ----------
-    epsilon_ : float
-        The value that was chosen.
-    best_estimator_, best_params_, C_, gamma_, best_score_, cv_results_, best_index_, n_splits_, refit_time_
-        As in `SVCCV`.
+    By default it makes five folds, and takes its ranges from the data. Several targets get one point for all.
 
     Examples
     --------

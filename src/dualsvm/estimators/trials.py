@@ -191,7 +191,7 @@ class Search:
     def _trainer(self, estimator: Any, folds: Sequence[Fold], points: int, cache_size: float) -> Trainer:
         X, weight = folds[0].X, folds[0].weight
         kernel = make_kernel(estimator.kernel, estimator.gamma, estimator.degree, estimator.coef0, X, weight, self.pool)
-        settings = dataclasses.replace(estimator._run()[0], cache_size=cache_size, verbose=False)
+        settings = dataclasses.replace(estimator._settings(), cache_size=cache_size, verbose=False)
         problems = [_problem(copy.copy(estimator), fold) for fold in folds]
         return Trainer(kernel, X, problems * points, settings, self.pool)
 

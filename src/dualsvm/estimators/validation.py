@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn import get_config
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -63,6 +64,16 @@ def check_rows(estimator: Any, X: Any, *, reset: bool, tidy: bool = True, pool: 
     else:
         X = validate_data(estimator, X, reset=reset, accept_sparse="csr", dtype=REAL_TYPES)
     return canonical(X) if tidy and sp.issparse(X) else X  # A frame of sparse columns has become sparse.
+
+
+def check_square(X: Rows, kernel: Any) -> None:
+    if kernel == "precomputed" and X.shape[0] != X.shape[1]:
+        raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix.")
+
+
+def as_sklearn_csr(values: Any) -> Any:
+    """CSR in the interface that scikit-learn is set to."""
+    return (sp.csr_array if get_config().get("sparse_interface") == "sparray" else sp.csr_matrix)(values)
 
 
 def _column(y: Any, n: int, dtype: Any) -> Matrix:
@@ -158,3 +169,9 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
     except Exception:
         estimator.__dict__ = before
         raise
+
+
+def forget(estimator: Any, *names: str) -> None:
+    """Drop attributes that an earlier fit may have left."""
+    for name in names:
+        vars(estimator).pop(name, None)

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from dualsvm.estimators.classifiers import SVC
+from dualsvm.estimators.svm import SVC
 from dualsvm.explanation.text import plain
 from dualsvm.plot.canvas import INK, Display, axes, caption, key, legend, literal, literal_legend
 from dualsvm.plot.regions import boundary

@@ -13,7 +13,7 @@ X, y, _ = data(40)
 
 def described(kind, section):
     text = inspect.getdoc(kind).split(f"\n{section}\n---")[1].split("\n\n")[0]
-    return [name for names in re.findall(r"^(\w[\w, ]*?)(?: : |$)", text, re.MULTILINE) for name in names.split(", ")]
+    return re.findall(r"^(\w+) : .+\n    \S", text, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -28,3 +28,12 @@ def test_all_are_described_and_no_others(name):
         model = kind(**{key: value for key, value in options.items() if key in parameters}).fit(X, y)
         fitted |= {key for key in dir(model) if re.fullmatch(r"[a-z]\w*_", key) and hasattr(model, key)}
     assert set(described(kind, "Attributes")) == fitted
+
+
+@pytest.mark.parametrize("name", ["SVCCV", "SVRCV", "AutoSVC", "AutoSVR"])
+def test_a_search_describes_what_it_adds_to_its_best_estimator(name):
+    kind = getattr(dualsvm, name)
+    assert sorted(described(kind, "Parameters")) == sorted(kind().get_params())
+    model = kind(cv=2).fit(X, y)
+    fitted = {key for key in dir(model) if re.fullmatch(r"[a-zA-Z]\w*_", key)}
+    assert set(described(kind, "Attributes")) == fitted | {"n_features_in_", "feature_names_in_"}
