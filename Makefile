@@ -24,6 +24,7 @@ lowest:
 	$(LOWEST)/bin/uv pip install -q -p $(LOWEST) -c $(LOWEST)/pins.txt -e ".[dev]"
 	$(LOWEST)/bin/$(PYTEST) -k "not scikit_learns_own_tests"  # Those are the tests of one version.
 
+# Some containers pin OpenBLAS to an older CPU, which would slow whichever side uses it most.
 bench: .venv/developer
 	$(BIN)/pip install -q -c constraints.txt -e ".[peers]"
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/kernel.py $(DATA)

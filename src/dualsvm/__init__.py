@@ -5,7 +5,7 @@ from typing import Any
 
 import lazy_loader
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The names in __init__.pyi load on first use: scikit-learn takes longer to import than the LIBSVM commands take to run.
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

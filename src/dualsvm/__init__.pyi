@@ -20,10 +20,10 @@ from .estimators.svm import NuSVC as NuSVC
 from .estimators.svm import NuSVR as NuSVR
 from .estimators.svm import OneClassSVM as OneClassSVM
 from .explanation import explain as explain
-from .export.convert import patch_sklearn as patch_sklearn
-from .export.convert import to_onnx as to_onnx
-from .export.convert import to_sklearn as to_sklearn
-from .export.convert import unpatch_sklearn as unpatch_sklearn
+from .export import patch_sklearn as patch_sklearn
+from .export import to_onnx as to_onnx
+from .export import to_sklearn as to_sklearn
+from .export import unpatch_sklearn as unpatch_sklearn
 from .libsvm.data import read_libsvm_data as read_libsvm_data
 from .libsvm.data import write_libsvm_data as write_libsvm_data
 from .libsvm.estimators import read_libsvm_model as read_libsvm_model

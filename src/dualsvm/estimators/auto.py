@@ -20,8 +20,8 @@ from dualsvm.estimators.svm import SVC, SVR
 from dualsvm.estimators.trials import Fold, Search, Verdict
 from dualsvm.estimators.validation import check_labels, check_rows, check_targets, check_weights, class_weights
 from dualsvm.gram import backend
-from dualsvm.model.feature_map import FeatureMap
 from dualsvm.model.pairs import pair_number
+from dualsvm.model.steps import FeatureMap
 from dualsvm.rows import CHUNK, Index, MappedRows, Matrix, Rows, Vector, column_moments, spans
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.threads import Pool

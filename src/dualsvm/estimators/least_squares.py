@@ -8,6 +8,7 @@ from dualsvm.estimators.base import KERNEL_ATTRIBUTES, KernelEstimator
 from dualsvm.estimators.parameters import CONSTRAINTS, POSITIVE, Constraints, documented
 from dualsvm.estimators.svm import CLASSIFIER_ATTRIBUTES, KernelRegressor, PairwiseClassifier
 from dualsvm.estimators.validation import check_targets, forget
+from dualsvm.model.model import squeezed
 from dualsvm.model.pairs import class_scores, tally
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
@@ -35,7 +36,7 @@ class LeastSquares(KernelEstimator):
         )
         forget(self, *LEAVE_ONE_OUT)
         if values is not None and not (pool.should_stop() and np.isnan(values).any()):
-            self.loo_values_ = values[:, 0] if values.shape[1] == 1 else values
+            self.loo_values_ = squeezed(values)
             self.loo_predictions_ = self._from_values(values)
         return fit
 

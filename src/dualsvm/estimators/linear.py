@@ -23,8 +23,7 @@ from dualsvm.estimators.parameters import (
     whole_from,
 )
 from dualsvm.gram.prediction import linear_scores
-from dualsvm.model.calibration import linear_probabilities
-from dualsvm.model.model import Optimality
+from dualsvm.model.model import Optimality, linear_probabilities, squeezed
 from dualsvm.rows import Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
 from dualsvm.training.diagnostics import Diagnostic
@@ -220,8 +219,7 @@ class LinearSVC(ClassifierMixin, LinearSVM):
 
     def decision_function(self, X: Any) -> Matrix:
         """Return `X @ coef_.T + intercept_`. With two classes it is 1-D, and positive for `classes_[1]`."""
-        scores = self._scores(self._fitted_rows(X))
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return squeezed(self._scores(self._fitted_rows(X)))
 
     def predict(self, X: Any) -> Matrix:
         """Return the class with the highest score for each row, or the most probable if `most_probable_` is true."""

@@ -14,11 +14,10 @@ import dualsvm
 from dualsvm.estimators.parameters import check_parameters
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.model import file
-from dualsvm.model.feature_map import FeatureMap
 from dualsvm.model.file import Record, need, need_array
 from dualsvm.model.model import Model, Optimality
 from dualsvm.model.predictor import TASKS, Predictor, from_record
-from dualsvm.model.scalers import SCALERS
+from dualsvm.model.steps import SCALERS, FeatureMap
 
 FITTED = re.compile(r"[a-zA-Z]\w*_")  # scikit-learn's names for what a fit has learned.
 STEERING = ("cv", "scoring", "preprocessor")  # Parameters that a fitted model does not need in order to predict.

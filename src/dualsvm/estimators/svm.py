@@ -12,7 +12,7 @@ from dualsvm.estimators.base import KERNEL_ATTRIBUTES, KernelEstimator, blockwis
 from dualsvm.estimators.parameters import documented
 from dualsvm.estimators.validation import check_labels, check_targets, class_weights
 from dualsvm.gram.dask import is_lazy
-from dualsvm.model.model import Model
+from dualsvm.model.model import Model, squeezed
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.threads import Pool
 from dualsvm.training import formulations, restricted
@@ -46,8 +46,8 @@ class PairwiseClassifier(ClassifierMixin, KernelEstimator):
         With more, a score for each class ("ovr"), or a value for each pair ("ovo"): positive means its first class.
         """
         many = len(vars(self).get("classes_", ())) > 2
-        values = self._apply(Model.scores if many and self.decision_function_shape == "ovr" else Model.decision, X)
-        return values if many else values[:, 0]
+        by_class = many and self.decision_function_shape == "ovr"
+        return squeezed(self._apply(Model.scores if by_class else Model.decision, X))
 
     def predict(self, X: Any) -> Matrix:
         """The class with the most votes or, with probabilities and no class weights, the most probable one."""
@@ -217,8 +217,7 @@ class KernelRegressor(RegressorMixin, KernelEstimator):
 
     def predict(self, X: Any) -> Matrix:
         """The fitted function at each row. After a fit on several targets, it has a column for each."""
-        values = self._apply(Model.decision, X)
-        return values[:, 0] if values.shape[1] == 1 else values
+        return squeezed(self._apply(Model.decision, X))
 
 
 @documented(KERNEL_ATTRIBUTES)

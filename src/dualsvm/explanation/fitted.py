@@ -15,6 +15,7 @@ from dualsvm import textbook
 from dualsvm.estimators.base import KernelEstimator
 from dualsvm.estimators.least_squares import LSSVC, LSSVR
 from dualsvm.estimators.linear import LinearSVC, LinearSVR
+from dualsvm.estimators.storage import without_search
 from dualsvm.estimators.validation import check_labels, check_rows, check_targets
 from dualsvm.gram.prediction import CompiledModel, on_cpu
 from dualsvm.kernels.formulas import Linear
@@ -310,10 +311,10 @@ def _unwrap(model: Any) -> tuple[list[Any], Any, Any]:
     The last two differ for an Auto model, which has a feature map between them.
     """
     transformers = []
-    while isinstance(model, Pipeline) or (hasattr(model, "best_estimator_") and not hasattr(model, "feature_map_")):
-        if isinstance(model, Pipeline) and len(model) > 1:
+    while isinstance(model := without_search(model), Pipeline):
+        if len(model) > 1:
             transformers.append(model[:-1])
-        model = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
+        model = model[-1]
     if hasattr(model, "fit"):
         check_is_fitted(model)
     estimator = getattr(model, "best_estimator_", model)

@@ -12,9 +12,9 @@ from dualsvm.export.graph import Graph, Kind, Tensor, describe
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.trace import trace
 from dualsvm.model import pairs
-from dualsvm.model.model import LEAST_PROBABILITY, Model
+from dualsvm.model.model import LEAST_PROBABILITY, LinearModel, Model
 from dualsvm.model.numpy_gram import central_row, dense, shift, squared_norms
-from dualsvm.model.predictor import LinearModel, Predictor
+from dualsvm.model.predictor import Predictor
 from dualsvm.rows import Matrix
 
 OPSET = 17  # With IR_VERSION, what onnxruntime has run since 1.12.

@@ -10,8 +10,7 @@ import dualsvm
 from dualsvm.estimators.storage import as_predictor, is_estimator, without_search
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.libsvm.model import KERNEL_TYPES, TYPES, LibsvmModel, read_model, write_model
-from dualsvm.model.model import Optimality
-from dualsvm.model.predictor import LinearModel
+from dualsvm.model.model import LinearModel, Optimality
 from dualsvm.rows import Index, Matrix
 
 CLASSES = dict(zip(TYPES, ("SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR")))

@@ -10,9 +10,8 @@ import numpy as np
 from dualsvm.gram.prediction import on_cpu
 from dualsvm.libsvm.commands import C_SVC, EPSILON_SVR, NU_SVC, NU_SVR, ONE_CLASS, PRECOMPUTED, TrainOptions
 from dualsvm.libsvm.data import to_rows
-from dualsvm.libsvm.form import KERNELS
 from dualsvm.libsvm.lines import read_lines
-from dualsvm.libsvm.model import KERNEL_TYPES, MARKS, TYPES, LibsvmModel, serials, write_model
+from dualsvm.libsvm.model import KERNEL_TYPES, KERNELS, MARKS, TYPES, LibsvmModel, serials, write_model
 from dualsvm.libsvm.predict import LAPLACE, accuracy, answers, fastest, kernel_values, regression_scores
 from dualsvm.model.model import Model
 from dualsvm.model.pairs import pair_classes

@@ -1,4 +1,4 @@
-"""A fitted kernel model: f(x) = sum over the support vectors of a_j k(x_j, x) + b, for each of its machines."""
+"""A fitted model: f(x) = sum over the support vectors of a_j k(x_j, x) + b, for each of its machines."""
 
 import dataclasses
 from collections.abc import Callable
@@ -271,6 +271,59 @@ class Model:
         return lambda X: dense(kernel(X, vectors) if callable(kernel) else X[:, support]).T
 
 
+@dataclass(frozen=True, eq=False)
+class LinearModel(Model):
+    """A model that holds its weights and no vectors. With `one_vs_rest`, each class has a machine: the highest wins."""
+
+    weights: Any = None  # As `Model.w`.
+    one_vs_rest: bool = False
+
+    @classmethod
+    def of(cls, weights: Any, intercept: Vector, k: int, **fields: Any) -> "LinearModel":
+        no_vectors = np.empty(0, np.intp), np.empty((0, 0)), np.zeros(k, np.intp), np.empty((len(intercept), 0))
+        return cls(Linear(), *no_vectors, intercept, weights=weights, **fields)
+
+    @classmethod
+    def from_vectors(cls, model: Model) -> "LinearModel":
+        """A model with a linear kernel, reduced to its weights."""
+        if isinstance(model, LinearModel):
+            return model
+        kept = {name: getattr(model, name) for name in ("calibration", "order", "by_votes")}
+        return cls.of(model.w, model.intercept, len(model.n_support), **kept)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LinearModel, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    @property
+    def w(self) -> tuple[Any, Index | None]:
+        return self.weights
+
+    def winners(self, values: Matrix) -> Index:
+        return values.argmax(axis=1) if self.one_vs_rest else super().winners(values)
+
+    def class_scores(self, values: Matrix) -> Matrix:
+        return values if self.one_vs_rest else super().class_scores(values)
+
+    @property
+    def has_softmax(self) -> bool:
+        """Whether `calibration` is that of `linear_probabilities`, and not a sigmoid for each pair."""
+        return self.calibration is not None and self.calibration.shape[1] == 3
+
+    def _probabilities(self, values: Matrix, pool: Any) -> Matrix:
+        assert self.calibration is not None
+        return (
+            linear_probabilities(values, self.calibration) if self.has_softmax else super()._probabilities(values, pool)
+        )
+
+    def _values(self, X: Rows, pool: Any) -> Matrix:
+        return linear_product(X, *self.weights) + self.intercept
+
+
+def squeezed(values: Matrix) -> Matrix:
+    """The machines' values as users get them: a lone machine's are 1-D."""
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
 def linear_product(X: Rows, w: Any, columns: Index | None) -> Matrix:
     """X @ w, for weights as `Model.w` gives them."""
     if columns is not None:
@@ -280,3 +333,28 @@ def linear_product(X: Rows, w: Any, columns: Index | None) -> Matrix:
 
 def _some(X: Rows, part: slice) -> Rows:
     return X[part] if isinstance(X, np.ndarray) else take(X, np.arange(part.start, part.stop))
+
+
+def linear_probabilities(scores: Matrix, calibration: Matrix) -> Matrix:
+    """A probability for each row and class, from a column of `scores` for each machine.
+
+    `calibration` has a row [A, B, floor] for each class. The floors are what the class gets however low it scores,
+    since a linear score has no bound and can be far out and wrong. The rest is shared by a softmax of -(A score + B).
+
+    >>> linear_probabilities(np.array([[0.0], [99.0]]), np.array([[-1, 0, 0.01], [-1, 0, 0.01]]))
+    array([[0.5 , 0.5 ],
+           [0.01, 0.99]])
+    """
+    A, B, floor = calibration.T[:, :, None]
+    return np.ascontiguousarray((floor + (1 - floor.sum()) * softmax(-(A * by_class(scores) + B))).T)
+
+
+def by_class(scores: Matrix) -> Matrix:
+    """A row of scores for each class. One machine's value f stands for -f and f."""
+    return np.ascontiguousarray(scores.T) if scores.shape[1] > 1 else np.concatenate([-scores.T, scores.T])
+
+
+def softmax(logits: Matrix) -> Matrix:
+    """Down each column."""
+    odds = np.exp(logits - logits.max(axis=0))
+    return odds / odds.sum(axis=0)

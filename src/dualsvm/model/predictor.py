@@ -3,19 +3,17 @@
 import dataclasses
 import os
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.kernels.formulas import BUILTIN, Kernel, Linear
 from dualsvm.model import file
-from dualsvm.model.calibration import linear_probabilities
-from dualsvm.model.feature_map import FeatureMap
 from dualsvm.model.file import Record, need, need_array
-from dualsvm.model.model import Model, Optimality, linear_product
-from dualsvm.model.scalers import scaler_of
-from dualsvm.rows import Index, Matrix, Rows, Vector, canonical
+from dualsvm.model.model import LinearModel, Model, Optimality, squeezed
+from dualsvm.model.steps import FeatureMap, Step, check_map, scaler_of
+from dualsvm.rows import Matrix, Rows, canonical
 
 # The estimators that a file may hold, by their task. Loading builds no others.
 TASKS = {
@@ -23,66 +21,6 @@ TASKS = {
     **dict.fromkeys(["SVR", "NuSVR", "LSSVR", "LinearSVR", "SVRCV", "AutoSVR"], "regression"),
     "OneClassSVM": "outliers",
 }
-
-
-class Step(Protocol):
-    """A map of the rows, in front of the machines."""
-
-    columns: Index | None  # The features that it reads. None is all.
-
-    def formula(self, X: Any, xp: Any) -> Any:
-        """Of those columns, if they are dense, with the functions of `xp`."""
-
-    def transform(self, X: Rows) -> Rows:
-        """Of whole rows, dense or CSR."""
-
-
-@dataclass(frozen=True, eq=False)
-class LinearModel(Model):
-    """A model that holds its weights and no vectors. With `one_vs_rest`, each class has a machine: the highest wins."""
-
-    weights: Any = None  # As `Model.w`.
-    one_vs_rest: bool = False
-
-    @classmethod
-    def of(cls, weights: Any, intercept: Vector, k: int, **fields: Any) -> "LinearModel":
-        no_vectors = np.empty(0, np.intp), np.empty((0, 0)), np.zeros(k, np.intp), np.empty((len(intercept), 0))
-        return cls(Linear(), *no_vectors, intercept, weights=weights, **fields)
-
-    @classmethod
-    def from_vectors(cls, model: Model) -> "LinearModel":
-        """A model with a linear kernel, reduced to its weights."""
-        if isinstance(model, LinearModel):
-            return model
-        kept = {name: getattr(model, name) for name in ("calibration", "order", "by_votes")}
-        return cls.of(model.w, model.intercept, len(model.n_support), **kept)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LinearModel, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
-
-    @property
-    def w(self) -> tuple[Any, Index | None]:
-        return self.weights
-
-    def winners(self, values: Matrix) -> Index:
-        return values.argmax(axis=1) if self.one_vs_rest else super().winners(values)
-
-    def class_scores(self, values: Matrix) -> Matrix:
-        return values if self.one_vs_rest else super().class_scores(values)
-
-    @property
-    def has_softmax(self) -> bool:
-        """Whether `calibration` is that of `linear_probabilities`, and not a sigmoid for each pair."""
-        return self.calibration is not None and self.calibration.shape[1] == 3
-
-    def _probabilities(self, values: Matrix, pool: Any) -> Matrix:
-        assert self.calibration is not None
-        return (
-            linear_probabilities(values, self.calibration) if self.has_softmax else super()._probabilities(values, pool)
-        )
-
-    def _values(self, X: Rows, pool: Any) -> Matrix:
-        return linear_product(X, *self.weights) + self.intercept
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,7 +54,7 @@ class Predictor:
         """A label or a number for each row."""
         rows = self._rows(X)
         if self.classes_ is None:
-            return _squeezed(self.model.decision(rows))
+            return squeezed(self.model.decision(rows))
         if self.model.predicts_most_probable:
             return self.classes_[self.model.probabilities(rows).argmax(axis=1)]
         if self.break_ties:
@@ -128,7 +66,7 @@ class Predictor:
         """The method that gives the decision values, in the shape that the estimator gave them."""
         _offer(self.task != "regression", "A regression model has no decision_function. Use predict.")
         by_class = len(self.model.n_support) > 2 and not self.by_pair
-        return lambda X: _squeezed((self.model.scores if by_class else self.model.decision)(self._rows(X)))
+        return lambda X: squeezed((self.model.scores if by_class else self.model.decision)(self._rows(X)))
 
     @property
     def predict_proba(self) -> Any:
@@ -186,10 +124,6 @@ def _offer(condition: bool, reason: str) -> None:
     """Make `hasattr` false for a method that does not apply."""
     if not condition:
         raise AttributeError(reason)
-
-
-def _squeezed(values: Matrix) -> Matrix:
-    return values[:, 0] if values.shape[1] == 1 else values
 
 
 def load_predictor(path: str | os.PathLike[str]) -> Predictor:
@@ -273,20 +207,10 @@ def _from_search(task: str, fitted: dict[str, Any]) -> Predictor:
     if "feature_map_" not in fitted:
         return best
     width, names = _inputs(fitted)
-    _check_map(fitted["feature_map_"], width)
+    check_map(fitted["feature_map_"], width)
     if task == "regression":
         best = best.rescaled(float(fitted["target_scale_"]), float(fitted["target_mean_"]))
     return best.behind(fitted["feature_map_"], width, names)
-
-
-def _check_map(mapping: Any, width: int) -> None:
-    need(isinstance(mapping, FeatureMap), "feature_map_ is not a map")
-    pieces, used = mapping.slopes.shape
-    need_array(mapping.columns, "columns", np.intp, used)
-    need_array(mapping.knots, "knots", np.float64, pieces + 1, used, infinite=True)
-    need_array(mapping.slopes, "slopes", np.float64, pieces, used)
-    need_array(mapping.origin, "origin", np.float64, used)
-    need((np.diff(mapping.columns, prepend=-1, append=width) > 0).all(), "the map's columns are out of order")
 
 
 def _inputs(fitted: dict[str, Any]) -> tuple[int, Matrix | None]:

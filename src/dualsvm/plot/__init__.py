@@ -4,9 +4,8 @@ Matplotlib is imported by the first figure, not by this module.
 """
 
 from dualsvm.plot.canvas import Display
-from dualsvm.plot.choices import kernels, search
+from dualsvm.plot.fitting import convergence, kernels, search, steps
 from dualsvm.plot.regions import boundary, data, projection
-from dualsvm.plot.solving import convergence, steps
 from dualsvm.plot.values import decision_values, influence, kkt
 
 __all__ = [

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.model.calibration import by_class, softmax
+from dualsvm.model.model import by_class, softmax
 from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.runtime.jit import leaf
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dualsvm.model.feature_map import FeatureMap
+from dualsvm.model.steps import FeatureMap
 from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows
 
 MOST_COLUMNS = 40  # That the size of the error may depend on, beside the prediction.

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from dualsvm.kernels.formulas import Kernel, Laplace
-from dualsvm.model.feature_map import FeatureMap
+from dualsvm.model.steps import FeatureMap
 from dualsvm.rows import Index, Matrix, Rows, Vector, column_moments, float_rows, narrow, select_columns, spans
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool

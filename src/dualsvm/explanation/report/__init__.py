@@ -13,8 +13,8 @@ import numpy as np
 from dualsvm import __version__, plot
 from dualsvm.explanation import wording
 from dualsvm.explanation.fitted import Fitted, fitted_of
-from dualsvm.explanation.influence import cost_of
 from dualsvm.explanation.machines import Dual
+from dualsvm.explanation.reason import cost_of
 from dualsvm.explanation.report import columns, scores
 from dualsvm.explanation.summary import Explanation
 from dualsvm.explanation.text import Block, Table, Verdict, amount, as_html, plain, quoted

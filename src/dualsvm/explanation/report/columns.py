@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualsvm.explanation.fitted import Fitted, sample
-from dualsvm.explanation.influence import cost_of, shown_value
+from dualsvm.explanation.reason import cost_of, shown_value
 from dualsvm.explanation.text import Block, Folded, Heading, Table, folded, number, plain, quoted
 from dualsvm.model.numpy_gram import dense
 from dualsvm.plot.canvas import caption, colour, literal, literal_legend
