@@ -240,6 +240,13 @@ def test_rare_classes_do_not_lose_the_search():
         assert SVCCV(**GRID).fit([[0], [1], [5], [6]], [0, 0, 1, 1]).n_splits_ == 2
 
 
+@pytest.mark.parametrize("n_jobs", [1, 16])
+def test_a_fit_that_overflows_does_not_lose_the_search(n_jobs):
+    with pytest.warns(FitFailedWarning, match="10 fits failed.*not finite"):
+        search = SVCCV(kernel="poly", Cs=[1, 2], gammas=[0.01, 1e101], n_jobs=n_jobs).fit(10 * X, THREE)
+    assert search.gamma_ == 0.01
+
+
 def test_a_point_that_fails_does_not_lose_the_search():
     def fussy(model, X, y):
         return math.sqrt(1 - model.gamma)

@@ -449,7 +449,8 @@ class AutoSVR(RegressorMixin, AutoSVM):
         return _clip_outliers(target)[:, None], np.ones(len(target))
 
     def _usual_verdict(self, estimator: Any, Z: Rows, sample: Sample, test: Index) -> Verdict:
-        target, weight = sample.target[test], sample.weight[test]
+        target = sample.target[test]
+        weight = sample.weight[test]
         predicted = estimator.predict(Z)
         loss = np.average((predicted - _clip_outliers(target)) ** 2, weights=weight)
         return Verdict({"neg_loss": -loss, "score": r2(target, predicted, weight)}, predicted)

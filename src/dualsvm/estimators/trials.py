@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ Scores = dict[str, float]  # By the metric's name. Higher is better.
 Line = list[Parameters]  # Points that differ only in C, which rises.
 
 POINTS_TO_COME = 8  # What the progress bar allows for, since a plan does not know when it will end.
+MOMENT = 1e-3  # Seconds. The `max_time` of a fit that starts too late, since that must be positive.
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,9 @@ class Trial(NamedTuple):
     kkt_violation: float = np.nan
     converged: bool = True
     fault: str = ""
+
+    def score(self, metric: str) -> float:
+        return self.scores.get(metric, np.nan)
 
 
 @dataclass(eq=False)
@@ -98,7 +103,7 @@ class Search:
             self.report(len(self.trials) / expected, f"{len(self.trials)} points")
             del jobs, trainers  # Before the next matrix is stored.
         self.is_cut_short |= self.pool.should_stop() and any(point not in self for point in new)
-        return self._table(points, lambda trial: trial.scores.get(self.deciding_metric(), np.nan))
+        return self._table(points, methodcaller("score", self.deciding_metric()))
 
     def metrics(self) -> list[str]:
         return next((list(trial.scores) for row in self.trials.values() for trial in row if trial.scores), ["score"])
@@ -120,16 +125,16 @@ class Search:
             values = [point.get(name, np.nan) for point in points]
             kind = object if any(isinstance(value, str) for value in values) else float
             results[f"param_{name}"] = np.ma.MaskedArray(values, [name not in point for point in points], kind)
-        tables = {name: self._table(points, lambda trial: getattr(trial, name)) for name in ("fit_time", "score_time")}  # noqa: B023
+        tables = {name: self._table(points, attrgetter(name)) for name in ("fit_time", "score_time")}
         for metric in self.metrics():
-            table = self._table(points, lambda trial: trial.scores.get(metric, np.nan))  # noqa: B023
+            table = self._table(points, methodcaller("score", metric))
             results |= {f"split{k}_test_{metric}": column.copy() for k, column in enumerate(table.T)}
             tables[f"test_{metric}"] = usable(table)
             results[f"rank_test_{metric}"] = ranks(usable(table).mean(axis=1)).astype(np.int32)
         for name, table in tables.items():
             results[f"mean_{name}"] = table.mean(axis=1)
             results[f"std_{name}"] = table.std(axis=1)
-        results["kkt_violation"] = np.fmax.reduce(self._table(points, lambda trial: trial.kkt_violation), axis=1)
+        results["kkt_violation"] = np.fmax.reduce(self._table(points, attrgetter("kkt_violation")), axis=1)
         return results
 
     def comment(self, max_time: float | None, stacklevel: int) -> None:
@@ -151,8 +156,8 @@ class Search:
             Diagnostic("search_max_time", reached).warn(ConvergenceWarning, stacklevel + 1)
 
     def _table(self, points: Sequence[Parameters], value: Callable[[Trial], float]) -> Matrix:
-        untried = [[Trial({})] * max(1, len(self.folds(point))) for point in points[:1]]
-        return np.array([list(map(value, self.trials.get(_key(point), *untried))) for point in points], float)
+        untried = [Trial({})] * max(1, len(self.folds(points[0]))) if points else []
+        return np.array([list(map(value, self.trials.get(_key(point), untried))) for point in points], float)
 
     def _rounds(self, points: Sequence[Parameters]) -> Iterator[tuple[list[Line], list[Trainer | None]]]:
         """The lines that may run side by side, each with the trainer that its folds share, until the time is up."""
@@ -173,7 +178,9 @@ class Search:
             is_stored = trainer is not None and isinstance(trainer.gram, StoredGram)
             if is_stored or len(lines) >= self.pool.threads or same_kernel is kernels[-1]:
                 yield lines, trainers
-                lines, trainers, trainer = [], [], None
+                lines = []
+                trainers = []
+                trainer = None
 
     def _shared_trainer(self, points: Sequence[Parameters]) -> Trainer | None:
         estimator = self.estimator(points[0])
@@ -189,7 +196,8 @@ class Search:
         return trainer
 
     def _trainer(self, estimator: Any, folds: Sequence[Fold], points: int, cache_size: float) -> Trainer:
-        X, weight = folds[0].X, folds[0].weight
+        X = folds[0].X
+        weight = folds[0].weight
         kernel = make_kernel(estimator.kernel, estimator.gamma, estimator.degree, estimator.coef0, X, weight, self.pool)
         settings = dataclasses.replace(estimator._settings(), cache_size=cache_size, verbose=False)
         problems = [_problem(copy.copy(estimator), fold) for fold in folds]
@@ -224,34 +232,37 @@ class Search:
 
     def _fit(self, line: Line, fold: Fold, trainer: Trainer | None) -> tuple[list[Any], Rows]:
         """A fitted estimator for each point, and the held-out rows as they take them."""
-        threads = max(1, self.pool.threads // len(self.folds(line[0])))
-        estimators = [self.estimator(point) for point in line]
-        for estimator in estimators:
-            estimator.n_jobs = threads
-        first = estimators[0]
-        if not _takes_trainer(first):
-            with silenced():
-                for estimator in estimators:
-                    estimator.max_time = max(self.pool.deadline - time.monotonic(), 1e-3)
-                    estimator.fit(fold.X, fold.y, fold.weight)
-            return estimators, _held_out(fold)
-
         sharers = min(self.pool.threads, len(self.folds(line[0])))
-        trainer = trainer or self._trainer(first, [fold], len(line), first.cache_size / sharers)
+        estimators = list(map(self.estimator, line))
+        for estimator in estimators:
+            estimator.n_jobs = self.pool.threads // sharers
+        if _takes_trainer(estimators[0]):
+            trainer = trainer or self._trainer(estimators[0], [fold], len(line), estimators[0].cache_size / sharers)
+            return estimators, self._follow_path(estimators, fold, trainer)
+        with silenced():
+            for estimator in estimators:
+                estimator.max_time = max(self.pool.deadline - time.monotonic(), MOMENT)
+                estimator.fit(fold.X, fold.y, fold.weight)
+        return estimators, _held_out(fold)
+
+    def _follow_path(self, estimators: Sequence[Any], fold: Fold, trainer: Trainer) -> Rows:
+        """Fit estimators that differ in a rising C, each from the one before. Return the held-out rows."""
+        first = estimators[0]
         formulation = dataclasses.replace(first._formulation(), C=1.0)
         seed = first._seed() if is_classifier(first) else None
-        fits = trainer.fit(_problem(first, fold), formulation, [point["C"] for point in line], seed=seed)
-        is_known = not self.reads_rows and fold.X_test is None and _is_stored_exactly(trainer)
-        if is_known:  # The held-out rows' kernel values are at hand, so the models become precomputed ones.
+        fits = trainer.fit(_problem(first, fold), formulation, [estimator.C for estimator in estimators], seed=seed)
+        if not self.reads_rows and fold.X_test is None and _is_stored_exactly(trainer):
+            # The held-out rows' kernel values are at hand, so the models become precomputed ones.
             X_test = trainer.gram.block(fold.test, np.arange(len(fold.y)), self.pool)
             fits = [fit._replace(model=dataclasses.replace(fit.model, kernel="precomputed")) for fit in fits]
         else:
             X_test = _held_out(fold)
         first._check_rows(X_test, fits[0].model.kernel, reset=True)
+        learnt = {name: value for name, value in vars(first).items() if name.endswith("_")}  # The classes and width.
         for estimator, fit in zip(estimators, fits):
-            vars(estimator).update((name, value) for name, value in vars(first).items() if name.endswith("_"))
+            vars(estimator).update(learnt)
             estimator._keep(fit, fold.X)
-        return estimators, X_test
+        return X_test
 
 
 def _key(point: Parameters) -> tuple[Any, ...]:

@@ -39,7 +39,8 @@ def calibrate_intervals(X: Rows, predicted: Vector, errors: Vector, weight: Vect
 
 def half_widths(calibration: Calibration, X: Rows, predicted: Vector, coverage: float) -> Vector:
     """How far each row's interval reaches on either side of its prediction."""
-    scores, weight = calibration["scores"], calibration["weight"]
+    scores = calibration["scores"]
+    weight = calibration["weight"]
     if coverage > len(scores) / (len(scores) + 1):
         raise ValueError(f"A coverage of {coverage:g} needs more than the {len(scores)} rows that were held out.")
     bands = int(np.clip(len(scores) // BAND_ROWS, 1, BANDS))

@@ -135,8 +135,8 @@ def _neighbours(axes: Sequence[Axis], position: Position, stride: int) -> list[P
 # The descent
 
 # Each parameter's values, as multiples of its first, in the likelier direction and in the other. They move in turn.
+CUTOFF_MOVES = {"cutoff": ((0.001,), ())}
 KERNEL_MOVES = {
-    "cutoff": ((0.001,), ()),
     "relevance": ((0.5, 0), ()),
     "C": ((3, 9, 27, 81), (1 / 3, 1 / 9, 1 / 27, 1 / 81)),
     "gamma": ((3, 9, 27), (1 / 3, 1 / 9, 1 / 27)),
@@ -157,6 +157,9 @@ def choose(
     Each unit of effort adds a kernel that descends, and a sweep. `score` remembers its answers.
     It is minus infinity for a point that failed, or came too late.
     """
+    if "cutoff" in starts[0]:  # Settled first, since a missing feature would make all the kernels look alike.
+        cutoff = descend(starts[0], CUTOFF_MOVES, score, sweeps=1)["cutoff"]
+        starts = [start | {"cutoff": cutoff} for start in starts]
     starts = sorted(starts, key=score, reverse=True)
     if score(linear) >= _with_loss(score(starts[0]), 1 + BEHIND * effort):
         linear = descend(linear, LINEAR_MOVES, score, sweeps=1)

@@ -42,7 +42,8 @@ def apply_map(feature_map: FeatureMap, X: Rows, dtype: Any = np.float64) -> Rows
     """`feature_map.transform(X)`, compiled for dense rows."""
     if sp.issparse(X):
         return feature_map.transform(X)
-    knots, slopes = feature_map.knots.T.copy(), feature_map.slopes.T.copy()
+    knots = feature_map.knots.T.copy()
+    slopes = feature_map.slopes.T.copy()
     Z = np.empty((len(X), len(knots)), dtype)
     for part in spans(len(X), max(64, MAPPED_ENTRIES // Z.shape[1])):
         features = np.ascontiguousarray(X[part].T[feature_map.columns], np.float64)
@@ -56,7 +57,8 @@ def _curves(features: Matrix, knots: Matrix, slopes: Matrix, origin: Vector) -> 
     heights = np.zeros(features.shape)
     for j in range(len(features)):
         for k in range(slopes.shape[1]):
-            low, high, slope = knots[j, k], knots[j, k + 1], slopes[j, k]
+            low, high = knots[j, k], knots[j, k + 1]
+            slope = slopes[j, k]
             start = min(max(origin[j], low), high)
             for i in range(features.shape[1] if slope else 0):
                 heights[j, i] += (min(max(features[j, i], low), high) - start) * slope
