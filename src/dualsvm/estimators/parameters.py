@@ -93,7 +93,7 @@ PARAMETERS = {
     "shrinking": "bool: Set aside the rows that look settled. They are all checked again at the end.",
     "probability": """bool: Also fit `predict_proba`, by five-fold cross-validation. Without `class_weight`, `predict`
         is then the most probable class.""",
-    "tol": "float: The KKT violation to reach.",
+    "tol": "float: The KKT violation to reach. If a regression's target has a spread under 1, it is a share of that.",
     "cache_size": "float: Megabytes for kernel values.",
     "class_weight": """dict, "balanced" or None: A factor for the price of each class's errors. "balanced" gives every
         class the same total. It moves the decision, and leaves probabilities true.""",

@@ -1,4 +1,4 @@
-"""A GPU function written in Python: `runtime.vector` writes its LLVM instructions, and LLVM turns those into PTX."""
+"""A GPU function written in Python: `runtime.simd` writes its LLVM instructions, and LLVM turns those into PTX."""
 
 import contextlib
 from collections.abc import Iterator
