@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
 REGISTER_BYTES = 64 if "+avx512f" in _FEATURES else 32
 HAS_BYTE_PRODUCTS = ("+avx512vnni" if REGISTER_BYTES == 64 else "+avxvnni") in _FEATURES.split(",")
-INDICES = {4: 1 << 12, 8: 1 << 16}  # By the bytes of a score: the low bits of its key hold an index below this.
+INDICES = 1 << 14  # The low bits of a key hold an index below this. It bounds the size of a block.
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
@@ -321,7 +321,7 @@ def best_key(_: Any, best: Any, score: Any, index: Any) -> Any:
         integer = ir.IntType(score_bits := key_type.bitwidth)
         bits = builder.bitcast(score, integer)
         bits = builder.xor(bits, builder.lshr(builder.ashr(bits, integer(score_bits - 1)), integer(1)))
-        key = builder.or_(builder.and_(bits, integer(-INDICES[score_bits // 8])), index)
+        key = builder.or_(builder.and_(bits, integer(-INDICES)), index)
         return builder.select(builder.icmp_signed(">", key, best), key, best)
 
     return key_type(key_type, score, key_type), write
@@ -330,7 +330,7 @@ def best_key(_: Any, best: Any, score: Any, index: Any) -> Any:
 @intrinsic
 def index_of(_: Any, key: Any) -> Any:
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        index = builder.and_(arguments[0], arguments[0].type(INDICES[key.bitwidth // 8] - 1))
+        index = builder.and_(arguments[0], arguments[0].type(INDICES - 1))
         return context.cast(builder, index, key, types.intp)
 
     return types.intp(key), write

@@ -15,12 +15,16 @@ from dualsvm.runtime.addresses import numpy_at
 from dualsvm.runtime.jit import inner, leaf
 from dualsvm.runtime.simd import larger, smaller
 from dualsvm.runtime.threads import Pool
-from dualsvm.solvers.kkt import State, extremes, members, violation
+from dualsvm.solvers.interior_point import interior_point
+from dualsvm.solvers.kkt import State, extremes, members, project_feasible, violation
 from dualsvm.solvers.linalg import back_substitute, forward_substitute, remove_unknown
 from dualsvm.solvers.smo import BLOCK
 
 POLL_WORK = 2e8  # Multiply-adds between two looks at the stop flag.
 STEPS_EACH = 10  # The most steps for each variable of the block.
+PATIENCE = 0.15  # After so many for each variable, the interior-point method is likely to be cheaper,
+INTERIOR_FROM = 1500  # in a block of this size, which the CPU's cache no longer holds.
+JUMP_GAIN = 100  # It solves so many times more finely than `tol`, to tell the free variables from the others.
 LONGEST_STEP = 1e3  # In Newton steps. A direction with no curvature would have no end.
 RANK_ROUNDINGS = 30  # A pivot of fewer last digits than this is rounding, and its variable stays out of the basis.
 TINY = 1e-100  # Keeps a divisor above 0.
@@ -39,6 +43,8 @@ def newton_steps(address: int, dtype: Any, pool: Pool) -> None:
 
     This also ends when the rounding error of a term in the gradient exceeds the block's limit.
     """
+    from dualsvm.runtime.blas import one_blas_thread  # Slow to import, and most fits never come here.
+
     block = numpy_at(address, 1, BLOCK)[0]
     n, tol, error_limit = int(block["size"]), float(block["tol"]), float(block["error_limit"])
     K = numpy_at(block["K"], n * block["stride"], dtype).reshape(n, -1)
@@ -46,22 +52,48 @@ def newton_steps(address: int, dtype: Any, pool: Pool) -> None:
     state = State(g, a, low, high, int(block["split"]))
     basis = Basis(np.empty(n, np.intp), np.empty(2, np.intp), np.empty((n, n)), float(np.finfo(dtype).eps))
     limit = min(int(block["budget"]), int(block["steps"]) + STEPS_EACH * n)
+    impatient = int(block["steps"]) + int(PATIENCE * n) if n >= INTERIOR_FROM else limit
     status, size = SPOILT, 0
-    while block["steps"] < limit and status != DONE and not pool.should_stop():
-        if status == SPOILT:
-            size = _factorise(K, state, diagonal, basis)
-        count = min(limit - int(block["steps"]), int(POLL_WORK / (n * (size + 50))) + 1)
-        status, size, taken = _pivot(K, state, diagonal, basis, size, tol, error_limit, count)
-        block["steps"] += taken
+    with one_blas_thread():
+        while block["steps"] < limit and status != DONE and not pool.should_stop():
+            if block["steps"] >= impatient:
+                if dtype == np.float32:
+                    block["lacks_digits"] = True
+                    return
+                _jump(K[:, :n], state, tol, pool)
+                status, impatient = SPOILT, limit
+            if status == SPOILT:
+                size = _factorise(K, state, diagonal, basis)
+            count = min(limit - int(block["steps"]), int(POLL_WORK / (n * (size + 50))) + 1)
+            status, size, taken = _pivot(K, state, diagonal, basis, size, tol, error_limit, count)
+            block["steps"] += taken
     rounding = basis.eps * np.abs(a * diagonal).max()
     block["lacks_digits"] = rounding > (min(error_limit, tol) if dtype == np.float32 else error_limit)
 
 
+def _jump(K: Matrix, state: State, tol: float, pool: Pool) -> None:
+    """Go to the interior-point method's answer, if that is better."""
+    with np.errstate(all="ignore"):
+        a = interior_point(K, state, tol / JUMP_GAIN, pool)
+    if a is None or not np.isfinite(a).all():
+        return
+    for group, total in enumerate((state.a[: state.split].sum(), state.a[state.split :].sum())):
+        _project(state._replace(a=a), group, total)
+    change = a - state.a
+    fall = K @ change
+    if change @ (state.g - fall / 2) > 0:
+        state.a[:] = a
+        state.g[:] -= fall
+
+
+@leaf
+def _project(state: State, group: int, total: float) -> None:
+    project_feasible(state, group, total)
+
+
 def _factorise(K: Matrix, state: State, diagonal: Vector, basis: Basis) -> int:
     """Choose the anchors, and a basis among the free variables whose Hessian is not singular. Return its size."""
-    from scipy.linalg.lapack import dpstrf  # Slow to import, and most fits never come here.
-
-    from dualsvm.runtime.blas import one_blas_thread
+    from scipy.linalg.lapack import dpstrf
 
     _, a, low, high, split = state
     free = np.flatnonzero((low < a) & (a < high))
@@ -74,9 +106,8 @@ def _factorise(K: Matrix, state: State, diagonal: Vector, basis: Basis) -> int:
         return 0
     anchors = basis.anchors[(free >= split).astype(np.intp)]
     scale = np.sqrt(diagonal[free] + diagonal[anchors]) + TINY
-    with one_blas_thread():
-        hessian = _hessian(K, free, anchors, scale).T  # LAPACK reads columns, so its lower triangle is our upper one.
-        factor, order, size, _ = dpstrf(hessian, RANK_ROUNDINGS * basis.eps, lower=True, overwrite_a=True)
+    hessian = _hessian(K, free, anchors, scale).T  # LAPACK reads columns, so its lower triangle is our upper one.
+    factor, order, size, _ = dpstrf(hessian, RANK_ROUNDINGS * basis.eps, lower=True, overwrite_a=True)
     order = order[:size] - 1
     basis.variables[:size] = free[order]
     np.multiply(factor.T[:size, :size], scale[order], out=basis.R[:size, :size])

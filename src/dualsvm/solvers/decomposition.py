@@ -28,7 +28,7 @@ from dualsvm.solvers.steps import (
     update_gradient,
 )
 from dualsvm.solvers.strategy import STATISTICS, Strategy, next_move, whole_tol
-from dualsvm.solvers.tasks import ABANDONED, FROM_GRADIENT, FROM_LAST_TASK, SEARCHED, TASK, Tasks
+from dualsvm.solvers.tasks import ABANDONED, CONVERGED, FROM_GRADIENT, FROM_LAST_TASK, SEARCHED, TASK, Tasks
 
 
 class Descent(NamedTuple):
@@ -72,6 +72,9 @@ def descend(arguments: int, task_address: int, run_address: int) -> bool:
             working_set.mark_worst(state, bins, move.size, is_chosen, run.scratch)
             kept = np.intp(rules.kept * move.size)
             recent_count = working_set.mark_recent(state, recent, recent_count, kept, is_chosen, run.scratch)
+        elif move.kind == strategy.FREE:
+            working_set.mark_worst(state, bins, move.size, is_chosen, run.scratch)
+            working_set.mark_spread(state, n, n, is_chosen)
         elif move.kind == strategy.VIOLATORS:
             working_set.mark_violators(bins, is_chosen)
         elif move.kind == strategy.SAMPLE:
@@ -110,10 +113,14 @@ def search(runs: Matrix, tasks: Tasks, sizes: Vector, rules: Strategy) -> None:
         task = tasks.table[k]
         if task.status >= SEARCHED:
             continue
+        if task.status == FROM_LAST_TASK:
+            last = tasks.table[k - 1]
+            if last.status == SEARCHED or last.status == CONVERGED:
+                _rescale_start(tasks, last, task)
+            elif run.itemsize == 4:  # The last task needs float64, and so will this one.
+                continue
         level = top_level(tasks, task, run)
         a = level.state.a
-        if task.status == FROM_LAST_TASK and tasks.table[k - 1].status == SEARCHED:
-            _rescale_start(tasks, tasks.table[k - 1], task)
         origin = zeros(run.scratch, len(a), np.float64)  # The point whose gradient's errors are already counted.
         is_cold = _begin(tasks, task, level, origin, run)
         if len(a) > rules.whole:
@@ -183,6 +190,7 @@ def _rescale_start(tasks: Tasks, last: Any, task: Any) -> None:
         old, new = last.first + t, task.first + t
         tasks.a[new] = clip(factor * tasks.a[old], tasks.low[new], tasks.high[new])
         tasks.g[new] = tasks.p[new] - factor * (tasks.p[old] - tasks.g[old])
+        tasks.error[new] = factor * tasks.error[old]
     task.drift = factor * last.drift
     task.peak = last.peak
     task.first_violation = last.first_violation

@@ -19,7 +19,7 @@ LANES = 16  # The rows of a block are padded to a multiple of this, so that loop
 # SMO gives way to Newton steps when it has cost what they are likely to: a fixed number of steps, and for each
 # variable some more, or one for so many free variables.
 PATIENCE, PATIENCE_EACH, FREE_PER_STEP = 3000, 10, 48
-LONGEST = 300_000_000  # Steps times variables, between two looks at the stop flag.
+LONGEST = 1e9  # Steps times variables, after which it gives way in any case: it does not look at the stop flag.
 RUNAWAY = 1e12  # A violation of so many times `tol` means that `a` runs away for want of a bound.
 
 BLOCK = record(
@@ -121,7 +121,8 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int, scratch: Any) -> tu
         base = slope[j]
         steps += 1
         settled_groups = 0
-        if steps > PATIENCE + n * larger(PATIENCE_EACH, free / FREE_PER_STEP) or violation > RUNAWAY * tol:
+        is_slow = steps > PATIENCE + n * larger(PATIENCE_EACH, free * (1 / FREE_PER_STEP)) or steps * n > LONGEST
+        if is_slow or violation > RUNAWAY * tol:
             return steps, True
     return steps, False
 
@@ -142,7 +143,7 @@ def block_solver(dtype: Any) -> Any:
             variables[4, t] = abs(K[t, t])
             for padding in range(n, block.stride):
                 K[t, padding] = 0
-        block.steps, is_crawling = smo(K, state, block.tol, min(block.budget, LONGEST // n), scratch)
+        block.steps, is_crawling = smo(K, state, block.tol, block.budget, scratch)
         if is_crawling or block.updates:
             for t in range(n):
                 change = state.a[t] - start[t]

@@ -14,22 +14,32 @@ from dualsvm.rows import Matrix
 from dualsvm.runtime.addresses import Callback, array_address, function_address
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.progress import TaskReport
-from dualsvm.runtime.simd import INDICES
 from dualsvm.runtime.threads import Pool, Stopped
 from dualsvm.solvers.active_set import newton_steps
 from dualsvm.solvers.certificate import certify
 from dualsvm.solvers.decomposition import descend, search
 from dualsvm.solvers.kkt import State, offset
-from dualsvm.solvers.smo import LANES, block_solver
+from dualsvm.solvers.smo import block_solver
 from dualsvm.solvers.steps import ABANDON, FINISH, GO_ON, NOISE_LIMIT, RUN
 from dualsvm.solvers.strategy import Strategy
-from dualsvm.solvers.tasks import ABANDONED, CONVERGED, FROM_POINT, SEARCHED, STALLED, TASK, Settings, Tasks
+from dualsvm.solvers.tasks import (
+    ABANDONED,
+    CONVERGED,
+    FROM_LAST_TASK,
+    FROM_POINT,
+    SEARCHED,
+    STALLED,
+    TASK,
+    Settings,
+    Tasks,
+)
 
 HEADROOM = 0.8  # A search aims at this share of `tol`, which leaves the rest for its rounding errors.
 DEAR_HEADROOM = 0.3  # Where values are cached, more steps cost less than recomputing rows in the check.
 ATTEMPTS = 4  # On each Gram.
 HOPELESS = 1e3  # Noise of so many times its limit will not be mended by a fresh gradient.
 BLOCK_BYTES = 16  # For each entry of a block: itself and the factor of the Newton steps.
+LEAST_BLOCK = 1024.0  # Variables that a block may have, however small `cache_size` is.
 OFFSET_SAMPLE = 16  # Variables of each kind that give the offset of a task that was cut off.
 VALUES_PER_PAIR = 1.7  # A large fit computes about so many kernel values for each row and support vector.
 
@@ -45,7 +55,7 @@ def solve(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: Task
         unsolved = (table["status"] != CONVERGED) & (table["steps"] < table["max_steps"])
         if not unsolved.any() or pool.should_stop():
             break
-        table["status"][unsolved] = FROM_POINT
+        table["status"][unsolved & (table["status"] != FROM_LAST_TASK)] = FROM_POINT
     for k in np.flatnonzero(table["status"] == ABANDONED):
         _estimate_offsets(tasks, table[k], gram)
 
@@ -69,7 +79,7 @@ def _solve_on(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: 
     if gram.cost > CACHE_FROM and capacity and (largest := int(table["row_count"].max())) > SMALL:
         handle = cached(handle, gram.size, gram.dtype, min(capacity, largest**2), pool)
     searcher = checker if handle is checker.handle else _Run(handle, gram, table, pool, report)
-    rules = _rules(STRATEGY, gram.dtype, gram.least_round, settings.cache_size, settings.shrinking)
+    rules = _rules(STRATEGY, gram.least_round, settings.cache_size, settings.shrinking)
     if (table["last"] - table["first"]).max() > rules.whole:
         searcher.runs["descend"] = function_address(descend)
     for _ in range(ATTEMPTS):
@@ -85,12 +95,10 @@ def _solve_on(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report: 
 
 
 @functools.lru_cache
-def _rules(rules: Strategy, dtype: Any, least_round: int, cache_size: float, shrinking: bool) -> Strategy:
-    cached_block = min(INDICES[np.dtype(dtype).itemsize] - LANES, (cache_size * 2**20 / BLOCK_BYTES) ** 0.5)
+def _rules(rules: Strategy, least_round: int, cache_size: float, shrinking: bool) -> Strategy:
+    affordable = max(LEAST_BLOCK, (cache_size * 2**20 / BLOCK_BYTES) ** 0.5)
     rules = rules._replace(
-        fresh=max(rules.fresh, float(least_round)),
-        cached_block=float(cached_block),
-        largest_block=max(rules.largest_block, float(cached_block)),
+        fresh=max(rules.fresh, float(least_round)), largest_block=min(rules.largest_block, affordable)
     )
     return rules if shrinking else rules._replace(shrink_below=0.0, sampled=math.inf, stagnant=0.0)
 

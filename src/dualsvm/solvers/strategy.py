@@ -9,7 +9,8 @@ from dualsvm.runtime.jit import inner
 from dualsvm.runtime.simd import larger, smaller
 
 # A move solves one block, or else shrinks the problem to some of its variables and solves that.
-WORKING_SET, WHOLE, VIOLATORS, SAMPLE, NEAR_MARGIN, SPREAD = range(6)
+WORKING_SET, FREE, WHOLE, VIOLATORS, SAMPLE, NEAR_MARGIN, SPREAD = range(7)
+NEAR_TOL = 0.9  # A part is solved a little past `tol`, so that rounding does not bring it back.
 
 
 class Strategy(NamedTuple):
@@ -19,8 +20,11 @@ class Strategy(NamedTuple):
     kept: float = 1.25  # Free variables that stay in the working set, for each new one.
     block_gain: float = 4.0  # A block is solved until the violation is so many times smaller. The rest move next.
     shrink_below: float = 0.75  # The share of violators under which the others are set aside.
-    whole_after: float = 6.0  # Times n * n: the kernel values after which the whole block would have been cheaper.
-    mostly_free: float = 0.6  # With this share free, after three moves each, it is cheaper at once.
+    overdue: float = 6.0  # Times n * n: the kernel values after which one large block would have been cheaper.
+    mostly_free: float = 0.6  # So would it with this share free,
+    restless: float = 3.0  # after so many moves each.
+    free_extra: float = 0.25  # That block holds the free variables, and this share more of the worst violators,
+    free_gain: float = 16.0  # and is solved by this gain.
     sampled: float = 4000.0  # More variables than this start from a sample, which shows where the margin lies.
     sample_stride: float = 4.0
     gentle_from: float = 60000.0  # From here on a sample is half: fewer kernel values are wasted, in more rounds.
@@ -30,8 +34,9 @@ class Strategy(NamedTuple):
     spread_violators: float = 0.9  # and if this share violate,
     spread_free: float = 0.15  # and a smaller one is free, a fair sample does better:
     spread_size: float = 8000.0  # one of this size.
-    largest_block: float = 1024.0  # What memory allows.
-    cached_block: float = 1024.0  # What `cache_size` holds.
+    largest_block: float = 4096.0  # On a larger one, SMO's steps wait for memory. `cache_size` may lower it.
+    hopeless: float = 20.0  # Times n * n: the kernel values after which only Newton steps will ever end the search,
+    utmost_block: float = 12000.0  # so that a block may be this large, whatever `cache_size` is.
 
 
 # What the loop knows of the variables that it is working on.
@@ -64,18 +69,20 @@ def next_move(now: Any, tol: float, rules: Strategy) -> Move:
         rough = larger(tol, now.first_violation / rules.sample_gain)
         stride = 2 if n > rules.gentle_from else np.intp(rules.sample_stride)
         return Move(NEAR_MARGIN if now.rounds else SAMPLE, stride, rough)
+    if now.work > rules.overdue * n * n or (rules.mostly_free * n < now.free < now.moves / rules.restless):
+        # Free variables that move again and again settle sooner together, where Newton steps can take over.
+        worst = larger(rules.fresh, rules.free_extra * now.free)
+        if now.free + worst <= (rules.utmost_block if now.work > rules.hopeless * n * n else rules.largest_block):
+            return Move(FREE, np.intp(worst), larger(NEAR_TOL * tol, now.violation / rules.free_gain))
     if now.violators < rules.shrink_below * n:
         return Move(VIOLATORS, 0, tol)
-    is_overdue = n <= rules.largest_block and now.work > rules.whole_after * n * n
-    if is_overdue or (n <= rules.cached_block and rules.mostly_free * n < now.free < now.moves / 3):
-        return Move(WHOLE, 1, larger(0.9 * tol, now.violation / 1e3))
     is_stagnant = now.last_moved < rules.stagnant * n
     if is_stagnant and now.violators > rules.spread_violators * n and now.free < rules.spread_free * n:
         stride = np.intp(n / larger(now.free, smaller(rules.spread_size, n / 5)))
-        return Move(SPREAD, stride, larger(0.9 * tol, now.violation / rules.block_gain))
+        return Move(SPREAD, stride, larger(NEAR_TOL * tol, now.violation / rules.block_gain))
     fresh = larger(rules.fresh, rules.fresh_per_root * np.sqrt(n))
     size = np.intp(smaller(fresh, rules.largest_block / (1 + rules.kept)))
-    return Move(WORKING_SET, size, larger(0.9 * tol, now.violation / rules.block_gain))
+    return Move(WORKING_SET, size, larger(NEAR_TOL * tol, now.violation / rules.block_gain))
 
 
 @inner
