@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import dualsvm
 from dualsvm import SVC
+from dualsvm.runtime import blas, threads
 from dualsvm.runtime.threads import Pool, thread_count
 
 
@@ -27,8 +29,8 @@ def fingerprint(seed, n_jobs=2):
 
 def test_the_same_bits_from_any_thread_or_number_of_threads():
     expected = [fingerprint(seed, n_jobs=1) for seed in range(2)]
-    with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(fingerprint, [0, 1] * 3, [2, 2, 2, 3, 3, 2])) == expected * 3
+    with ThreadPoolExecutor(4) as callers:
+        assert list(callers.map(fingerprint, [0, 1] * 3, [2, 2, 2, 3, 3, 2])) == expected * 3
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -92,3 +94,30 @@ def test_narrow_types_are_not_copied_to_float64_whole():
 def test_the_package_root_imports_nothing_slow():
     script = "import sys, dualsvm; assert not {'sklearn', 'numba', 'polars'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_containers_quota_limits_the_threads(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes it as it takes a cgroup's quota.
+    monkeypatch.setattr(threads, "_usable_cores", threads._usable_cores.__wrapped__)
+    assert thread_count(None) == 1
+
+
+@pytest.mark.parametrize("scope", [threading.local, types.SimpleNamespace], ids=["thread", "process"])
+def test_blas_has_one_thread_in_every_helper_and_gets_its_own_back(scope, monkeypatch):
+    class Library:
+        limit = scope()
+
+        def get_num_threads(self):
+            return getattr(self.limit, "count", 8)
+
+        def set_num_threads(self, count):
+            self.limit.count = count
+
+    library, pool, barrier = Library(), Pool(3), threading.Barrier(3, timeout=30)
+    monkeypatch.setattr(blas, "_libraries", lambda: [library])
+    with blas.one_blas_thread():
+        assert pool.map(lambda _: (barrier.wait(), library.get_num_threads())[1], range(3)) == [1, 1, 1]
+    while blas._holds.count:  # The helpers let go a moment later.
+        time.sleep(0.001)
+    assert pool.map(lambda _: (barrier.wait(), library.get_num_threads())[1], range(3)) == [8, 8, 8]

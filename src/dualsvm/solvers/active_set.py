@@ -54,7 +54,7 @@ def newton_steps(address: int, dtype: Any, pool: Pool) -> None:
     limit = min(int(block["budget"]), int(block["steps"]) + STEPS_EACH * n)
     impatient = int(block["steps"]) + int(PATIENCE * n) if n >= INTERIOR_FROM else limit
     status, size = SPOILT, 0
-    with one_blas_thread():
+    with one_blas_thread(), np.errstate(all="ignore"):  # An overflow is for the certificate to report.
         while block["steps"] < limit and status != DONE and not pool.should_stop():
             if block["steps"] >= impatient:
                 if dtype == np.float32:
@@ -67,14 +67,13 @@ def newton_steps(address: int, dtype: Any, pool: Pool) -> None:
             count = min(limit - int(block["steps"]), int(POLL_WORK / (n * (size + 50))) + 1)
             status, size, taken = _pivot(K, state, diagonal, basis, size, tol, error_limit, count)
             block["steps"] += taken
-    rounding = basis.eps * np.abs(a * diagonal).max()
+        rounding = basis.eps * np.abs(a * diagonal).max()
     block["lacks_digits"] = rounding > (min(error_limit, tol) if dtype == np.float32 else error_limit)
 
 
 def _jump(K: Matrix, state: State, tol: float, pool: Pool) -> None:
     """Go to the interior-point method's answer, if that is better."""
-    with np.errstate(all="ignore"):
-        a = interior_point(K, state, tol / JUMP_GAIN, pool)
+    a = interior_point(K, state, tol / JUMP_GAIN, pool)
     if a is None or not np.isfinite(a).all():
         return
     for group, total in enumerate((state.a[: state.split].sum(), state.a[state.split :].sum())):
