@@ -18,9 +18,9 @@ from dualsvm.estimators.parameters import documented
 from dualsvm.estimators.search import SEARCH_ATTRIBUTES, SEARCH_TIME, SearchClassifier, SearchEstimator
 from dualsvm.estimators.svm import SVC, SVR
 from dualsvm.estimators.trials import Fold, Search, Verdict
-from dualsvm.estimators.validation import check_labels, check_rows, check_targets, check_weights, class_weights
+from dualsvm.estimators.validation import check_labels, check_rows, check_targets, check_weights, class_weights, forget
 from dualsvm.gram import backend
-from dualsvm.model.pairs import pair_number
+from dualsvm.model.pairs import machine_table
 from dualsvm.model.steps import FeatureMap
 from dualsvm.rows import CHUNK, Index, MappedRows, Matrix, Rows, Vector, column_moments, spans
 from dualsvm.runtime.blas import one_blas_thread
@@ -251,7 +251,7 @@ class AutoSVM(SearchEstimator):
         if self.scoring is None:
             return verdict
         twin = self._scored()  # A scorer must see the user's rows and units.
-        vars(twin).pop("feature_names_in_", None)
+        forget(twin, "feature_names_in_")
         twin.feature_map_ = fold.feature_map
         twin.best_estimator_ = estimator
         return verdict._replace(scores=scoring(twin, sample.X[fold.test], sample.y[fold.test], fold.test))
@@ -342,8 +342,7 @@ class AutoSVC(SearchClassifier, AutoSVM):
         self._store(locals())
 
     def _check_target(self, y: Any, weight: Vector) -> tuple[Matrix, Matrix]:
-        y = np.take(*check_labels(y, len(weight)))
-        SVC(class_weight=self.class_weight)._encode(y, weight)  # It refuses one class, and misspelt class weights.
+        y = self._check_labels(y, weight)
         return y, y
 
     def _strata(self, y: Matrix, weight: Vector) -> tuple[Index, Vector]:
@@ -373,7 +372,7 @@ def _margins(classifier: Any, Z: Rows, y: Matrix) -> Vector:
         leads = classifier.decision_function(Z)[:, None] * (own - rivals)
     elif isinstance(classifier, SVC):
         values = copy.copy(classifier).set_params(decision_function_shape="ovo").decision_function(Z)
-        pairs = pair_number(np.minimum(own, rivals), np.maximum(own, rivals), len(classes))
+        pairs = machine_table(len(classes))[own[:, 0]]
         leads = np.take_along_axis(values, pairs, axis=1) * np.sign(rivals - own)
     else:
         values = classifier.decision_function(Z)

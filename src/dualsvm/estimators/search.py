@@ -20,7 +20,7 @@ from dualsvm.estimators.folds import UNUSABLE, Scoring, Split, Steps, preprocess
 from dualsvm.estimators.parameters import CONSTRAINTS, Estimator, check_parameters, check_values, documented
 from dualsvm.estimators.svm import SVC, SVR, wants_probabilities
 from dualsvm.estimators.trials import Fold, Search, Verdict
-from dualsvm.estimators.validation import check_labels, check_square, check_targets, check_weights
+from dualsvm.estimators.validation import check_labels, check_square, check_targets, check_weights, forget
 from dualsvm.gram import backend
 from dualsvm.rows import Matrix, Rows, Vector, row_count, take
 from dualsvm.runtime.progress import TaskReport, progress
@@ -69,7 +69,7 @@ class SearchEstimator(Estimator):
         """
         check_parameters(self)
         fitted: Any = copy.copy(self)
-        vars(fitted).pop("best_estimator_", None)
+        forget(fitted, "best_estimator_")
         fitted._fit(X, y, sample_weight, groups, metadata)
         self.__dict__ = vars(fitted)
         return self
@@ -138,6 +138,11 @@ class SearchEstimator(Estimator):
 class SearchClassifier(ClassifierMixin, SearchEstimator):
     score = SearchEstimator.score
 
+    def _check_labels(self, y: Any, weight: Vector) -> Matrix:
+        labels = np.take(*check_labels(y, len(weight)))
+        SVC(class_weight=self.class_weight)._encode(labels, weight)  # It refuses one class, and misspelt class weights.
+        return labels
+
     def decision_function(self, X: Any) -> Matrix:
         """The decision values of `best_estimator_`."""
         return self._ask("decision_function", X)
@@ -189,7 +194,9 @@ class GridSearch(SearchEstimator):
             raise ValueError(f"No fold can be used: each has {UNUSABLE}. Shuffle or stratify the folds.")
         if self.preprocessor is None:
             folds = [Fold(given, y, weight * np.bincount(train, minlength=len(y)), test) for train, test in splits]
-            steps, final_X, final_y = Steps(), X, y
+            steps = Steps()
+            final_X = X
+            final_y = y
             axes = self._axes(given, y, weight)
         else:
             folds = [self._preprocessed(given, y, stated, split) for split in splits]
@@ -310,9 +317,7 @@ class SVCCV(SearchClassifier, GridSearch):
         self._store(locals())
 
     def _check_target(self, y: Any, weight: Vector) -> Matrix:
-        classes, codes = check_labels(y, len(weight))
-        self._estimator({})._encode(classes[codes], weight)  # It refuses one class, and misspelt class weights.
-        return classes[codes]
+        return self._check_labels(y, weight)
 
 
 @documented([*SEARCH_ATTRIBUTES, "C_", "gamma_", "epsilon_"], **_OWN)

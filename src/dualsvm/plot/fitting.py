@@ -74,8 +74,8 @@ def _textbook_history(found: textbook.Solution) -> Iterator[tuple[int, float, fl
 def _refits(fitted: Fitted, sample_weight: Any) -> Iterator[tuple[int, float, float]]:
     if "max_iter" not in fitted.parameters:
         raise TypeError(f"{fitted.name} solves one linear system, so it has no steps to show.")
-    copy = clone(fitted.estimator)
-    copy.set_params(**{name: False for name in ("probability", "verbose", "warm_start") if hasattr(copy, name)})
+    refit = clone(fitted.estimator)
+    refit.set_params(**{name: False for name in ("probability", "verbose", "warm_start") if hasattr(refit, name)})
     if fitted.labels:
         y = fitted.estimator.classes_[fitted.y]
     else:
@@ -83,9 +83,9 @@ def _refits(fitted: Fitted, sample_weight: Any) -> Iterator[tuple[int, float, fl
     limit = 1
     while True:
         with warnings.catch_warnings(action="ignore"):
-            copy.set_params(max_iter=limit).fit(fitted.X, y, sample_weight)
-        count = int(np.max(copy.n_iter_))
-        violation, gap, converged = copy.optimality_
+            refit.set_params(max_iter=limit).fit(fitted.X, y, sample_weight)
+        count = int(np.max(refit.n_iter_))
+        violation, gap, converged = refit.optimality_
         yield count, violation, gap
         if converged or count < limit or 0 <= fitted.parameters["max_iter"] <= limit:
             return

@@ -80,9 +80,11 @@ class NuSVC(Formulation):
 
     def pose(self, machines: Machines) -> Tasks:
         tasks = _margin_tasks(machines, np.zeros(len(machines.y)), machines.weight)
-        first_sign, total = machines.y[machines.starts[:-1]], self.nu * machines.sums(machines.weight)
+        first_sign = machines.y[machines.starts[:-1]]
+        total = self.nu * machines.sums(machines.weight)
         tasks.table["split"] = machines.sums(machines.y == machines.spread(first_sign))
-        tasks.table["total_0"], tasks.table["total_1"] = first_sign * total / 2, -first_sign * total / 2
+        tasks.table["total_0"] = first_sign * total / 2
+        tasks.table["total_1"] = -first_sign * total / 2
         guessed = machines.sums(np.abs(tasks.a))  # Published coefficients were divided by the margin.
         tasks.a[:] *= machines.spread(total / np.where(guessed, guessed, 1))
         return tasks
@@ -121,12 +123,15 @@ class _Tube(Formulation):
 
     def _tube_tasks(self, machines: Machines, epsilon: float) -> Tasks:
         up, down = self._variables(machines)
-        rows, (p, low, high) = np.empty(2 * len(up), np.intp), np.zeros((3, 2 * len(up)))
+        rows = np.empty(2 * len(up), np.intp)
+        p, low, high = np.zeros((3, 2 * len(up)))
         rows[up] = rows[down] = machines.rows
-        p[up], p[down] = machines.y - epsilon, machines.y + epsilon
+        p[up] = machines.y - epsilon
+        p[down] = machines.y + epsilon
         below, above = self.sides
         bounds = self.bounds(machines.weight)
-        high[up], low[down] = above * bounds, -below * bounds
+        high[up] = above * bounds
+        low[down] = -below * bounds
         tasks = make_tasks(2 * machines.starts, rows, p, low, high)
         tasks.table["row_count"] = machines.sizes
         if machines.guess is not None:

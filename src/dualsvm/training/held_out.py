@@ -59,7 +59,8 @@ def held_out_values(
 
     A machine whose folds are cut short is marked as not converged.
     """
-    values, outcomes = trained.values.copy(), trained.outcomes
+    values = trained.values.copy()
+    outcomes = trained.outcomes
     near, sizes = _near_margin(machines, trained)
     fold_counts = (np.maximum.reduceat(folds[machines.rows], machines.starts[:-1]) + 1) * (sizes > 0)
     owners = np.arange(len(sizes)).repeat(fold_counts)  # The machine of each task,

@@ -151,7 +151,11 @@ def _sweeps(
             prefetch(a, later)
             prefetch(terms, TERMS * later)
             prefetch(terms, TERMS * later + TERMS - 1)
-            p, low, high, ridge, step = terms[i, 0], terms[i, 1], terms[i, 2], terms[i, 3], terms[i, 4]
+            p = terms[i, 0]
+            low = terms[i, 1]
+            high = terms[i, 2]
+            ridge = terms[i, 3]
+            step = terms[i, 4]
             g = p - dot(X, i, w) - ridge * a[i]
             violation = projected_gradient(g, a[i], low, high, tube)
             if violation < -held_threshold or 0 <= violation <= solved_threshold:

@@ -83,7 +83,9 @@ class CrammerSinger:
         return DualityCheck(violation, relative_gap(gap + np.vdot(error, error) / 2, primal))
 
     def _coordinate_rounds(self, tol: float) -> Iterator[DualityCheck]:
-        X, C, W = self.X, self.C, self.W
+        X = self.X
+        C = self.C
+        W = self.W
         share, lengths = intercept_share(X, C)
         step = OVERSHOOT / (C * lengths + LEAST_CURVATURE)
         dual_weights = self._dual_weights()
@@ -94,7 +96,9 @@ class CrammerSinger:
 
     def _newton_round(self, h: float, rough: bool) -> tuple[int, DualityCheck]:
         """Minimise the loss with its corners rounded to the width `h`. Return the steps taken, and the new check."""
-        W, P, C = self.W, self.P, self.C
+        W = self.W
+        P = self.P
+        C = self.C
         P_before = P.copy()
         V = P + self._scores() / h  # The distributions, before their projection.
         _project(V, V, 0.0, C, P_before, P)

@@ -367,7 +367,8 @@ class DesignMatrix:
             out = np.zeros_like(G)
             for chunk in spans(part.stop - part.start, max(1024, CHUNK // 16 // self.d)):  # It stays in the cache.
                 self.pool.check()
-                chosen, factor = rows[part][chunk], weight[part][chunk]
+                chosen = rows[part][chunk]
+                factor = weight[part][chunk]
                 if not self.dense:
                     _add_outers(self.arrays, chosen, factor, out)
                     continue

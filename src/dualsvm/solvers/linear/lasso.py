@@ -41,7 +41,9 @@ def l1_rounds(problem: LinearProblem, w: Vector, a: Vector, tol: float) -> Itera
 
 
 def _rounds(problem: LinearProblem, w: Vector, a: Vector, tol: float) -> Iterator[DualityCheck]:
-    X, y, C = problem.X, problem.p, problem.C
+    X = problem.X
+    y = problem.p
+    C = problem.C
     hessian = Hessian(X)
     all_columns = hessian.narrow  # A working set would save nothing.
     strength = np.inf

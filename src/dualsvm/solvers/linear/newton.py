@@ -235,7 +235,8 @@ def newton_round(
 
     `w` and `a` move in place. `r` holds the residuals at the start, and is overwritten.
     """
-    X, loss = problem.X, problem.loss
+    X = problem.X
+    loss = problem.loss
     state = Round(h, a * (1 - problem.softness / h), a, a.copy(), np.zeros(X.n))
     _move(loss, state, r, -1.0)
     downhill = problem.origin + X.combine(a) - w
@@ -269,7 +270,8 @@ def _small_steps(
     R = np.empty(G.shape)
     s = np.empty(len(w))
     q = np.empty(len(held))
-    h, weight = state.h, state.weight
+    h = state.h
+    weight = state.weight
     for steps in range(1, MAX_STEPS + 1):
         for i in range(len(held)):
             if weight[i] != held[i]:
@@ -311,7 +313,9 @@ def _step(loss: Loss, state: Round, rough: bool, s: Vector, q: Vector, w: Vector
         downhill[j] -= t * s[j]
     if not switched or not rough:
         return not switched
-    C, a, a_before = loss.C, state.a, state.a_before
+    C = loss.C
+    a = state.a
+    a_before = state.a_before
     distance = 0.0
     for i in range(len(a)):
         distance += (a[i] - a_before[i]) ** 2 / C[i]
