@@ -310,3 +310,15 @@ dualsvm.plot.data(X, y)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "Optimal" in done.stdout and done.stderr.strip().endswith('pip install "dualsvm[plot]"')
+
+
+def test_a_tiny_target_has_the_roles_of_a_large_one():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(100, 2))
+    target = np.sin(rows[:, 0]) + 0.3 * rng.normal(size=100)
+    large, tiny = (
+        dualsvm.explain(SVR(C=unit, epsilon=0.1 * unit).fit(rows, unit * target), rows, unit * target)
+        for unit in (1, 2**-20)
+    )
+    assert tiny.optimal
+    assert (tiny.role == large.role).all()

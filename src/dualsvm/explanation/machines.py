@@ -337,8 +337,10 @@ class Tube(Dual, Quantity):
 
     @property
     def tol(self) -> float:
-        """With nu, epsilon too is known only to tol."""
-        return super().tol * (2 if "nu" in self.fitted.parameters else 1)
+        """It shrinks with the target's spread, as in the fit. With nu, epsilon too is known only to tol."""
+        deviations = np.abs(self.y - np.average(self.y, weights=self.weight))
+        spread = np.sqrt(np.pi / 2) * np.average(deviations, weights=self.weight) / self.fitted.scale
+        return super().tol * (min(float(spread), 1.0) or 1.0) * (2 if "nu" in self.fitted.parameters else 1)
 
     @property
     def width(self) -> float:
@@ -402,7 +404,7 @@ class LeastSquares(Dual):
 
     @property
     def tol(self) -> float:
-        return super().tol * max(1.0, float(np.abs(self.goal).max()))
+        return self.fitted.parameters["tol"] * self.fitted.scale * max(1.0, float(np.abs(self.goal).max()))
 
     @property
     def primal(self) -> float:
