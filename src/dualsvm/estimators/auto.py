@@ -40,6 +40,7 @@ RARE_SHARE = 0.25  # In the sample, each class has at least this share of an eve
 TRIAL_TOL = 1e-2  # A tighter one changes no choice. The final model has the usual one.
 
 # Where it starts. The mapped features have a total variance of 1, and a regression's target is a z-score.
+CROWDED = 200  # With more rows for each vector, the limit does the regularising: a smaller C is as good, and quicker.
 FIRST_C = 10.0
 FIRST_GAMMAS = {"laplace": 0.4, "laplace_l1": 1.0, "rbf": 1.0}  # As multiples of each kernel's central gamma.
 FIRST_EPSILON = 0.2  # As a share of the leave-one-out error, so that a target with little noise gets a narrow tube.
@@ -167,6 +168,8 @@ class AutoSVM(SearchEstimator):
 
         self.feature_map_, learnt = maps.final(best)
         final = self._estimator(best).set_params(verbose=self.verbose)
+        if self.max_support_vectors and best["kernel"] != "linear":
+            final.C *= min(1.0, math.sqrt(CROWDED * self.max_support_vectors / X.shape[0]))
         self.best_estimator_ = self._fit_best(final, began, self._final_rows(X), target, weight)
         self.feature_importances_ = self._importances(learnt, sample)
         if not is_classifier(self):

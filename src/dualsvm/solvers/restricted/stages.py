@@ -24,8 +24,8 @@ GROWTH = 12  # From one sample to the next, once the basis is fixed.
 EXCHANGES = 2, 7  # The fewest and the most.
 ROUGH_SLACK = 0.1  # Between two exchanges, the corner may add this to the gap,
 ROUGH_GAIN = 0.02  # and the steps end when one gains less than this share of the objective.
-APPROACHED = 0.002  # The same, on the larger samples that follow.
-SETTLED = 0.01  # Rows are set aside once a step gains less than this.
+APPROACHED = 5e-4  # The same, on the larger samples that follow.
+SETTLED = 0.01, 5e-4  # Rows are set aside once a step gains less than this: at the first try, and at the second.
 SAMPLE_STEPS = 8  # The most in a row on a sample.
 MOST_STEPS = 1000  # On all the rows. Far more than any problem has needed.
 RESTARTS = 3  # Each clears the rounding of the steps before, which only a tiny tol can see.
@@ -73,7 +73,10 @@ class Stages:
     def _finish(self, is_large: bool, ask: Ask) -> None:
         newton = self.newton
         newton.start(ask)
-        gap = self._finish_by_shrinking(ask) if is_large else 1.0
+        gap = 1.0
+        for settled in SETTLED if is_large else ():
+            if gap > self.tol:
+                gap = self._finish_by_shrinking(settled, ask)
         for _ in range(RESTARTS):
             if gap <= self.tol:
                 break
@@ -84,13 +87,13 @@ class Stages:
         self.corner = newton.curvatures(newton.width, self._class_rows(HESSIAN_ROWS))
         self.gap = gap
 
-    def _finish_by_shrinking(self, ask: Ask) -> float:
+    def _finish_by_shrinking(self, settled: float, ask: Ask) -> float:
         """One step on all the rows shows which of them may move. The other steps need only those.
 
         Their multipliers bound the optimum, whatever the rest do. Return the gap, with every row taking part again.
         """
         newton = self.newton
-        self._descend(lambda gained: gained < SETTLED, SAMPLE_STEPS)
+        self._descend(lambda gained: gained < settled, SAMPLE_STEPS)
         known = newton.functions
         highest = newton.primal() + self.tol * newton.size()
         ask("shrink")
