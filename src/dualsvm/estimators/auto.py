@@ -247,7 +247,9 @@ class AutoSVM(SearchEstimator):
         held_out = sample.y[np.concatenate([test for _, test in maps.splits])]
         common = np.unique(held_out, return_counts=True)[1].max() if is_classifier(self) else 0
         # A tie is a difference of about one standard error, which only the rows of the rarer classes bring down.
-        return choose(linear, starts, score, self.effort, tie=1 / math.sqrt(len(held_out) - common + 1))
+        tie = 1 / math.sqrt(len(held_out) - common + 1)
+        # A limited model would spend its few vectors, and its time, on features that are all but idle.
+        return choose(linear, starts, score, self.effort, tie, sparing=self.max_support_vectors is not None)
 
     def _judge(self, sample: Sample, scoring: Scoring, estimator: Any, Z: Rows, fold: Any) -> Verdict:
         verdict = self._usual_verdict(estimator, Z, sample, fold.test)

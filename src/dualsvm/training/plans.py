@@ -150,16 +150,23 @@ BEHIND = (
 
 
 def choose(
-    linear: Parameters, starts: Sequence[Parameters], score: Callable[[Parameters], float], effort: float, tie: float
+    linear: Parameters,
+    starts: Sequence[Parameters],
+    score: Callable[[Parameters], float],
+    effort: float,
+    tie: float,
+    sparing: bool = False,
 ) -> tuple[Parameters, Parameters]:
     """The best linear point, and the best of all. The linear one wins if it has at most the share `tie` more loss.
 
     Each unit of effort adds a kernel that descends, and a sweep. `score` remembers its answers.
     It is minus infinity for a point that failed, or came too late.
+    If it is `sparing`, the features that were dropped come back only for more than a tie.
     """
     if "cutoff" in starts[0]:  # Settled first, since a missing feature would make all the kernels look alike.
-        cutoff = descend(starts[0], CUTOFF_MOVES, score, sweeps=1)["cutoff"]
-        starts = [start | {"cutoff": cutoff} for start in starts]
+        fuller = descend(starts[0], CUTOFF_MOVES, score, sweeps=1)
+        if not sparing or score(starts[0]) < _with_loss(score(fuller), 1 + tie):
+            starts = [start | {"cutoff": fuller["cutoff"]} for start in starts]
     starts = sorted(starts, key=score, reverse=True)
     if score(linear) >= _with_loss(score(starts[0]), 1 + BEHIND * effort):
         linear = descend(linear, LINEAR_MOVES, score, sweeps=1)
