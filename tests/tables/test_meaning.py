@@ -38,7 +38,7 @@ def every(step, value, others):
     return [value if i % step == 0 else other for i, other in enumerate(others)]
 
 
-@pytest.mark.parametrize("code", [-9999, -999.9, -200, -99, 999, 9999.9, -32768, 1e30])
+@pytest.mark.parametrize("code", [-9999, -999.9, -200, -99, -88.8, -999.25, 999, 9999.9, -32768, 1e30])
 def test_codes_for_missing_values(read, code):
     coded = np.where(np.arange(N) % 10, X, code)
     assert np.array_equal(np.isnan(read({"x": coded, "y": Y}).values.columns["x"].x), coded == code)
@@ -150,6 +150,60 @@ def test_subtotals_add_up(read, tmp_path, label, place):
     assert len(read(["shop,units,y", *lines], spelling=tables.ReadOptions(all_rows=True)).rows) == N + 6
 
 
+def test_rows_of_means_and_other_statistics(read):
+    lines = []
+    for name, rows in zip("abcd", np.split(np.arange(N), 4)):
+        lines += [f"{name},{50 + NOISE[i]},{X[i]}" for i in rows]
+        lines.append(f"{name} Average,{50 + NOISE[rows].mean():.2f},{X[rows].mean():.2f}")
+    assert read(["shop,z,y", *lines, "SD,1,8.4", "Max,53,29.9"]).y.tolist() == X.tolist()
+    assert len(read(["shop,z,y", *lines, "Max,53,29.9"]).rows) == N + 1
+
+
+def test_new_rows_with_dashes_for_units_and_a_code_that_training_lacked(read, tmp_path):
+    model = tables.train(pl.DataFrame({"x": X, "z": NOISE, "y": Y}), "y", C=1, refit=False).model
+    (tmp_path / "new.csv").write_text("x,z,y\n-,-,\n,0.5,\n-9999,0.5,\n20,1,\n")
+    blank, coded, _ = model.features(tmp_path / "new.csv")
+    assert coded.tolist() == blank.tolist()
+
+
+@pytest.mark.parametrize(("cell", "x"), [("1.5 Mio.", 1.5e6), ("2万", 2e4), ("ca. 40", 40), ("40*", 40)])
+def test_estimates_and_magnitudes_are_the_number_named(read, cell, x):
+    assert read({"x": every(9, cell, map(str, X)), "y": Y}).values.columns["x"].x[0] == x
+
+
+def test_numbered_classes_are_no_quantity(read):
+    rng = np.random.default_rng(0)
+    letter = np.arange(780) % 26
+    shapes = rng.normal(letter, 3), rng.normal(letter % 13, 1)
+    assert read({"a": shapes[0], "b": shapes[1], "y": letter}).task == "regression"
+    assert read({"a": shapes[0], "b": shapes[1], "y": rng.permutation(26)[letter]}).task == "classification"
+    mode = np.repeat([1, 2, 3, 4, 5], [600, 2, 3, 200, 80])
+    assert read({"a": rng.normal(mode), "y": mode}).task == "classification"
+
+
+def test_messages_may_hold_any_quotation_marks_spaces_and_commas(read, tmp_path):
+    openings = ['"so', "so,", '"so" to']
+    texts = [f"{openings[i % 3]} say {y} {i}" for i, y in enumerate(Y)]
+    found = read([f"{y}\t{text}" for y, text in zip(Y, texts)], "1")
+    assert [found.target.labels[i] for i in found.y] == Y.tolist()
+    model = tables.train(pl.DataFrame({"text": texts, "y": Y}), "y", C=1, refit=False).model
+    (tmp_path / "new.csv").write_text("text\nsay high\nso, low\nsay low\n")
+    assert model.predict(tmp_path / "new.csv").tolist() == ["high", "low", "low"]
+
+
+@pytest.mark.parametrize("tall", [[], ["E1:E2"]])
+def test_a_name_that_is_merged_over_two_columns(tmp_path, tall):
+    book = openpyxl.Workbook()
+    for row in ["Before", None, "After", None, "y"], ["low", "high"] * 2, *zip(X, NOISE, 2 * X, -NOISE, Y):
+        book.active.append(row)
+    for cells in "A1:B1", "C1:D1", *tall:
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "book.xlsx")
+    columns = read_dataset(tmp_path / "book.xlsx", "y", tables.Options()).values.columns
+    assert list(columns) == ["After high", "After low", "Before high", "Before low"]
+    assert columns["After high"].x.tolist() == (-NOISE).tolist()
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_small_numbers_that_add_up_by_chance_are_data(read, seed):
     rng = np.random.default_rng(seed)
@@ -197,6 +251,8 @@ def test_a_workbook_with_merged_cells_times_and_a_hidden_sheet(tmp_path):
     assert columns["soil"].x.tolist() == [0] * 6 + [1] * 6
     assert 24 * columns["at"].x == pytest.approx(np.arange(12) + 0.5)
     assert 24 * columns["took"].x == pytest.approx(6 * np.arange(12))
+    model = tables.train(tmp_path / "book.xlsx", "y", C=1, refit=False).model
+    assert next(model.predictions(tmp_path / "book.xlsx", keep=["took"]))["took"][5] == "30:00:00"
 
 
 def test_a_column_of_vectors(tmp_path):

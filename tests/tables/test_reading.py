@@ -161,7 +161,7 @@ def test_blocks_join_up(read, monkeypatch):
     assert found.rows.tolist() == list(range(3, N + 3))
 
 
-@pytest.mark.parametrize("stray", ["?", "n/a", "#DIV/0!", "", "inf", "about 5", "-"])
+@pytest.mark.parametrize("stray", ["?", "n/a", "#DIV/0!", "", "inf", "page 5", "-"])
 def test_one_stray_cell_leaves_a_column_numeric(read, stray):
     table = rows()
     table[0][1] = stray

@@ -45,7 +45,9 @@ CODES = {
     "subject#": lambda who: who + 1,
     "v1": lambda who: who + 101,
     "account": lambda who: 100_003 + 7919 * who,
+    "nr": lambda who: 17 + 13 * who,
     "tag": names,
+    "take": lambda who: [f"S{i}-take{np.sum(who[:row] == i)}" for row, i in enumerate(who)],
     "file": lambda who: [f"rec{i}_{np.sum(who[:row] == i)}" for row, i in enumerate(who)],
 }
 
@@ -83,6 +85,25 @@ def test_ordinary_categories_and_quantities_are_no_subjects(rng, levels):
     frame = frame.with_columns(band=age // 10, months=12 * age, born=days(rng.integers(0, 9000, 600)))
     dataset, split = split_of(frame.with_columns(y=rng.normal(size=levels)[shop] + x + age / 10))
     assert split.dependence.kind == "random" and "store_id" in dataset.values.columns
+
+
+def test_a_price_that_fixes_its_product_is_no_subject(rng):
+    product = rng.integers(40, size=600)
+    price, weight, length = rng.integers(100, 900, (3, 40))[:, product]
+    frame = pl.DataFrame({"price": price, "weight": weight, "length": length, "y": rng.normal(price, 50)})
+    assert split_of(frame)[1].dependence.kind == "random"
+
+
+def test_a_count_that_is_mostly_zero_is_no_subject(rng):
+    calls = np.where(rng.random(2000) < 0.8, 0, rng.integers(1, 30, 2000))
+    last = pl.DataFrame(np.where(calls[:, None] > 0, rng.uniform(1, 400, (2000, 3)), -1))
+    assert split_of(last.with_columns(calls=calls, y=rng.normal(size=2000)))[1].dependence.kind == "random"
+
+
+def test_votes_along_party_lines_are_no_copies(rng):
+    party = rng.random((800, 1)) < 0.5
+    frame = pl.DataFrame(party ^ (rng.random((800, 16)) < 0.08)).with_columns(y=party[:, 0] ^ (rng.random(800) < 0.1))
+    assert split_of(frame)[1].dependence.kind == "random"
 
 
 @pytest.mark.parametrize("copies", [[2] * 200, [3] * 100, [1] * 170 + [4] * 30])
@@ -129,6 +150,22 @@ def test_a_series_is_tested_on_its_latest_rows(rng, order):
 def test_years_and_months_are_times(rng, times):
     frame = pl.DataFrame({"year": times, "x": rng.normal(size=120), "y": rng.normal(size=120)})
     assert split_of(frame)[1].folds[0][1].tolist() == list(range(96, 120))
+
+
+@pytest.mark.parametrize("form", ["%Y", "%Y%m", "%Y%m%d", "%s", "%s000", "%G-W%V"])
+def test_times_are_known_by_their_form(rng, form):
+    frame = pl.DataFrame(
+        {"v1": days(28 * np.arange(120)).cast(pl.Datetime).dt.strftime(form), "y": rng.normal(size=120)}
+    )
+    split = split_of(frame)[1]
+    assert split.dependence.kind == "time" and split.folds[0][0].max() < split.folds[0][1].min()
+    assert split_of(frame[rng.permutation(120)])[1].dependence.kind == "random"
+
+
+def test_a_series_with_no_time_is_pointed_out(rng):
+    frame = pl.DataFrame({"x": rng.normal(size=300), "y": rng.normal(size=300).cumsum()})
+    for rows, is_series in (frame, True), (frame.sort("y"), False), (frame.sort("x"), False):
+        assert ("--split time" in str(tables.train(rows, "y", C=1, refit=False).notes)) == is_series
 
 
 def test_the_options_overrule_the_rows(rng):

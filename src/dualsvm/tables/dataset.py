@@ -14,14 +14,22 @@ from dualsvm.tables.columns import Cells, Column, Kind, Values, as_text, categor
 from dualsvm.tables.columns.meaning import FREE_TEXT, IDENTIFIER, guess_columns, meaning_of_numbers, useless_text
 from dualsvm.tables.columns.numbers import missing_codes
 from dualsvm.tables.columns.parsing import Parser, without_codes
-from dualsvm.tables.evidence import CLEAR_GAP, FULL_GAP, WITNESSES, are_told_apart, is_quantity, words_tell
+from dualsvm.tables.evidence import (
+    CLEAR_GAP,
+    FULL_GAP,
+    WITNESSES,
+    are_told_apart,
+    are_unordered,
+    is_quantity,
+    words_tell,
+)
 from dualsvm.tables.messages import Note, count, listing, quote
 from dualsvm.tables.options import Options, Task
 from dualsvm.tables.read import Data, Table, check_fork, is_libsvm, name_of, read_libsvm
 from dualsvm.tables.read.layout import ROW, Totals, skipped_rows
 from dualsvm.tables.spellings import MISSING, key, name_key, number_key, places_of
 
-MOST_NUMBERED_CLASSES = 20  # More whole numbers than this are a quantity, unless the column's name says otherwise.
+MOST_NUMBERED_CLASSES = 20  # More whole numbers than this are a quantity, unless their name or rows say otherwise.
 MOST_CODES = 50  # More numbers than this measure something, however they are spelt.
 EXAMPLES = {"breast-cancer": "diagnosis", "iris": "species", "wine": "cultivar", "digits": "digit"}
 
@@ -305,9 +313,8 @@ class _Reading:
         if absent.any():
             marks = as_text(self._raw(name).filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
             spelt = f" ({listing(filter(None, marks), 'or')})" if any(marks) else ""
-            self.notes.append(
-                note := Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}")
-            )
+            note = Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}")
+            self.notes.append(note)
             self._keep(~absent)
             if len(levels := self.parsed[name].levels) == 1 and spelt:
                 advice = "If that is a class, give --missing ''."
@@ -318,6 +325,8 @@ class _Reading:
         task = self.options.task or task_of(cells, self._others(name))
         if not self.options.task and task != task_of(cells, []):
             why = "a quantity, since near values have like rows (--task classification makes classes)"
+            if task == "classification":
+                why = "classes, since near values have unlike rows (--task regression makes a quantity)"
             self.notes.append(Note("read", name, why))
         return task
 
@@ -360,12 +369,14 @@ def task_of(cells: Cells, features: Sequence[Cells]) -> Task:
     """
     if cells.column.kind == "category" or len(distinct := np.unique(cells.x)) <= 2:
         return "classification"
-    is_named = re.search(r"class|label|category", key(cells.column.name))
-    if len(distinct) > min(limits.CLASSES if is_named else MOST_NUMBERED_CLASSES, len(cells.x) / 3):
+    if len(distinct) > min(limits.CLASSES, len(cells.x) / 3) or np.any(distinct % 1):
         return "regression"
-    return (
-        "regression" if np.any(distinct % 1) or (not is_named and is_quantity(cells.x, features)) else "classification"
-    )
+    if re.search(r"class|label|category", key(cells.column.name)):
+        return "classification"
+    if len(distinct) > MOST_NUMBERED_CLASSES:
+        is_numbered = distinct[0] in (0, 1) and distinct[-1] - distinct[0] < len(distinct)
+        return "classification" if is_numbered and are_unordered(cells.x, features) else "regression"
+    return "regression" if is_quantity(cells.x, features) else "classification"
 
 
 def _target(task: Task, cells: Cells, raw: pl.Series) -> tuple[Target, Matrix]:

@@ -24,8 +24,11 @@ WITNESSES = 40  # Columns that are asked whether a code is a subject.
 CONSTANT = 0.98  # Shares of a column's variance that lie between subjects, if it is constant within each,
 ALIKE = 0.6  # if it is far more alike within each,
 RELATED = 0.2  # and if it is related at all.
+CROWDED = 0.3  # A value in so large a share of the rows is a default, such as a count of 0, and no one subject.
 MANY = 20  # Values. Fewer are an ordinary category, unless a name or a constant number says otherwise.
 IN_ORDER = 0.9  # The share of the changes of time that go one way. A file may start again for each shop.
+YEARS = 1800, 2050  # Numbers between these may be years,
+UNIX_TIMES = 9e8, 2.2e9  # and between these the seconds since 1970, from 1998 to 2039.
 FEW_COPIES = 0.03  # A share of the rows that cannot flatter a score by more than it is uncertain.
 SKETCH = 4096  # Fingerprints of its training rows that a model keeps.
 
@@ -110,7 +113,7 @@ def _column(name: str, dataset: Dataset, rows: Any = slice(None)) -> Cells:
     if column.kind == "number" and np.mean(np.abs(x) < 2**53) > 0.9:
         return Cells(column, x)
     if text.n_unique() == len(text):  # The last part of P07_3 may number the rows of P07.
-        text = text.str.replace(r"^(.*[0-9].*)[-_./][a-z]?[0-9]{1,3}$", "$1")
+        text = text.str.replace(r"^(.*[0-9].*)[-_./][a-z]*[0-9]{1,3}$", "$1")
     codes = text.replace("", None).rank("dense").fill_null(0).to_numpy().astype(np.intp) - 1
     return Cells(Column(name, "category"), codes, tuple(text.drop_nulls().head(50)))
 
@@ -174,15 +177,24 @@ def _could_be_subjects(cells: Cells, is_named: bool) -> bool:
     x = x[~cells.missing]
     if 2 * len(x) < len(cells.x) or np.any(x % 1):
         return False
-    distinct = np.unique(x)
+    distinct, sizes = np.unique(x, return_counts=True)
     if len(distinct) < (5 if is_named else 10) or len(x) - len(distinct) < 10:
         return False
-    if kind == "category" or is_named or is_code(name):
+    if sizes.max() > CROWDED * len(x) and not is_named:
+        return False
+    if kind == "category" or is_named or is_code(name) or _are_serial(x):
         return True
-    # Whole numbers are codes if they count up from a round start, are all as long, or follow the file's order.
+    # Otherwise they must be evenly spaced or of one length; and not round, as amounts often are.
+    is_regular = np.ptp(np.diff(distinct)) == 0 or (distinct[0] >= 1000 and distinct[-1] < 10 * distinct[0])
+    return is_regular and distinct[-1] >= 100 and np.mean(distinct % 5 == 0) < 0.5 and not _are_moments(x)
+
+
+def _are_serial(x: Vector) -> bool:
+    """Whether whole numbers count up from a round start, are all long and as long, or follow the file's order."""
+    distinct = np.unique(x := x[~np.isnan(x)])
     counts_up = distinct[0] % 100 in (0, 1) and len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
     are_long = distinct[0] >= 100_000 and distinct[-1] < 10 * distinct[0] and np.mean(distinct % 10 == 0) < 0.3
-    return bool(counts_up or are_long or (np.all(np.diff(x) >= 0) and not 1800 <= distinct[0] <= 2100))
+    return bool(counts_up or ((are_long or np.all(np.diff(x) >= 0)) and not _are_moments(x, unix=False)))
 
 
 class _Shares:
@@ -197,8 +209,8 @@ class _Shares:
         """Why `code` stands for subjects, if it does; and how much of the table it accounts for."""
         name = code.column.name
         groups = _groups(code)
-        is_number = code.column.kind == "number"
-        shares = dict(self._shares(code, groups, as_quantity=is_number and not (is_named or is_code(name))))
+        may_measure = code.column.kind == "number" and not (is_named or is_code(name))
+        shares = dict(self._shares(code, groups, as_quantity=may_measure))
         constant = [other for other, share in shares.items() if share >= CONSTANT]
         target = self.target.column.name if self.target else ""
         features = [share for other, share in shares.items() if other != target]
@@ -210,6 +222,8 @@ class _Shares:
             # As a feature, the code itself would tell a model whose row it is.
             is_subject = alike > 0 or shares.get(target, 0) >= (RELATED if is_feature else ALIKE)
             is_subject |= sum(features) > RELATED * len(features)
+        elif may_measure and not _are_serial(code.x):  # A price fixes a product too, but then it tells of the target.
+            is_subject = many and alike >= max(3, 0.75 * len(features)) and shares.get(target, 0) >= RELATED
         elif is_code(name) or has_digits:  # That each of a few shops lies in one region shows too little.
             is_fixed = measures > 0 or target in constant or (many and len(constant) >= 2)
             is_subject = is_fixed or alike >= max(2, min(4, len(features) / 2))
@@ -244,14 +258,30 @@ class _Shares:
 
 
 def _times(dataset: Dataset) -> Iterator[Cells]:
-    """The columns of dates, and then those of numbers that are named as times."""
+    """The columns of dates, and then those of numbers that are named or written as times."""
     heads = {name: raw.head(200) for name, raw in dataset.aside.items()}
     columns = [cells.column for cells in _features(dataset).values()]
     columns += guess_columns(pl.DataFrame(list(heads.values())), list(heads))
     for column in sorted(columns, key=lambda column: column.kind):
-        is_time = column.kind == "date" or (column.kind == "number" and _TIME_NAME.search(key(column.name)))
-        if is_time and (cells := _column(column.name, dataset)).column.kind != "category":
+        name = column.name
+        is_time = column.kind == "date"
+        if column.kind == "number":
+            is_time = bool(_TIME_NAME.search(key(name)))
+            is_time |= name not in heads and _are_moments(_features(dataset)[name].x)
+        if is_time and (cells := _column(name, dataset)).column.kind != "category":
             yield cells
+
+
+def _are_moments(x: Vector, unix: bool = True) -> bool:
+    """Whether numbers are times by their form: 2024, 202401, 20240131, or seconds or milliseconds since 1970."""
+    if x[0] < YEARS[0] or not len(x := x[~np.isnan(x)]):
+        return False
+    low = x.min()
+    high = x.max()
+    if any(YEARS[0] * unit <= low and high < YEARS[1] * unit for unit in (1, 100, 10_000)):
+        months = x % 100 if low < 1e6 else x // 100 % 100
+        return not np.any(x % 1) and bool(high < YEARS[1] or np.all((months >= 1) & (months <= 12)))
+    return unix and any(UNIX_TIMES[0] * unit <= low and high < UNIX_TIMES[1] * unit for unit in (1, 1000))
 
 
 def _shows_time(cells: Cells, y: Matrix | None, is_asked: bool) -> str | None:
@@ -265,12 +295,22 @@ def _shows_time(cells: Cells, y: Matrix | None, is_asked: bool) -> str | None:
         return "you asked"
     if len(time) < 0.9 * len(known) or len(np.unique(time[sample(len(time))])) < 5:
         return None
-    starts_again = is_date or "year" in key(cells.column.name)  # Other numbers, such as months, go round in circles.
+    is_moment = is_date or _are_moments(time)
+    starts_again = is_moment or "year" in key(cells.column.name)  # Other numbers, such as months, go round in circles.
     if max(np.mean(steps > 0), np.mean(steps < 0)) >= (IN_ORDER if starts_again else 1):
         return "the rows are in that order"
-    if is_date and y is not None and _wanders(time, y[known]):
+    if is_moment and y is not None and _wanders(time, y[known]):
         return "the target on one date is near that on the next"
     return None
+
+
+def seems_a_series(dataset: Dataset) -> bool:
+    """Whether the target wanders down the file. So it does in time, but also along a road, or by a sorted column."""
+    y = dataset.y
+    if y is None or dataset.task != "regression":
+        return False
+    steps = np.diff(y := y[:SAMPLE])
+    return steps.min() < 0 < steps.max() and _wanders(np.arange(len(y), dtype=float), y)
 
 
 def _wanders(time: Vector, y: Matrix) -> bool:
@@ -289,10 +329,12 @@ def _wanders(time: Vector, y: Matrix) -> bool:
 def fingerprints(values: Any, target: Cells | None, by_chance: bool = False) -> Matrix:
     """64 bits for each row, the same for equal rows on any machine.
 
-    `by_chance` shuffles each column first, to show how many rows would be equal if the columns were independent.
+    `by_chance` shuffles each column within each class first, to show how many rows would be equal if that were all
+    that the columns had in common.
     """
     rng = np.random.default_rng(0)
     n = values.shape[0]
+    classes = target.x if by_chance and target and target.levels else np.zeros(0)
     total = np.zeros(n, np.uint64)
     columns = list(values.columns.values()) if isinstance(values, Values) else []
     if not columns:
@@ -304,7 +346,10 @@ def fingerprints(values: Any, target: Cells | None, by_chance: bool = False) -> 
             bits = rng.integers(2**63, size=n, dtype=np.uint64) if by_chance else (cells.x > 0) @ _mixed(levels[:-1])
         else:
             bits = levels[cells.x] if cells.column.kind == "category" else _bits(cells.x)
-        total = _mixed(total) + _mixed(rng.permutation(bits) if by_chance else bits)
+        if by_chance:
+            order = rng.permutation(n)
+            bits = bits[order[classes[order].argsort(kind="stable")] if len(classes) else order]
+        total = _mixed(total) + _mixed(bits)
     return total
 
 

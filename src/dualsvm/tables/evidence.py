@@ -6,13 +6,16 @@ from itertools import islice
 import numpy as np
 
 from dualsvm.rows import Index, Matrix, Vector
-from dualsvm.tables.columns import Cells, Values, sample
+from dualsvm.tables.columns import Cells, sample
 from dualsvm.tables.messages import listing
 
 WITNESSES = 200  # Columns that are asked.
 CLEAR_GAP = 0.4  # Between the distributions of two kinds of row, from 0 for alike to 1 for no overlap.
 FULL_GAP = 0.9  # What it takes to accept a reading that is unlikely in itself.
 ORDERED = 0.7  # The correlation of how far apart two values are with how far apart their rows are.
+SIGNIFICANT = 3  # An F ratio that chance seldom gives,
+DISTINCT = 10  # and one at which the means are mostly signal.
+VALLEY = 50  # No quantity has a value that is so many times rarer than values on both sides of it.
 GIVEN_AWAY = 0.97  # The share of the target's variation that one column accounts for.
 
 
@@ -49,24 +52,40 @@ def is_quantity(y: Vector, columns: Sequence[Cells]) -> bool:
     """Whether the rows of near values of `y` are alike, and overlap: as with days in hospital, but not with digits."""
     rows = sample(len(y))
     _, level, sizes = np.unique(y[rows], return_inverse=True, return_counts=True)
-    k = len(sizes)
-    means = []
-    if k < 5:  # A few classes often lie in a row by chance.
+    sides = np.minimum(np.maximum.accumulate(sizes), np.maximum.accumulate(sizes[::-1])[::-1])
+    if len(sizes) < 5 or np.any(sides > VALLEY * sizes):  # A few classes often lie in a row by chance.
         return False
-    for cells in islice((c for c in columns if c.column.kind != "text"), WITNESSES):
-        for x in indicators(cells[rows]).T:
-            mean = np.bincount(level, x) / sizes
-            between = sizes @ mean**2 / (k - 1)
-            within = np.mean((x - mean[level]) ** 2)
-            if between > 3 * within:  # An F ratio that chance seldom gives.
-                means.append(mean / x.std())
-    if not means:
+    if not len(means := _level_means(level, columns, rows, SIGNIFICANT)):
         return False
-    i, j = np.triu_indices(k, 1)
-    distance = np.linalg.norm(np.array(means)[:, i] - np.array(means)[:, j], axis=0)
+    i, j = np.triu_indices(len(sizes), 1)
+    distance = np.linalg.norm(means[:, i] - means[:, j], axis=0)
     covariance = np.cov(distance, j - i, aweights=np.minimum(sizes[i], sizes[j]))
     is_ordered = covariance[0, 1] > ORDERED * np.sqrt(covariance[0, 0] * covariance[1, 1])
     return bool(is_ordered) and not _are_islands(level, columns, rows)
+
+
+def are_unordered(y: Vector, columns: Sequence[Cells]) -> bool:
+    """Whether the values of `y` have distinct rows, no more alike for neighbours than for any two: as with letters."""
+    rows = sample(len(y))
+    _, level, sizes = np.unique(y[rows], return_inverse=True, return_counts=True)
+    if sizes.min() < 5:  # The mean of so few rows is mostly noise, and a quantity's ends are as thin.
+        return False
+    means = _level_means(level, columns, rows, DISTINCT)
+    # For values in no order, a step to the next has twice their variance.
+    return len(means) > 1 and bool(np.mean(np.diff(means) ** 2) > 1.4 * means.var(axis=1).mean())
+
+
+def _level_means(level: Index, columns: Iterable[Cells], rows: Index, ratio: float) -> Matrix:
+    """For each feature whose F ratio between the levels is above `ratio`, a row of its means in standard deviations."""
+    sizes = np.bincount(level)
+    means = []
+    for cells in islice((c for c in columns if c.column.kind != "text"), WITNESSES):
+        for x in indicators(cells[rows]).T:
+            mean = np.bincount(level, x) / sizes
+            between = sizes @ mean**2 / (len(sizes) - 1)
+            if between > ratio * np.mean((x - mean[level]) ** 2):
+                means.append(mean / x.std())
+    return np.array(means)
 
 
 def _are_islands(level: Index, columns: Iterable[Cells], rows: Index) -> bool:
@@ -91,7 +110,7 @@ def words_tell(text: Cells, target: Cells) -> bool:
     return bool(np.any(agreement > 4.5 * scale))
 
 
-def target_leaks(values: Values, y: Matrix, classes: bool) -> Iterator[str]:
+def target_leaks(columns: Iterable[Cells], y: Matrix, classes: bool) -> Iterator[str]:
     """Warn of columns that settle the target alone: rows that are neighbours in them have the same target."""
     rows = np.random.default_rng(0).permutation(sample(len(y), 2000))  # Ties must not keep the file's order.
     y = y[rows]
@@ -100,9 +119,7 @@ def target_leaks(values: Values, y: Matrix, classes: bool) -> Iterator[str]:
     if len(y) < 20 or not chance:
         return
     found = []
-    for name, cells in values.columns.items():
-        if cells.column.kind == "text":
-            continue
+    for cells in (c for c in columns if c.column.kind != "text"):
         x = np.nan_to_num(cells.x[rows], nan=np.inf)  # Being missing can give the target away too.
         order = np.argsort(x, kind="stable")
         steps = np.diff(y[order])
@@ -113,7 +130,7 @@ def target_leaks(values: Values, y: Matrix, classes: bool) -> Iterator[str]:
         else:  # From one class to the next, the neighbours must differ once.
             error = (errors.sum() - borders) / (len(errors) - borders)
         if error <= (1 - GIVEN_AWAY) * chance:
-            found.append(name)
+            found.append(cells.column.name)
     if found:
         yield (
             f"{'The column' if len(found) == 1 else 'Each of the columns'} {listing(found)} gives the target away: it "

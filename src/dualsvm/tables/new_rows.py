@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any
 
@@ -11,14 +11,16 @@ import numpy as np
 import polars as pl
 
 from dualsvm.rows import Index, Vector
-from dualsvm.tables.cleaning import Cleaning, Encoded, Scaled, Scaling
+from dualsvm.tables.cleaning import Cleaning, Encoded, Scaled, Scaling, Words
 from dualsvm.tables.columns import Cells, Column, Values, as_text, categories
+from dualsvm.tables.columns.numbers import are_new_codes
 from dualsvm.tables.columns.parsing import Parser
 from dualsvm.tables.dataset import Target
 from dualsvm.tables.messages import Note, count, listing, quote
 from dualsvm.tables.options import ReadOptions
 from dualsvm.tables.read import Data, Table, is_libsvm, is_path, name_of, read_libsvm
 from dualsvm.tables.read.layout import ROW, Totals, skipped_rows
+from dualsvm.tables.spellings import vector_of
 
 WHOLLY = 20  # Rows. A column that is of no use in as many is a mistake, unless it was of no use in training either:
 PLAUSIBLE = 0.5  # in this share of the rows.
@@ -59,12 +61,23 @@ def read_rows(
     unusable = UnusableCells(cleaning, table.name)
     for batch, following in pairwise(chain(_table_rows(table, wanted, target, keep, whole, is_path(data)), [None])):
         assert batch is not None
+        batch = replace(batch, values=_without_new_codes(batch.values, cleaning))
         unusable.add(batch)
         if strict and following is None:  # Before the last batch, so that a short file gets no answers at all.
             unusable.refuse_useless_columns()
         yield batch
     notes += table.notes
     unusable.report(notes, is_scored=target is not None)
+
+
+def _without_new_codes(values: Values, cleaning: Cleaning) -> Values:
+    """A code such as -9999 is no value, though training had none."""
+    columns = dict(values.columns)
+    for step in cleaning.steps:
+        cells = columns[step.column.name]
+        if isinstance(step, Scaled) and (is_code := are_new_codes(cells.x, step.low, step.high)).any():
+            columns[step.column.name] = replace(cells, x=np.where(is_code, np.nan, cells.x))
+    return Values(columns)
 
 
 def _libsvm_rows(data: Data, scaling: Scaling, target: Column | None, keep: Sequence[str]) -> Batch:
@@ -162,7 +175,7 @@ class UnusableCells:
         """Refuse a column that is blank or unknown in every row, where training makes that implausible."""
         for name, step in self.steps.items():
             if self.blank[name] + self.unknown[name] >= self.rows >= WHOLLY and step.unusable < PLAUSIBLE:
-                fault = f"all {self.rows:,} cells are blank"
+                fault = f"all {self.rows:,} cells are blank, or marked as missing"
                 if self.unknown[name]:
                     fault = f"the model knows none of its values ({listing(self.unknown_texts[name])})"
                     fault += f"; training had {listing(step.levels)}" if isinstance(step, Encoded) else ""
@@ -170,10 +183,10 @@ class UnusableCells:
 
     def report(self, notes: list[Note], is_scored: bool) -> None:
         """Add the missing values to `notes`, and warn of the rest."""
-        for name, n in (+self.blank).items():
+        for name, n in {vector_of(name): n for name, n in self.blank.items() if n}.items():
             if n == self.rows:
                 self._warn(name, "every cell is blank, so the answers do without it")
-            elif isinstance(self.steps[name], Scaled):
+            elif not isinstance(self.steps.get(name), Encoded | Words):
                 notes.append(Note("filled", name, f"{count(n, 'missing value')} with the training median"))
         for name, n in self.unknown.items():
             kind = self.steps[name].column.kind

@@ -16,7 +16,7 @@ from dualsvm.rows import Index, Matrix, Rows
 from dualsvm.tables.cleaning import NothingToLearn, fit_cleaning
 from dualsvm.tables.columns import Values, sample
 from dualsvm.tables.dataset import Dataset, Target, read_dataset
-from dualsvm.tables.dependence import Dependence, Sketch, find_dependence
+from dualsvm.tables.dependence import Dependence, Sketch, find_dependence, seems_a_series
 from dualsvm.tables.evaluation import Evaluation, HeldOut
 from dualsvm.tables.evidence import target_leaks
 from dualsvm.tables.messages import Note, count, listing, quote, recorded
@@ -163,7 +163,12 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
             test_file = trainer.read_test_file(test)
             model, held, evaluation, linear = trainer.with_test_file(test_file)
     if isinstance(dataset.values, Values) and dataset.y is not None:
-        cautions += target_leaks(dataset.values, dataset.y, dataset.task == "classification")
+        # The time of a series always seems to, and its split has seen to that.
+        suspects = [cells for name, cells in dataset.values.columns.items() if name != dependence.column]
+        cautions += target_leaks(suspects, dataset.y, dataset.task == "classification")
+    if test is None and dependence.kind == "random" and not chosen.split and seems_a_series(dataset):
+        doubt = "though each one's target is near the last one's (if they are in order of time, give --split time)"
+        dataset.notes.append(Note("read", None, f"the rows as independent, {doubt}"))
     notes = [*dataset.notes, *model.cleaning.describe(dataset.values)]
     found = split, held, evaluation, linear, notes, cautions, trainer.seconds
     return Run(name_of(data), chosen, model, *found, dataset, test_file)

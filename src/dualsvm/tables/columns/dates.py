@@ -27,6 +27,7 @@ _PERIODS = {  # A month or a quarter is read as its first day.
     **{rf"^([0-9]{{4}})[- ]?q{q + 1}$|^q{q + 1}[- ]([0-9]{{4}})$": f"${{1}}${{2}}-{3 * q + 1}-01" for q in range(4)},
 }
 _PERIOD = re.compile(rf"(1[89]|20)\d\d([-/](0\d|1[012])|[- ]?q[1-4])|({'|'.join(_MONTH)}|q[1-4])[- ](1[89]|20)\d\d")
+_WEEK = r"(19|20)[0-9]{2}-?w[0-5][0-9]"  # As ISO 8601 has it.
 CLOCK = "h:mm:ss"  # The unit of a column of times of day, or of durations. They count in days too.
 _TIME = r"^ *(?:1899-12-3[01] |1900-01-(?P<days>[0-9]{2}) )?"  # A workbook's times fall on its first days.
 _TIME += r"(?P<hour>[0-9]+):(?P<minute>[0-5][0-9])(?::(?P<second>[0-5][0-9](?:\.[0-9]+)?))? ?(?P<half>[ap]m)? *$"
@@ -69,6 +70,9 @@ def _iso_days(cells: pl.Series) -> Vector | None:
 def _readings(cells: pl.Series) -> tuple[Vector, Vector, Vector, Vector]:
     """Each cell's day if its order is certain, its day if read day-first and month-first, and its time of day."""
     text = cells.str.normalize("NFKC").str.to_lowercase().str.strip_chars()
+    if (is_week := text.str.contains(f"^{_WEEK}$")).any():
+        mondays = (text.str.replace("-", "") + "1").str.to_date("%Gw%V%u", strict=False)
+        text = mondays.cast(pl.String).zip_with(is_week, text)
     for period, first_day in _PERIODS.items() if text.str.contains(f"^({_PERIOD.pattern})$").any() else ():
         text = text.str.replace(period, first_day)
     parts = text.str.extract_groups(_DATE).struct.unnest()
@@ -93,7 +97,7 @@ def is_date(cell: str) -> bool:
     """
     text = unicodedata.normalize("NFKC", cell).lower().strip()
     if not (found := re.match(_DATE, text)):
-        return bool(_PERIOD.fullmatch(text))
+        return bool(_PERIOD.fullmatch(text) or re.fullmatch(_WEEK, text))
     a, b, c = (int(part) if part.isdigit() else _MONTH.get(part, 0) for part in found.group("a", "b", "c"))
     month, day = sorted((b, c) if a >= 1000 else (a, b))
     return 1 <= month <= 12 and day <= 31 and (a >= 1000 or len(found["c"]) > 1)

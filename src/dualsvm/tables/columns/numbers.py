@@ -9,7 +9,7 @@ from itertools import takewhile
 import numpy as np
 import polars as pl
 
-from dualsvm.rows import Vector
+from dualsvm.rows import Matrix, Vector
 
 _AROUND = "^[^0-9.,]*({})([eE][-+]?[0-9]+)?[^0-9.,]*$"
 _EITHER = "^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"  # 1,234 is a little over one, or over a thousand.
@@ -17,12 +17,26 @@ _COMMA = _AROUND.format("[0-9]+,[0-9]+|[0-9]{1,3}([. '\xa0\u202f][0-9]{3})+,[0-9
 _POINT = _AROUND.format("[0-9]*[.][0-9]+|[0-9]{1,3}([, '\xa0\u202f][0-9]{2,3})+([.][0-9]+|,[0-9]{3})")
 _UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]{1,8}[23]?(?:/\w{1,3})?|°[CF]?)")
 CURRENCY = r"\b([a-z]{1,2}\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|kr|rs)\b)"  # Those with letters.
-_BOUND = r"^([<>≤≥~≈]=?|(less|more|greater) than|under|over|below|above|up to|at (least|most)) *| *(\+|or (more|less))$"
-_UNDETECTED = r"^(< *[a-z]+|b[dq]l|trace)$"  # Less than a laboratory can measure.
-_MAGNITUDES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9, "thousand": 1e3, "million": 1e6, "billion": 1e9}
+_BOUND = (  # Or an estimate, or a number with the mark of a footnote.
+    r"^([<>≤≥~≈]=?|(less|more|greater) than|under|over|below|above|up to|at (least|most)|about|(approx|ca)\.?) *"
+    r"| *([+*†]+|or (more|less))$"
+)
+_UNDETECTED = r"^(< *[a-z]+|b[dq]l|trace|not detected)$"  # Less than a laboratory can measure.
+_POWERS = {
+    3: "k thousand tsd",
+    4: "万",
+    6: "m mn mln mio million",
+    8: "亿 億",
+    9: "b bn mrd billion",
+    12: "tn trillion",
+}
+_MAGNITUDES = {word: 10.0**power for power, words in _POWERS.items() for word in words.split()}
 _RANGE = "^([^-\u2013]+?) *(?:[-\u2013]|to) *([^-\u2013]+)$"
 # Numbers that programs write for no value: a run of nines or eights, or the end of a type's range.
-_CODE = re.compile(r"-?(9+[6-9](\.9+)?|888+|777+|3276[78]|65535|214748364[78]|[\d.]+e\+[2-9]\d)|-(\d+00|1|9)")
+_CODE = re.compile(
+    r"-?(9+[6-9](\.9+)?|88+(\.8+)?|77+(\.7+)?|3276[78]|65535|214748364[78]|[\d.]+e\+[2-9]\d)"
+    r"|-(\d+00|1|9|111+|9\.9+|999+\.\d+)"
+)
 LARGEST = 1e150  # Squares must stay finite.
 
 
@@ -62,13 +76,13 @@ def read_inexact(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> 
     bare = text.str.replace_all(_BOUND, "")
     factor = np.ones(len(cells))
     if not unit:
-        suffix = bare.str.extract("[0-9] ?([a-z]+)$")
+        suffix = bare.str.extract(r"[0-9] ?(\pL+)\.?$")
         factors = suffix.replace_strict(_MAGNITUDES, default=None, return_dtype=pl.Float64)
         if not cells.str.contains(r"[0-9] ?[kKM]|\p{Sc}").any():  # With no sign of magnitudes, m is a metre.
             factors = factors.set(suffix.is_in(["m", "b"]).fill_null(False), None)
         if 3 * factors.count() < 2 * suffix.count():  # Beside 12A and 12C, 12B is a code.
             factors = factors.clear(len(factors))
-        bare = bare.str.replace(" ?[a-z]+$", "").zip_with(factors.is_not_null(), bare)
+        bare = bare.str.replace(r" ?\pL+\.?$", "").zip_with(factors.is_not_null(), bare)
         factor = factors.fill_null(1).to_numpy()
     return np.where(text.str.contains(_UNDETECTED).to_numpy(), 0.0, read_numbers(bare, unit, decimal) * factor)
 
@@ -110,6 +124,18 @@ def missing_codes(x: Vector) -> list[float]:
     return [float(values[i]) for i in ends if is_code(values[i], counts[i])]
 
 
+def are_new_codes(x: Vector, low: float, high: float) -> Matrix:
+    """Which values are runs of nines, far outside the range that training had. Each is judged alone, as in a stream.
+
+    >>> are_new_codes(np.array([-9999.0, 999, -500, 20]), 0, 700).tolist()
+    [True, False, False, False]
+    """
+    spread = high - low
+    is_far = (x < low - spread) | (x > high + 10 * spread)  # Amounts have long tails upwards.
+    nines = [value for value in np.unique(x[is_far]) if re.fullmatch(r"(-9|99)9+(\.9+)?", f"{value:.12g}")]
+    return np.isin(x, nines)
+
+
 def _looks_like_code(value: float) -> bool:
     return bool(_CODE.fullmatch(f"{value:.12g}"))
 
@@ -142,7 +168,7 @@ def unit_of(cells: list[str]) -> str:
     """
     matches = [found for cell in cells if (found := _UNIT.fullmatch(_plain(cell)))]
     units = Counter(found[1].lower() for found in matches)
-    are_magnitudes = len(units) > 1 or any(re.search(r"\d[kKMB]$|illion", found[0]) for found in matches)
+    are_magnitudes = len(units) > 1 or any(re.search(r"\d[kKMB]$|illion|[万亿億]", found[0]) for found in matches)
     if are_magnitudes and units.keys() <= _MAGNITUDES.keys():  # As in 1.5M, but not in 300 K or 1.5m.
         return ""
     unit, times = units.most_common(1)[0] if units else ("", 0)

@@ -88,7 +88,10 @@ class Table:
         """Cells as their user sees them. A workbook's reader gives a date its midnight, and a time its first day."""
         if not self._is_workbook:
             return cells
-        return cells.str.replace(r"^1899-12-31 ([0-9:.]+)$|^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00$", "$1$2")
+        days, hours, rest = cells.str.extract_groups(r"^1900-01-([0-9]{2}) ([0-9]{2})(:[0-9:.]+)$").struct.unnest()
+        durations = (24 * days.cast(int) + hours.cast(int)).cast(pl.String) + rest
+        cells = cells.str.replace(r"^1899-12-31 ([0-9:.]+)$|^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00$", "$1$2")
+        return durations.zip_with(durations.is_not_null(), cells)
 
     def batches(self) -> Iterator[pl.DataFrame]:
         """The rows, a few megabytes at a time."""
@@ -328,7 +331,10 @@ def read_libsvm(data: Data) -> tuple[sp.csr_array, pl.Series, Index]:
     from dualsvm.libsvm.data import read_libsvm_data  # Only such files need it.
 
     check_fork()
-    X, y = read_libsvm_data(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
+    try:
+        X, y = read_libsvm_data(data, first_index=0)  # Column j is index j in every file, whether or not it uses 0.
+    except ValueError as error:
+        raise ValueError(f"{error} Each line of a LIBSVM file is one number, and then index:value pairs.") from error
     if len(bad := np.flatnonzero(~np.isfinite(y))):
         raise ValueError(f"{name_of(data)}, row {bad[0] + 1}: the label is not a finite number.")
     whole = np.all(y % 1 == 0) and np.all(np.abs(y) < 2**53)

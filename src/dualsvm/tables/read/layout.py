@@ -26,7 +26,9 @@ _TOTAL = (
     r"(grand|sub|overall)?[ -]?(total[se]?|totaal|sum[a]?|somme|gesamt|(gesamt|zwischen)?(summe|ergebnis)|razem"
     r"|итого?|всего|[合小総总][計计]|[합소]계)"
 )
-_SUMMARY = re.compile(rf"({_TOTAL}|(overall )?(mean|average|avg|median|count))( general| général| result| \(.*\))? ?:?")
+_MEAN = r"mean|average|avg|mittelwert|moyenne|promedio|平均值?"
+_SUMMARY = re.compile(rf"({_TOTAL}|(overall )?({_MEAN}|median|count))( general| général| result| \(.*\))? ?:?")
+_STATISTIC = re.compile(rf"{_SUMMARY.pattern}|(n|sd|sem?|st(an)?d(ard)?\.? ?(dev\w*)?|stdev|m(in|ax)(imum)?) ?:?")
 
 Fit = Literal["fits", "rare", "misfit"]
 
@@ -178,8 +180,10 @@ def _fits_nowhere(cells: pl.DataFrame, i: int, at_top: bool) -> bool:
     forms = list(map(_form, row))
     if any(map(_ONE_NUMBER.fullmatch, forms)):  # The usual case, seen without the other rows.
         return False
-    if not any(forms):
-        return all(cell.startswith("--") for cell in row)  # A ruled line.
+    if not any(forms):  # A ruled line; or dashes for no unit, above numbers.
+        below = _texts(cells.row(len(cells) // 2))
+        are_units = at_top and all(cell == "-" and _NUMBER.fullmatch(x) for cell, x in zip(row, below) if cell)
+        return are_units or all(cell.startswith("--") for cell in row)
     middle = range(len(cells))[max(0, len(cells) // 2 - 50) :][:100]
     fits = Counter(_fits(row, [_texts(other) for other in cells[[k for k in middle if k != i]].rows()]))
     if len(cells) < 4 and 2 * fits["misfit"] < sum(map(bool, forms)):  # So few rows hardly show what a column holds.
@@ -209,19 +213,28 @@ def _numbers(row: Sequence[str]) -> int:
 
 
 def _is_summary(cells: pl.DataFrame, i: int) -> bool:
-    """Whether the only word in row `i` is one such as "Total" or "Mean", which its column holds nowhere else."""
+    """Whether row `i` is named "Total" or "Mean", or is one of several in a row with names such as "SD" and "Max"."""
+    if len(cells) < 3 or (column := _statistic_column(cells, i)) is None:
+        return False
+    if any(_statistic_column(cells, k) is not None for k in (i - 1, i + 1) if 0 <= k < len(cells)):
+        return True
+    # "Average" may as well be a rating, in a row or two. Then the other values of its column repeat too.
+    is_category = column.n_unique() <= 20 and all(_texts(cells.row(i))) and not column.str.contains(r"\d").any()
+    return bool(_SUMMARY.fullmatch(word := key(column[i]))) and not (is_category and "tota" not in word)
+
+
+def _statistic_column(cells: pl.DataFrame, i: int) -> pl.Series | None:
+    """The column of the only word in row `i`, if that names a statistic and the column holds it nowhere else."""
     row = _texts(cells.row(i))
     words = [j for j, cell in enumerate(row) if not _NUMBER.fullmatch(cell) and not NO_NUMBER.fullmatch(key(cell))]
-    if len(cells) < 3 or len(words) != 1 or not _SUMMARY.fullmatch(key(row[words[0]])):
-        return False
+    if len(words) != 1 or not _STATISTIC.fullmatch(key(row[words[0]])):
+        return None
     column = cells.to_series(words[0])
-    # "Average" may as well be a rating, in a row or two. Then the other values of its column repeat too.
-    is_category = column.n_unique() <= 20 and all(row) and not column.str.contains(r"\d").any()
-    return (column == column[i]).sum() == 1 and not (is_category and "tota" not in key(row[words[0]]))
+    return column if (column == column[i]).sum() == 1 else None
 
 
 class Totals:
-    """Finds the rows that add up those since an earlier total, or since the start, batch after batch.
+    """Finds the rows that add up, or average, those since an earlier total or since the start, batch after batch.
 
     >>> cells = pl.DataFrame({"0": ["a", "a", "a total", "b", "b", "b total"]})
     >>> Totals().find([np.array([3.0, 4, 7, 1, 5, 6])], cells)
@@ -229,7 +242,7 @@ class Totals:
     """
 
     def __init__(self) -> None:
-        self.sums: Vector = np.zeros(1)  # Of each column, over the rows of data so far.
+        self.sums: Vector = np.zeros(1)  # Of each column, over the rows of data so far. The last counts those rows.
         self.starts = [self.sums]  # What `sums` was at the start, and after each total.
 
     def find(self, numbers: Sequence[Vector], cells: pl.DataFrame) -> list[int]:
@@ -248,7 +261,7 @@ class Totals:
         size = TOTALS_APART
         while at < n:
             if size > TOTALS_APART:
-                self.sums = self.sums + [np.nansum(x[at : n - 1]) for x in numbers]
+                self.sums = self.sums + np.append([np.nansum(x[at : n - 1]) for x in numbers], n - 1 - at)
                 at = n - 1
             window = _stack(numbers, slice(at, at + size))
             above = self.sums + window.cumsum(axis=0) - window
@@ -273,24 +286,33 @@ class Totals:
     def _first_total(
         self, window: Matrix, above: Matrix, numbers: Sequence[Vector], cells: pl.DataFrame
     ) -> tuple[int, Vector] | None:
-        def adding_up(x: Matrix, sums: Matrix) -> Matrix:
-            equal = (np.abs(sums - x) <= 1e-3 * np.abs(x)) & (x != 0)  # The cells may be rounded.
-            return (
-                equal
-                if not equal.any()
-                else equal & (2 * equal.sum(-1, keepdims=True) >= (x != 0).sum(-1, keepdims=True))
-            )
-
-        equal = adding_up(window, above - self.starts[-1])
         starts = np.array(np.broadcast_arrays(self.starts[0], *self.starts[-200:]))
+        equal, is_mean = _summed_up(window, above - self.starts[-1])
         for i in 0, -1:  # A total of totals follows one of them, or ends the table.
-            equal[i] |= adding_up(window[i], above[i] - starts).any(axis=0)
-        for i in np.flatnonzero(equal.any(axis=1)).tolist():
+            of_totals, of_means = _summed_up(window[i], above[i] - starts)
+            equal[i] |= of_totals.any(axis=0)
+            is_mean[i] |= of_means.any()
+        is_mean[np.flatnonzero(is_mean)[20:]] = False  # In columns that hardly vary, every row is near the mean.
+        for i in np.flatnonzero(equal.any(axis=1) | is_mean).tolist():
+            if is_mean[i] and _has_word(cells, i, _MEAN):
+                return i, np.full(2, np.inf)
+            if not equal[i].any():
+                continue
             sizes = np.array([abs(window[i, j]) / _typical(numbers[j]) for j in np.flatnonzero(equal[i]).tolist()])
             follows_rows = i > 2 or len(self.starts) > 1  # The second row may just be a copy of the first.
             if (_is_proof(sizes) and follows_rows) or _looks_like_total(cells, i):
                 return i, sizes
         return None
+
+
+def _summed_up(rows: Matrix, sums: Matrix) -> tuple[Matrix, Matrix]:
+    """Which cells equal their `sums`, and which rows their means. It takes half of a row's numbers, and two means."""
+    x = rows[..., :-1]
+    counts = sums[..., -1:]
+    half = (x != 0).sum(-1) / 2
+    is_sum = (np.abs(sums[..., :-1] - x) <= 1e-3 * np.abs(x)) & (x != 0)  # The cells may be rounded.
+    is_mean = (np.abs(sums[..., :-1] - counts * x) <= 2e-3 * counts * np.abs(x)) & (x != 0) & (counts > 1)
+    return is_sum & (is_sum.sum(-1) >= half)[..., None], is_mean.sum(-1) >= np.maximum(half, 2)
 
 
 def _is_proof(sizes: Vector) -> bool:
@@ -301,14 +323,18 @@ def _is_proof(sizes: Vector) -> bool:
 
 def _looks_like_total(cells: pl.DataFrame, i: int) -> bool:
     """Whether row `i` has a word for a total, or lacks a cell that the row above has."""
-    row = cells.row(i)
-    if any(re.search(rf"\b{_TOTAL}\b|[計计]$", cell.lower()) for cell in row if isinstance(cell, str)):
+    if _has_word(cells, i, rf"{_TOTAL}|\w*[計计]"):
         return True
-    return i > 1 and any(cell is None and above is not None for cell, above in zip(row, cells.row(i - 1)))
+    return i > 1 and any(cell is None and above is not None for cell, above in zip(cells.row(i), cells.row(i - 1)))
+
+
+def _has_word(cells: pl.DataFrame, i: int, word: str) -> bool:
+    return any(re.search(rf"\b({word})\b", cell.lower()) for cell in cells.row(i) if isinstance(cell, str))
 
 
 def _stack(numbers: Sequence[Vector], rows: slice) -> Matrix:
-    X = np.array([x[rows] for x in numbers]).T
+    """Some rows, with 0 for a missing number, and a last column of ones."""
+    X = np.array([*(x[rows] for x in numbers), np.ones_like(numbers[0][rows])]).T
     X[np.isnan(X)] = 0
     return X
 

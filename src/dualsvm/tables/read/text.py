@@ -18,6 +18,7 @@ CELLS = "cells"
 BLOCK = 8 << 20  # Characters split at a time.
 SNIFFED = 32 << 20  # Bytes by which the encoding is judged.
 SEPARATORS = "\t;|, "  # On a tie the earlier wins: commas and spaces also occur inside cells.
+ONE_COLUMN = "\x1f"  # A separator that no text holds.
 # Among more candidates, a detector takes a few Western accents for Baltic, Cyrillic or Korean text.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
@@ -38,13 +39,15 @@ def text_header(path: Path, encoding: str, wanted: Sequence[str], has_header: bo
         while head.count("\n") < 8 and (more := _block(file, len(head))):  # A wide table.
             head += more
     guesses = []
-    for separator in [*filter(head.__contains__, SEPARATORS), "\x1f"]:  # The last is for a table of one column.
+    for separator in [*filter(head.__contains__, SEPARATORS), ONE_COLUMN]:
         text = _unescaped(_squeeze(head) if separator == " " else head, separator)
         rows = list(islice(_records(text, separator), HEAD))
         limits.check(max(map(len, rows), default=0), limits.COLUMNS, "The table has more than {} columns.")
         header = find_header(rows, wanted, has_header)
         if _has_row_names(header, rows, text, separator):
             header = header._replace(names=["", *header.names])
+        elif len(header.names) == 1 and header.score[0] and separator != ONE_COLUMN:
+            continue  # The cells of a lone column of text hold spaces and commas.
         guesses.append((header, separator))
         if header.score >= (len(wanted), 0.9):
             break
@@ -61,7 +64,8 @@ def _has_row_names(header: Header, rows: list[list[str]], text: str, separator: 
         return False
     names = [row[0] for row in below]
     are_marked = f'\n"{names[0]}"' in text or names[:3] == ["1", "2", "3"]
-    return separator in " \t" or (are_marked and len(set(names)) == len(names))
+    is_plain = separator == "\t" or (separator == " " and len(header.names) > 1)
+    return is_plain or (are_marked and len(set(names)) == len(names))
 
 
 def text_cells(path: Path, encoding: str, separator: str, width: int, counted: bool) -> Iterator[pl.DataFrame]:
@@ -131,17 +135,25 @@ def _follows_rfc(block: str, separator: str) -> bool:
 
 
 def _unescaped(block: str, separator: str) -> str:
-    """The block with "" for each quotation mark that a backslash escapes, unless it makes sense as it is."""
-    if "\\" not in block or _follows_rfc(block, separator):
+    """The block with its quotation marks doubled, if a backslash escapes them or if they are only text."""
+    if _follows_rfc(block, separator):
         return block
     doubled = re.sub(r'\\([\\"])', lambda found: '""' if found[1] == '"' else found[1], block)
-    return doubled if '\\"' in block and _follows_rfc(doubled, separator) else block
+    if '\\"' in block and _follows_rfc(doubled, separator):
+        return doubled
+    if separator == "\t" and len({line.count("\t") for line in block.split("\n") if line}) == 1:
+        # Between tabs nothing needs quoting, so a message may open a quotation and never close it.
+        return re.sub(r'(?<![^\t\n])"(?!([^"\t\n]|"")*" *[\t\n])[^\t\n]*', _quoted, block)
+    return block
+
+
+def _quoted(cell: re.Match[str]) -> str:
+    return '"' + cell[0].replace('"', '""') + '"'
 
 
 def _well_quoted(block: str, separator: str, width: int, where: str, done: int) -> str:
     """The block as RFC 4180 has it. People type `a, "b, c"`, which Polars misreads, and `5" pipe`, which it refuses."""
-    block = _unescaped(block, separator)
-    if _follows_rfc(block, separator):
+    if _follows_rfc(block, separator) or _follows_rfc(block := _unescaped(block, separator), separator):
         return block
     rewritten = io.StringIO()
     writer = csv.writer(rewritten, delimiter=separator, lineterminator="\n")
