@@ -171,6 +171,17 @@ def test_estimates_and_magnitudes_are_the_number_named(read, cell, x):
     assert read({"x": every(9, cell, map(str, X)), "y": Y}).values.columns["x"].x[0] == x
 
 
+@pytest.mark.parametrize("form", ["%Y%m%d", "%s", "%s000"])
+def test_dates_written_as_numbers(read, form):
+    moments = pl.Series([dt.datetime(2021, 1, 1) + dt.timedelta(int(30 * x)) for x in X])
+    frame = pl.DataFrame({"created_at": moments, "revenue": 1e9 + 1e7 * X, "y": Y})
+    numbered = frame.with_columns(created_at=moments.dt.strftime(form).cast(int))
+    model = tables.train(numbered, "y", C=1, refit=False).model
+    assert [column.kind for column in model.columns] == ["date", "number"]
+    assert np.array_equal(model.features(numbered), model.features(frame))
+    assert read(numbered.to_dict()).values.columns["created_at"].x.tolist() == (44197 + 30 * X // 1).tolist()
+
+
 def test_numbered_classes_are_no_quantity(read):
     rng = np.random.default_rng(0)
     letter = np.arange(780) % 26

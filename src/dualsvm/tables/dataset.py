@@ -11,6 +11,7 @@ import polars as pl
 from dualsvm.rows import Index, Matrix
 from dualsvm.tables import limits
 from dualsvm.tables.columns import Cells, Column, Kind, Values, as_text, categories, sample, words
+from dualsvm.tables.columns.dates import from_numbers
 from dualsvm.tables.columns.meaning import FREE_TEXT, IDENTIFIER, guess_columns, meaning_of_numbers, useless_text
 from dualsvm.tables.columns.numbers import missing_codes
 from dualsvm.tables.columns.parsing import Parser, without_codes
@@ -230,7 +231,7 @@ class _Reading:
             self._keep(~np.isin(np.arange(len(self.cells)), found))
 
     def _judge_numbers(self, name: str) -> None:
-        """Numbers may hold codes for no value; or be codes themselves, or serial numbers."""
+        """Numbers may hold codes for no value; or be codes themselves, serial numbers or dates."""
         cells = self.parsed[name]
         if self.options.missing is None and (codes := [f"{code:.15g}" for code in missing_codes(cells.x)]):
             cells = without_codes(replace(cells, column=replace(cells.column, missing_codes=tuple(codes))))
@@ -245,6 +246,9 @@ class _Reading:
         if meaning == IDENTIFIER:
             self.left_out[name] = IDENTIFIER
             del self.parsed[name]
+        elif meaning == "date":
+            self.parsed[name] = Cells(Column(name, "date"), from_numbers(cells.x))
+            self.notes.append(Note("read", name, "dates (--number keeps the numbers)"))
         elif meaning == "category" or self._are_codes(name):
             column = Column(name, "category", missing_codes=cells.column.missing_codes)
             self.parsed[name] = categories(column, as_text(self._raw(name)))

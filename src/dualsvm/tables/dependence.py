@@ -11,7 +11,7 @@ import polars as pl
 
 from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.tables.columns import Cells, Column, Values, as_text, sample
-from dualsvm.tables.columns.dates import days, read_dates
+from dualsvm.tables.columns.dates import YEARS, days, read_dates
 from dualsvm.tables.columns.meaning import guess_columns, is_code
 from dualsvm.tables.dataset import Dataset
 from dualsvm.tables.evidence import indicators
@@ -27,8 +27,6 @@ RELATED = 0.2  # and if it is related at all.
 CROWDED = 0.3  # A value in so large a share of the rows is a default, such as a count of 0, and no one subject.
 MANY = 20  # Values. Fewer are an ordinary category, unless a name or a constant number says otherwise.
 IN_ORDER = 0.9  # The share of the changes of time that go one way. A file may start again for each shop.
-YEARS = 1800, 2050  # Numbers between these may be years,
-UNIX_TIMES = 9e8, 2.2e9  # and between these the seconds since 1970, from 1998 to 2039.
 FEW_COPIES = 0.03  # A share of the rows that cannot flatter a score by more than it is uncertain.
 SKETCH = 4096  # Fingerprints of its training rows that a model keeps.
 
@@ -186,7 +184,7 @@ def _could_be_subjects(cells: Cells, is_named: bool) -> bool:
         return True
     # Otherwise they must be evenly spaced or of one length; and not round, as amounts often are.
     is_regular = np.ptp(np.diff(distinct)) == 0 or (distinct[0] >= 1000 and distinct[-1] < 10 * distinct[0])
-    return is_regular and distinct[-1] >= 100 and np.mean(distinct % 5 == 0) < 0.5 and not _are_moments(x)
+    return is_regular and distinct[-1] >= 100 and np.mean(distinct % 5 == 0) < 0.5 and not _are_years(x)
 
 
 def _are_serial(x: Vector) -> bool:
@@ -194,7 +192,7 @@ def _are_serial(x: Vector) -> bool:
     distinct = np.unique(x := x[~np.isnan(x)])
     counts_up = distinct[0] % 100 in (0, 1) and len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
     are_long = distinct[0] >= 100_000 and distinct[-1] < 10 * distinct[0] and np.mean(distinct % 10 == 0) < 0.3
-    return bool(counts_up or ((are_long or np.all(np.diff(x) >= 0)) and not _are_moments(x, unix=False)))
+    return bool(counts_up or ((are_long or np.all(np.diff(x) >= 0)) and not _are_years(x)))
 
 
 class _Shares:
@@ -267,21 +265,17 @@ def _times(dataset: Dataset) -> Iterator[Cells]:
         is_time = column.kind == "date"
         if column.kind == "number":
             is_time = bool(_TIME_NAME.search(key(name)))
-            is_time |= name not in heads and _are_moments(_features(dataset)[name].x)
+            is_time |= name not in heads and _are_years(_features(dataset)[name].x)
         if is_time and (cells := _column(name, dataset)).column.kind != "category":
             yield cells
 
 
-def _are_moments(x: Vector, unix: bool = True) -> bool:
-    """Whether numbers are times by their form: 2024, 202401, 20240131, or seconds or milliseconds since 1970."""
-    if x[0] < YEARS[0] or not len(x := x[~np.isnan(x)]):
+def _are_years(x: Vector) -> bool:
+    """Whether numbers look like years, or like years with their months: 2024 or 202401."""
+    if x[0] < YEARS[0] or not len(x := x[~np.isnan(x)]) or np.any(x % 1):
         return False
-    low = x.min()
-    high = x.max()
-    if any(YEARS[0] * unit <= low and high < YEARS[1] * unit for unit in (1, 100, 10_000)):
-        months = x % 100 if low < 1e6 else x // 100 % 100
-        return not np.any(x % 1) and bool(high < YEARS[1] or np.all((months >= 1) & (months <= 12)))
-    return unix and any(UNIX_TIMES[0] * unit <= low and high < UNIX_TIMES[1] * unit for unit in (1, 1000))
+    years = x // 100 if np.all((x % 100 >= 1) & (x % 100 <= 12) & (x > YEARS[1])) else x
+    return bool(YEARS[0] <= years.min() and years.max() < YEARS[1])
 
 
 def _shows_time(cells: Cells, y: Matrix | None, is_asked: bool) -> str | None:
@@ -295,11 +289,11 @@ def _shows_time(cells: Cells, y: Matrix | None, is_asked: bool) -> str | None:
         return "you asked"
     if len(time) < 0.9 * len(known) or len(np.unique(time[sample(len(time))])) < 5:
         return None
-    is_moment = is_date or _are_moments(time)
-    starts_again = is_moment or "year" in key(cells.column.name)  # Other numbers, such as months, go round in circles.
+    # Other numbers, such as months, go round in circles.
+    starts_again = is_date or _are_years(time) or "year" in key(cells.column.name)
     if max(np.mean(steps > 0), np.mean(steps < 0)) >= (IN_ORDER if starts_again else 1):
         return "the rows are in that order"
-    if is_moment and y is not None and _wanders(time, y[known]):
+    if is_date and y is not None and _wanders(time, y[known]):
         return "the target on one date is near that on the next"
     return None
 

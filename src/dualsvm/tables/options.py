@@ -85,6 +85,8 @@ class Options:
             raise ValueError(f"--split {self.split} does not go with --{'time' if self.time else 'group'}.")
         if self.test_size is not None and not 0 < self.test_size < 1:
             raise ValueError(f"The test size is a share of the rows, between 0 and 1; got {self.test_size:g}.")
+        if self.max_support_vectors is not None and self.max_support_vectors < 1:
+            raise ValueError(f"--max-support-vectors must be 1 or more; got {self.max_support_vectors}.")
         if not 0 <= self.seed < 2**32:
             raise ValueError(f"The seed must be from 0 to {2**32 - 1}; got {self.seed}.")
         for name in ("drop", "numbers", "categories", "texts", "missing"):

@@ -11,6 +11,7 @@ from dualsvm.rows import Vector
 from dualsvm.tables.columns import positions_among
 
 UNIX_DAY = 25569  # 1 January 1970.
+YEARS = 1800, 2050  # Numbers between these may be years.
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH = {name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d:\d\d(?:\.\d+)?)?")
@@ -129,6 +130,20 @@ def days(moments: pl.Series) -> Vector:
     seconds = moments.cast(pl.Datetime("ms")) if moments.dtype == pl.Date else moments.dt.replace_time_zone(None)
     whole, part = np.divmod(seconds.dt.epoch("ms").cast(pl.Float64).to_numpy(), 86_400_000)
     return whole + UNIX_DAY + part / 86_400_000
+
+
+def from_numbers(x: Vector) -> Vector:
+    """Days, given days or numbers too large for that: 20240131, or the seconds or milliseconds since 1970.
+
+    >>> from_numbers(np.array([45322, 20240131, 1706659200, 1706659200e3, 20240231])).tolist()
+    [45322.0, 45322.0, 45322.0, 45322.0, nan]
+    """
+    if not np.any(x > 1e7):
+        return x
+    year, month_and_day = np.divmod(np.where(x < 1e8, x, np.nan), 10_000)
+    parts = pl.DataFrame({"y": year, "m": month_and_day // 100, "d": month_and_day % 100}).cast(pl.Int32, strict=False)
+    compact = days(parts.select(_date(*map(pl.col, "ymd"))).to_series())
+    return np.select([x > 1e11, x > 1e8, x > 1e7], [UNIX_DAY + x / 86_400_000, UNIX_DAY + x / 86_400, compact], x)
 
 
 def as_date(day: float) -> str:

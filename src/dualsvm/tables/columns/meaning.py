@@ -13,12 +13,13 @@ import polars as pl
 
 from dualsvm.rows import Vector
 from dualsvm.tables.columns import Column, as_text, sample
-from dualsvm.tables.columns.dates import CLOCK, are_times, is_date
+from dualsvm.tables.columns.dates import CLOCK, YEARS, are_times, from_numbers, is_date
 from dualsvm.tables.columns.numbers import CURRENCY, read_inexact, read_numbers, unit_of
 from dualsvm.tables.spellings import MISSING, NO_NUMBER, key
 
 SAMPLE = 1000  # Cells of a column by which its kind is judged.
 FEW = 20  # So few different values can be categories however short the table is.
+UNIX_TIMES = 8e8, 2.2e9  # The seconds from 1970 to 1995, and to 2039.
 IDENTIFIER = "an identifier"
 FREE_TEXT = "free text"
 
@@ -29,6 +30,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # Chinese and J
 _CODE_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|zip|zip ?code|post(al)? ?code)$|^id[\W_]")
 _SERIAL_NAME = re.compile(r"(#|(^|[\W_])(number|no|nr|num|key|row))$|^(index|idx|unnamed.*)$")
 _TIME_NAME = re.compile("year|da(y|te)|time|week|month|age$")
+_STAMP_NAME = re.compile(r"time|date|epoch|unix|(^|[\W_])(ts|at|utc)$")
 _TEXT_NAME = re.compile(r"(comments?|notes?|remarks?|description)$")
 
 
@@ -120,7 +122,7 @@ def is_code(name: str) -> bool:
 
 
 def meaning_of_numbers(name: str, x: Vector) -> str:
-    """ "number" if they measure something; "category" for codes that repeat; or else `IDENTIFIER`.
+    """What numbers are: a "number" that measures something, a "date", a "category" of codes, or `IDENTIFIER`.
 
     >>> [meaning_of_numbers(name, np.arange(60.0) % 15) for name in ("age", "store_id", "Sample Number")]
     ['number', 'category', 'an identifier']
@@ -128,7 +130,20 @@ def meaning_of_numbers(name: str, x: Vector) -> str:
     if is_code(name) and not np.any(x % 1 > 0):
         distinct = len(np.unique(x))
         return IDENTIFIER if distinct > max(FEW, min(len(x) / 4, 500)) or distinct == len(x) else "category"
-    return IDENTIFIER if _counts_rows(key(name), x) else "number"
+    if _counts_rows(key(name), x):
+        return IDENTIFIER
+    return "date" if _are_dates(key(name), x) else "number"
+
+
+def _are_dates(name: str, x: Vector) -> bool:
+    """Whether numbers are dates such as 20240131, or Unix times. Those need a name or an order to show it."""
+    if x[0] < 1e7 or len(x := x[~np.isnan(x)]) < FEW:
+        return False
+    if YEARS[0] <= x.min() / 1e4 and x.max() / 1e4 < YEARS[1]:
+        return not np.any(x % 1) and not np.isnan(from_numbers(x[sample(len(x))])).any()
+    steps = np.diff(x)
+    is_shown = bool(_STAMP_NAME.search(name)) or steps.min() >= 0 or steps.max() <= 0
+    return is_shown and any(UNIX_TIMES[0] * unit <= x.min() and x.max() < UNIX_TIMES[1] * unit for unit in (1, 1000))
 
 
 def _counts_rows(name: str, x: Vector) -> bool:

@@ -12,7 +12,7 @@ import polars as pl
 
 from dualsvm.rows import Vector
 from dualsvm.tables.columns import Cells, Column, as_text, categories, words
-from dualsvm.tables.columns.dates import CLOCK, days, read_dates, read_times
+from dualsvm.tables.columns.dates import CLOCK, days, from_numbers, read_dates, read_times
 from dualsvm.tables.columns.numbers import (
     decimal_of,
     finite,
@@ -52,7 +52,8 @@ class Parser:
             if mark == "comma":
                 self.habits |= {column.name: mark for column, name in zip(self.columns, self.names) if name in plain}
         columns = zip(self.columns, self.cells, map(plain.get, self.names))
-        return [without_codes(self._column(column, cells, x)) for column, cells, x in columns]
+        parsed = (without_codes(self._column(column, cells, x)) for column, cells, x in columns)
+        return [replace(cells, x=from_numbers(cells.x)) if cells.column.kind == "date" else cells for cells in parsed]
 
     def _column(self, column: Column, cells: pl.Series, x: Any) -> Cells:
         """`x` holds the numbers if they have been read already, and is otherwise None."""
