@@ -182,6 +182,26 @@ def test_dates_written_as_numbers(read, form):
     assert read(numbered.to_dict()).values.columns["created_at"].x.tolist() == (44197 + 30 * X // 1).tolist()
 
 
+def test_nd_is_zero_only_beside_a_detection_limit(read):
+    cells = every(9, "ND", map(str, X))
+    assert np.isnan(read({"x": cells, "y": Y}).values.columns["x"].x[0])
+    assert read({"x": [*cells[:-1], "<1"], "y": Y}).values.columns["x"].x[0] == 0
+
+
+def test_labels_that_differ_only_in_case_and_overlap(read):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    y = np.array(["a", "A", "b"])[np.digitize(rng.normal(x), [-0.5, 0.5])]
+    assert read({"x": x, "y": y}).target.labels == ("A", "a", "b")
+    assert read({"x": x, "y": rng.choice(["a", "A"], 400)}).target.labels == ("A", "a")
+    assert len(read({"x": x, "y": np.where(x > 0, rng.choice(["y", "Y"], 400), "n")}).target.labels) == 2
+
+
+def test_vectors_of_several_lengths_are_no_text():
+    with pytest.raises(ValueError, match="vectors of several lengths"):
+        read_dataset(pl.DataFrame({"v": [[x] * (1 + int(x) % 2) for x in X], "y": Y}), "y", tables.Options())
+
+
 def test_numbered_classes_are_no_quantity(read):
     rng = np.random.default_rng(0)
     letter = np.arange(780) % 26

@@ -45,7 +45,7 @@ CODES = {
     "subject#": lambda who: who + 1,
     "v1": lambda who: who + 101,
     "account": lambda who: 100_003 + 7919 * who,
-    "nr": lambda who: 17 + 13 * who,
+    "nr": lambda who: 7919 * who % 10_007,
     "tag": names,
     "take": lambda who: [f"S{i}-take{np.sum(who[:row] == i)}" for row, i in enumerate(who)],
     "file": lambda who: [f"rec{i}_{np.sum(who[:row] == i)}" for row, i in enumerate(who)],
@@ -85,6 +85,20 @@ def test_ordinary_categories_and_quantities_are_no_subjects(rng, levels):
     frame = frame.with_columns(band=age // 10, months=12 * age, born=days(rng.integers(0, 9000, 600)))
     dataset, split = split_of(frame.with_columns(y=rng.normal(size=levels)[shop] + x + age / 10))
     assert split.dependence.kind == "random" and "store_id" in dataset.values.columns
+
+
+@pytest.mark.parametrize(("noise", "idle"), [(1, 0), (0.3, 14)])
+def test_small_groups_of_one_target_need_less_likeness(rng, noise, idle):
+    frame, who = visits(rng, 80, 6, noise)
+    others = {f"idle {j}": rng.normal(size=len(who)) for j in range(idle)}
+    frame = frame.drop("column_0" if idle else []).with_columns(**others, rig=pl.Series([f"M-{i}" for i in who]))
+    assert split_of(frame)[1].dependence.column == "rig"
+
+
+def test_a_few_grades_with_their_rates_are_no_subjects(rng):
+    grade = rng.integers(12, size=600)
+    frame = pl.DataFrame({"grade": [f"G{i}" for i in grade], "rate": 5 + 1.1 * grade, "y": rng.normal(grade, 2)})
+    assert split_of(frame)[1].dependence.kind == "random"
 
 
 def test_a_price_that_fixes_its_product_is_no_subject(rng):

@@ -288,6 +288,8 @@ class _Reading:
     def _are_two(self, name: str, spellings: tuple[str, str], first: Index, second: Index) -> bool:
         if self.options.match_case is not None:
             return self.options.match_case
+        if name == self.target and len(self.parsed[name].levels) == 1 and len(spellings[0]) <= 3:
+            return True  # Or there would be only one class.
         # A word that changes its case partway down the file was typed by someone else from there on.
         is_retyped = len(spellings[0]) > 2 and (first[-1] < second[0] or second[-1] < first[0])
         gap = CLEAR_GAP if len(spellings[0]) <= 3 else FULL_GAP  # Case matters in codes, and seldom in words.

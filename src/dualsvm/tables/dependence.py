@@ -144,15 +144,15 @@ def _joined(groups: Index, copies: Index | None) -> Index:
 def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
     """The column that best tells whose each row is, and the evidence for it."""
     features = _features(dataset)
-    rows = sample(len(dataset.rows), SAMPLE)
     if not features:
         return None
+    rows = sample(len(dataset.rows), SAMPLE)
     rows = rows[np.sort(np.unique(_fingerprints_of(dataset[rows]), return_index=True)[1])]  # Copies show nothing.
-    witnesses = [cells for cells in features.values() if cells.column.kind in ("number", "category")]
-    witnesses = [witnesses[j][rows] for j in sample(len(witnesses), WITNESSES)]
+    asked = [cells for cells in features.values() if cells.column.kind in ("number", "category")]
+    asked = [asked[j][rows] for j in sample(len(asked), WITNESSES)]
     target = dataset.target_cells and dataset.target_cells[rows]
     found = []
-    shares = None
+    witnesses = None
     for name in [*dataset.aside, *(features if len(features) > 1 else ())]:
         is_named = bool(_SUBJECT_NAME.search(key(name))) or (lenient and is_code(name))
         if len(features) > 5 * WITNESSES and name in features and not (is_named or is_code(name)):
@@ -160,8 +160,8 @@ def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
         cells = _column(name, dataset, rows)
         if not _could_be_subjects(cells, is_named):
             continue
-        shares = shares or _Shares(witnesses, target)
-        reason, strength = shares.evidence(cells, is_named, is_feature=name in features)
+        witnesses = witnesses or _Witnesses(asked, target)
+        reason, strength = witnesses.evidence(cells, is_named, is_feature=name in features)
         if reason or (lenient and is_named):
             found.append((is_named, strength, name, reason or "you asked"))
     return max(found)[2:] if found else None
@@ -182,9 +182,7 @@ def _could_be_subjects(cells: Cells, is_named: bool) -> bool:
         return False
     if kind == "category" or is_named or is_code(name) or _are_serial(x):
         return True
-    # Otherwise they must be evenly spaced or of one length; and not round, as amounts often are.
-    is_regular = np.ptp(np.diff(distinct)) == 0 or (distinct[0] >= 1000 and distinct[-1] < 10 * distinct[0])
-    return is_regular and distinct[-1] >= 100 and np.mean(distinct % 5 == 0) < 0.5 and not _are_years(x)
+    return distinct[-1] >= 100 and np.mean(distinct % 5 == 0) < 0.5 and not _are_years(x)  # Amounts are often round.
 
 
 def _are_serial(x: Vector) -> bool:
@@ -195,61 +193,71 @@ def _are_serial(x: Vector) -> bool:
     return bool(counts_up or ((are_long or np.all(np.diff(x) >= 0)) and not _are_years(x)))
 
 
-class _Shares:
-    """The analysis of variance of a table's columns by a code: the share of each that lies between the groups."""
+class _Witnesses:
+    """The columns that are asked whether a code is a subject, by the share of their variance between its groups."""
 
-    def __init__(self, witnesses: list[Cells], target: Cells | None) -> None:
-        self.target = target
-        self.columns = [(cells, indicators(cells)) for cells in (*witnesses, *filter(None, [target]))]
-        self.measures = {c.column.name for c in witnesses if c.column.kind == "number" and len(np.unique(c.x)) >= 5}
+    def __init__(self, features: list[Cells], target: Cells | None) -> None:
+        self.target = target.column.name if target else ""
+        self.columns = {c.column.name: (c, indicators(c)) for c in (*features, *filter(None, [target]))}
+        self.distinct = {c.column.name: len(np.unique(c.x)) for c in features if c.column.kind == "number"}
 
     def evidence(self, code: Cells, is_named: bool, is_feature: bool) -> tuple[str | None, float]:
         """Why `code` stands for subjects, if it does; and how much of the table it accounts for."""
         name = code.column.name
         groups = _groups(code)
+        size = groups.max() + 1
         may_measure = code.column.kind == "number" and not (is_named or is_code(name))
-        shares = dict(self._shares(code, groups, as_quantity=may_measure))
+        is_arbitrary = may_measure and not _are_serial(code.x)
+        shares = dict(self._shares(code, groups, may_measure, [self.target] if self.target else []))
+        of_target = shares.get(self.target, 0)
+        if is_arbitrary and (size < MANY or of_target < RELATED):  # As for most numbers, so it is asked first.
+            return None, 0.0
+        features = dict(self._shares(code, groups, may_measure, [c for c in self.columns if c != self.target]))
+        shares = features | shares
         constant = [other for other, share in shares.items() if share >= CONSTANT]
-        target = self.target.column.name if self.target else ""
-        features = [share for other, share in shares.items() if other != target]
-        alike = sum(share >= ALIKE for share in features)
-        has_digits = all(re.search(r"\d", level) for level in code.levels[:50])
-        measures = len(self.measures.intersection(constant))
-        many = groups.max() + 1 >= MANY
+        alike = [other for other, share in features.items() if share >= ALIKE]
+        mean_share = sum(features.values()) / max(1, len(features))
+        measures = sum(self.distinct.get(other, 0) >= 5 for other in constant)
+        is_many = size >= MANY
+        are_small = is_many and size**2 >= len(groups)  # There are more groups than rows in each.
         if is_named:
             # As a feature, the code itself would tell a model whose row it is.
-            is_subject = alike > 0 or shares.get(target, 0) >= (RELATED if is_feature else ALIKE)
-            is_subject |= sum(features) > RELATED * len(features)
-        elif may_measure and not _are_serial(code.x):  # A price fixes a product too, but then it tells of the target.
-            is_subject = many and alike >= max(3, 0.75 * len(features)) and shares.get(target, 0) >= RELATED
-        elif is_code(name) or has_digits:  # That each of a few shops lies in one region shows too little.
-            is_fixed = measures > 0 or target in constant or (many and len(constant) >= 2)
-            is_subject = is_fixed or alike >= max(2, min(4, len(features) / 2))
-        elif (groups.max() + 1) ** 2 >= len(groups):  # Words, with more values than rows to a value.
-            is_fixed = measures > 1 or (target in constant and alike > 0)
-            is_subject = many and (is_fixed or alike >= max(2, (len(features) + 1) / 2))
+            is_subject = bool(alike) or mean_share > RELATED or of_target >= (RELATED if is_feature else ALIKE)
+        elif is_arbitrary:  # A price fixes its product's weight too. So only what varies within a group counts.
+            varying = [other for other in alike if self.distinct.get(other, 0) > 1.5 * size]
+            is_subject = len(varying) >= max(3, len(features) / 2)
+        elif is_code(name) or all(re.search(r"\d", level) for level in code.levels[:50]):
+            # That each of a few shops lies in one region, or each of a few grades has one rate, shows too little.
+            is_subject = self.target in constant or (is_many and len(constant) >= 2)
+            is_subject |= measures > 0 and (is_many or is_code(name) or len(alike) >= 2)
+            is_subject |= len(alike) >= max(2, min(4, len(features) / 2))
+            is_subject |= are_small and of_target >= ALIKE and (len(alike) >= 2 or mean_share >= 2 * RELATED)
+        elif are_small:  # Words.
+            is_fixed = measures > 1 or (self.target in constant and bool(alike))
+            is_subject = is_fixed or len(alike) >= max(2, (len(features) + 1) / 2)
         else:
-            is_subject = many and alike >= max(4, 0.8 * len(features))
+            is_subject = is_many and len(alike) >= max(4, 0.8 * len(features))
         if not is_subject:
             return None, 0.0
         fixed = f"{listing(constant, most=3)} {'are' if len(constant) > 1 else 'is'} constant within each"
         return fixed if constant else "the rows of each are alike", sum(shares.values())
 
-    def _shares(self, code: Cells, groups: Index, as_quantity: bool) -> Iterator[tuple[str, float]]:
+    def _shares(self, code: Cells, groups: Index, may_measure: bool, names: list[str]) -> Iterator[tuple[str, float]]:
         sizes = np.bincount(groups)
         repeats = len(groups) - len(sizes)
         in_order = np.argsort(code.x[np.unique(groups, return_index=True)[1]])
-        for cells, X in self.columns:
+        for name in names:
+            cells, X = self.columns[name]
             is_alias = cells.column.kind == "category" and 0.9 * len(sizes) <= len(cells.levels) <= len(sizes)
             differing = repeats * np.mean(X[:, 0] != np.median(X[:, 0]))  # A rare flag is constant by chance.
-            if cells.column.name == code.column.name or is_alias or differing < 4:
+            if name == code.column.name or is_alias or differing < 4:
                 continue
             means = np.column_stack([np.bincount(groups, x) / sizes for x in X.T])
             share = 1 - np.sum((X - means[groups]) ** 2) / repeats / X.var(axis=0).sum()
             # What changes smoothly with a number, as a band of age does, shows that the number is a quantity.
             steps = np.diff(means[in_order], axis=0)
-            is_smooth = as_quantity and (np.mean(steps**2) < 0.6 * means.var(axis=0).mean() or np.all(steps >= 0))
-            yield cells.column.name, 0.0 if is_smooth or share < 3 / np.sqrt(repeats) < CONSTANT else float(share)
+            is_smooth = may_measure and (np.mean(steps**2) < 0.6 * means.var(axis=0).mean() or np.all(steps >= 0))
+            yield name, 0.0 if is_smooth or share < 3 / np.sqrt(repeats) < CONSTANT else float(share)
 
 
 # Time

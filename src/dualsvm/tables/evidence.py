@@ -10,7 +10,8 @@ from dualsvm.tables.columns import Cells, sample
 from dualsvm.tables.messages import listing
 
 WITNESSES = 200  # Columns that are asked.
-CLEAR_GAP = 0.4  # Between the distributions of two kinds of row, from 0 for alike to 1 for no overlap.
+FALSE_ALARMS = 0.002  # How often two sets of like rows may be told apart by chance.
+CLEAR_GAP = 0.25  # Between the distributions of two kinds of row, from 0 for alike to 1 for no overlap.
 FULL_GAP = 0.9  # What it takes to accept a reading that is unlikely in itself.
 ORDERED = 0.7  # The correlation of how far apart two values are with how far apart their rows are.
 SIGNIFICANT = 3  # An F ratio that chance seldom gives,
@@ -36,13 +37,14 @@ def are_told_apart(first: Index, second: Index, columns: Iterable[Cells], gap: f
     Dates are not asked: they tell when a row was typed, and habits of typing change.
     """
     first, second = first[sample(len(first), 500)], second[sample(len(second), 500)]
-    for cells in islice((c for c in columns if c.column.kind in ("number", "category")), WITNESSES):
+    asked = [cells for cells in columns if cells.column.kind in ("number", "category")][:WITNESSES]
+    for cells in asked:
         a, b = (np.sort(part.x[~part.missing]) for part in (cells[first], cells[second]))
         if min(len(a), len(b)) >= 6:
             values = np.union1d(a, b)
             gaps = a.searchsorted(values, "right") / len(a) - b.searchsorted(values, "right") / len(b)
             gaps = np.diff(gaps, prepend=0) if cells.column.kind == "category" else gaps
-            chance = 2.2 * np.sqrt(1 / len(a) + 1 / len(b))  # Exceeded once in 8,000 times.
+            chance = np.sqrt(np.log(2 * len(asked) / FALSE_ALARMS) / 2 * (1 / len(a) + 1 / len(b)))
             if np.abs(gaps).max() >= np.clip(chance, gap, 0.999):
                 return True
     return False

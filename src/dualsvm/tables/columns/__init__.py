@@ -27,7 +27,7 @@ class Column:
     unit: str = ""
     habit: str = ""  # Its decimal mark or date order.
     missing_codes: tuple[str, ...] = ()  # Further marks for no value, such as -9999.
-    literals: tuple[str, ...] = ()  # Usual marks for no value that are categories here, such as NA.
+    literals: tuple[str, ...] = ()  # Usual marks for no value that are values here: the category NA, or ND for 0.
     rules: int = RULES  # A saved model reads cells by the rules that it was trained under.
 
     def is_missing(self, cell: str) -> bool:

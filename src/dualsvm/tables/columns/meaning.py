@@ -86,7 +86,10 @@ def _guess(cells: pl.Series, name: str) -> Column:
     elif max(unparsed.values(), default=0) >= 3:  # 1, 2, 3 and "more".
         allowed = 0
     is_number = unparsed.total() <= allowed and 2 * unparsed.total() < len(texts)
-    return Column(name, "number", unit) if is_number else Column(name, "category")
+    if not is_number:
+        return Column(name, "category")
+    # Beside <0.5, ND means not detected. Elsewhere it may mean no data.
+    return Column(name, "number", unit, literals=("nd", "n.d") if any(cell[0] == "<" for cell in seen) else ())
 
 
 def useless_text(cells: pl.Series, name: str) -> str | None:
@@ -95,6 +98,8 @@ def useless_text(cells: pl.Series, name: str) -> str | None:
     >>> useless_text(pl.Series([f"A{i}" for i in range(50)]), "order")
     'an identifier'
     """
+    if isinstance(cells.dtype, pl.List) and cells.dtype.inner.is_numeric():
+        return "vectors of several lengths"
     seen = _sample(cells, MISSING)
     filled = seen.total()
     distinct = len(set(map(key, seen)))

@@ -87,6 +87,10 @@ class Parser:
                     rest = np.flatnonzero(np.isnan(x) & cells.is_not_null().to_numpy())
                     x[rest] = read(cells.gather(rest), column.unit, decimal)
                     inexact.update(cells.gather(rest[~np.isnan(x[rest])]))
+            for cell, n in _unparsed(cells, x) if column.literals else ():
+                if key(cell) in column.literals and key(cell) not in column.missing_codes:
+                    x[(cells == cell).fill_null(False).to_numpy()] = 0
+                    inexact[cell] = n
             if 2 * cells.str.contains("%", literal=True).sum() > np.isfinite(x).sum():
                 column = replace(column, unit="%")
         column = replace(column, habit=self.habits.get(column.name, ""))
