@@ -212,9 +212,10 @@ def test_a_threshold_applies_to_the_second_class(dualsvm, tmp_path):
     assert usual == zero and lower.count("yes") > usual.count("yes")
 
 
-def test_a_small_prediction_needs_no_compiler_and_gives_the_same(trained, monkeypatch):
-    command = [sys.executable, "-X", "importtime", "-m", "dualsvm", "predict", "m", "data.csv"]
+@pytest.mark.parametrize("name", ["predict", "evaluate"])
+def test_a_small_prediction_needs_no_compiler_and_gives_the_same(trained, monkeypatch, name):
+    command = [sys.executable, "-X", "importtime", "-m", "dualsvm", name, "m", "data.csv"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not {"numba", "sklearn", "pandas"} & set(done.stderr.split())
     monkeypatch.setattr("dualsvm.cli.predict.LIGHT_WORK", 0)
-    assert trained("predict m data.csv")[1] == done.stdout
+    assert trained(f"{name} m data.csv")[1] == done.stdout

@@ -1,4 +1,4 @@
-"""`dualsvm predict`."""
+"""`dualsvm predict` and `dualsvm evaluate`."""
 
 import sys
 from collections.abc import Iterator
@@ -116,7 +116,7 @@ def evaluate(
     from dualsvm.tables import Note, ReadOptions
     from dualsvm.tables.messages import recorded
 
-    fitted = load_model(model)
+    fitted = _light_model(model, data) or load_model(model)
     notes = list[Note]()
     with recorded() as cautions, display.working("Evaluating", show=not json):
         evaluation = fitted.evaluate(data, ReadOptions(decimal, dates, encoding, sheet, header, all_rows), notes)

@@ -46,6 +46,8 @@ class Predictor:
     steps: tuple[Step, ...] = ()
     break_ties: bool = False
     by_pair: bool = False  # Whether `decision_function` has a column for each pair of classes.
+    class_weight: Any = None  # These two are the estimator's. They say how its answers should be judged.
+    nu: float | None = None
 
     def __repr__(self) -> str:
         return f"<Predictor for {self.task} on {self.n_features_in_} features, with the kernel {self.model.kernel!r}>"
@@ -154,7 +156,9 @@ def from_record(record: Record) -> Any:
     match record["$"]:
         case "estimator":
             need(record["class"] in TASKS, f"this release has no estimator called {record['class']}")
-            return _from_estimator(TASKS[record["class"]], record["parameters"], record["fitted"])
+            parameters = record["parameters"]
+            predictor = _from_estimator(TASKS[record["class"]], parameters, record["fitted"])
+            return dataclasses.replace(predictor, class_weight=parameters.get("class_weight"), nu=parameters.get("nu"))
         case "pipeline":
             return _from_steps([step for _, step in record["steps"] if step not in (None, "passthrough")])
         case "model":

@@ -387,7 +387,8 @@ def task_of(cells: Cells, features: Sequence[Cells]) -> Task:
 
 def _target(task: Task, cells: Cells, raw: pl.Series) -> tuple[Target, Matrix]:
     """The target of a task, and its values."""
-    name, kind = cells.column.name, cells.column.kind
+    name = cells.column.name
+    kind = cells.column.kind
     if kind == "date" and task != "classification":
         raise ValueError(f"The target {quote(name)} holds dates. Predict a number of days, or a class, instead.")
     if task == "regression":

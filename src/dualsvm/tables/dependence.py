@@ -169,10 +169,11 @@ def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
 
 def _could_be_subjects(cells: Cells, is_named: bool) -> bool:
     """Whether a column's values repeat, and could be labels that measure nothing."""
-    name, kind, x = cells.column.name, cells.column.kind, cells.x
+    name = cells.column.name
+    kind = cells.column.kind
     if kind not in ("number", "category") or _TIME_NAME.search(key(name)):
         return False
-    x = x[~cells.missing]
+    x = cells.x[~cells.missing]
     if 2 * len(x) < len(cells.x) or np.any(x % 1):
         return False
     distinct, sizes = np.unique(x, return_counts=True)

@@ -17,3 +17,8 @@ def check(amount: int, limit: int, what: str, advice: str = "Use a sample of its
     """
     if amount > limit:
         raise ValueError(f"{what.format(f'{limit:,}')} {advice}")
+
+
+def check_columns(columns: int) -> None:
+    """Refuse a table that is too wide."""
+    check(columns, COLUMNS, "The table has more than {} columns.")

@@ -63,9 +63,9 @@ class TableModel:
     @property
     def fitted_rows(self) -> int:
         """The number of rows that the model was fitted on."""
-        return (
-            self.final_estimator.shape_fit_[0] if self.row_mask is None else int(np.bitwise_count(self.row_mask).sum())
-        )
+        if self.row_mask is None:
+            return self.final_estimator.shape_fit_[0]
+        return int(np.bitwise_count(self.row_mask).sum())
 
     def predict(self, data: Data, spelling: ReadOptions | None = None, **options: Any) -> Matrix:
         """The answer for each row of a file or a data frame: a label, a number, or "normal" or "outlier".
@@ -256,9 +256,7 @@ class TableModel:
             columns = {f"probability {label}": chances for label, chances in zip(target.labels, scores.T)}
         if threshold is not None:
             answers = ((scores[:, 1] if columns else self.estimator.decision_function(X)) >= threshold).astype(np.intp)
-        elif (
-            columns and getattr(self.estimator, "class_weight", "unknown") is None
-        ):  # The most probable class, without predicting twice.
+        elif columns and self.estimator.class_weight is None:  # The most probable class, without predicting twice.
             answers = scores.argmax(axis=1)
         else:
             answers = self._answers(X)

@@ -50,9 +50,8 @@ class Split:
         found = self.dependence
         groups = None if found.groups is None else int(found.groups.max()) + 1
         kind = found.kind if self.folds else "file"
-        return {"kind": kind, "column": found.column, "groups": groups, "folds": len(self.folds)} | {
-            "description": self.description
-        }
+        folds = len(self.folds)
+        return {"kind": kind, "column": found.column, "groups": groups, "folds": folds, "description": self.description}
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ def pack(model: Any) -> dict[str, Any]:
 
 def unpack(saved: Any) -> dict[str, Any]:
     """The fields of a `TableModel`, checked against each other."""
-    task, estimator = _get(saved, "task", str), _get(saved, "estimator", object)
+    task = _get(saved, "task", str)
+    estimator = _get(saved, "estimator", object)
     own_task = estimator.task if isinstance(estimator, Predictor) else TASKS.get(type(estimator).__name__)
     _need(task == own_task, "its estimator does not suit its task")
     cleaning = _scaling(saved["sparse"]) if "sparse" in saved else _cleaning(_get(saved, "columns", list))

@@ -163,7 +163,7 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
             test_file = trainer.read_test_file(test)
             model, held, evaluation, linear = trainer.with_test_file(test_file)
     if isinstance(dataset.values, Values) and dataset.y is not None:
-        # The time of a series always seems to, and its split has seen to that.
+        # The time of a series always seems to give the target away, and the split has dealt with that.
         suspects = [cells for name, cells in dataset.values.columns.items() if name != dependence.column]
         cautions += target_leaks(suspects, dataset.y, dataset.task == "classification")
     if test is None and dependence.kind == "random" and not chosen.split and seems_a_series(dataset):
@@ -391,9 +391,8 @@ def _warn_of_rare_labels(dataset: Dataset) -> None:
     sizes = np.bincount(dataset.y)
     target = dataset.target
     if len(rare := np.flatnonzero(sizes < min(4, sizes.max() / 5))):
-        labels = (
-            f"{count(len(rare), 'label')} of {quote(target.column.name)}: {listing(target.labels[i] for i in rare)}"
-        )
+        names = listing(target.labels[i] for i in rare)
+        labels = f"{count(len(rare), 'label')} of {quote(target.column.name)}: {names}"
         warnings.warn(f"There are too few training rows to learn {labels}. Check the spelling.", stacklevel=2)
 
 

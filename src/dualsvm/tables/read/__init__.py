@@ -151,7 +151,7 @@ class Table:
     def _open_frame(self, frame: pl.DataFrame | pl.LazyFrame, first_row: int) -> None:
         frame = _spread_vectors(frame)
         self.header = [" ".join(name.split()) for name in frame.collect_schema()]
-        limits.check(len(self.header), limits.COLUMNS, "The table has more than {} columns.")
+        limits.check_columns(len(self.header))
         if not self.header:
             raise ValueError(f"{self.name} has no columns.")
         frame = frame.rename({name: str(j) for j, name in enumerate(frame.collect_schema())})
@@ -235,7 +235,7 @@ def _spread_vectors(frame: pl.DataFrame | pl.LazyFrame) -> pl.DataFrame | pl.Laz
             vectors = pl.selectors.by_name(name).cast(pl.List(dtype.inner))
             lengths = frame.lazy().select(vectors.list.len().drop_nulls().unique()).collect().to_series()
             if len(lengths) == 1:
-                limits.check(lengths[0], limits.COLUMNS, "The table has more than {} columns.")
+                limits.check_columns(lengths[0])
                 entries = (vectors.list.get(j).alias(f"{name}[{j}]") for j in range(lengths[0]))
                 frame = frame.with_columns(entries).drop(pl.selectors.by_name(name))
     return frame

@@ -268,9 +268,11 @@ class Totals:
             total = self._first_total(window, above, numbers, cells.slice(at, size))
             if total is None:
                 self.sums = above[-1] + window[-1]
-                at, size = at + size, 4 * size
+                at += size
+                size *= 4
             else:
-                i, found[at + total[0]] = total
+                i, sizes = total
+                found[at + i] = sizes
                 self.sums = above[i]
                 self.starts.append(self.sums)
                 at = at + i + 1

@@ -42,7 +42,7 @@ def text_header(path: Path, encoding: str, wanted: Sequence[str], has_header: bo
     for separator in [*filter(head.__contains__, SEPARATORS), ONE_COLUMN]:
         text = _unescaped(_squeeze(head) if separator == " " else head, separator)
         rows = list(islice(_records(text, separator), HEAD))
-        limits.check(max(map(len, rows), default=0), limits.COLUMNS, "The table has more than {} columns.")
+        limits.check_columns(max(map(len, rows), default=0))
         header = find_header(rows, wanted, has_header)
         if _has_row_names(header, rows, text, separator):
             header = header._replace(names=["", *header.names])
