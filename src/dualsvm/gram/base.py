@@ -11,12 +11,14 @@ from dualsvm.gram.handle import REQUEST, Handle, make_handle
 from dualsvm.model.model import Coefficients
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
 from dualsvm.runtime.addresses import Callback, numpy_at
-from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.jit import inlined, leaf
+from dualsvm.runtime.simd import fma
 from dualsvm.runtime.threads import Pool
 
 SMALL = 256  # Up to this many rows, every kernel and storage takes the same steps in float64.
 BLOCK_WIDTH = 4096  # The columns of a block from which a product is taken.
 DIAGONAL_BLOCK = 64  # The rows of a block from which the diagonal is read.
+FEW_COLUMNS = 16  # So few new rows are added up one by one.
 GIVEN_ROUNDINGS = 2  # How many last digits a value may be off, where its way of computing is not known.
 _INDICES = ("rows", "row_count"), ("at", "at_count")
 
@@ -156,12 +158,38 @@ class _Queue:
 
 @leaf
 def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
-    """out += coef.T @ K"""
+    """out += coef.T @ K. In float64, each machine's terms are added in their order, however many columns there are."""
+    values, machines, starts, count = coef
+    if K.shape[1] < FEW_COLUMNS:
+        for j in range(K.shape[1]):
+            for t in range(len(K)):
+                for entry in range(starts[t], starts[t + 1]):
+                    machine = np.uintp(machines[entry])
+                    out[machine, j] = fma(values[entry], K[t, j], out[machine, j])
+        return
+    # Each machine's terms wait until there are four, which then share one pass over its sums.
+    rows, factors = np.zeros((count, 4), np.int32), np.zeros((count, 4), K.dtype)
+    waiting = np.zeros(count, np.int8)
     for t in range(len(K)):
-        for entry in range(coef.starts[t], coef.starts[t + 1]):
-            machine, value = np.uintp(coef.machines[entry]), out.dtype.type(coef.values[entry])
-            if K.shape[1] == 1:  # For one row, entering the loop costs more than its work.
-                out[machine, 0] += value * K[t, 0]
-                continue
-            for j in range(K.shape[1]):
-                out[machine, j] += value * K[t, j]
+        for entry in range(starts[t], starts[t + 1]):
+            machine = np.uintp(machines[entry])
+            rows[machine, waiting[machine]], factors[machine, waiting[machine]] = t, values[entry]
+            waiting[machine] = (waiting[machine] + 1) % 4
+            if not waiting[machine]:
+                _add_four(K, rows[machine], factors[machine], out[machine])
+    for machine in range(count):
+        if waiting[machine]:
+            for k in range(waiting[machine], 4):
+                rows[machine, k], factors[machine, k] = rows[machine, 0], 0
+            _add_four(K, rows[machine], factors[machine], out[machine])
+
+
+@inlined
+def _add_four(K: Matrix, rows: Index, factors: Vector, out: Vector) -> None:
+    A, B, C, D = K[rows[0]], K[rows[1]], K[rows[2]], K[rows[3]]
+    a, b, c, d = factors[0], factors[1], factors[2], factors[3]
+    for j in range(len(out)):
+        if K.itemsize == 4:
+            out[j] += a * A[j] + b * B[j] + c * C[j] + d * D[j]
+        else:
+            out[j] = fma(d, D[j], fma(c, C[j], fma(b, B[j], fma(a, A[j], out[j]))))
