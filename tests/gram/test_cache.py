@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from reference import by_formula, data
 
+from dualsvm import SVC
 from dualsvm.gram.base import Gram
 from dualsvm.gram.bytes import byte_gram
 from dualsvm.gram.cache import StoredGram, cached
@@ -99,3 +100,13 @@ def test_rows_in_bytes_are_exact_and_one_entry_off_the_grid_refuses_them(scale, 
         off = rows.astype(float)
         off[149, 5] += wrong * scale
         assert byte_gram(kernel, off, pool) is None
+        assert np.isnan(gram.cross(some, off, pool)).any(axis=0).nonzero()[0].tolist() == [149]
+
+
+def test_a_model_of_pixels_labels_rows_on_and_off_their_grid():
+    rng = np.random.default_rng(0)
+    rows, new = rng.integers(256, size=(2, 600, 40)).astype(float)
+    new[::3] += rng.normal(0, 30, (200, 40))
+    model = SVC().fit(rows, rows[:, 0] > rows[:, 1])
+    values = by_formula(RBF(model.gamma_), new, model.support_vectors_) @ model.dual_coef_[0] + model.intercept_
+    assert np.array_equal(model.predict(new), values > 0)

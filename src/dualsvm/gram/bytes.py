@@ -4,6 +4,7 @@ Stored as bytes, their distances are exact, and a CPU with dot products of bytes
 """
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,38 +14,57 @@ from dualsvm.gram.cpu import FORMULA_COST, TiledGram
 from dualsvm.gram.layout import Layout, rounded_rows_error, sample_of
 from dualsvm.gram.panels import Points
 from dualsvm.kernels.formulas import Kernel
-from dualsvm.rows import CHUNK, Matrix, Rows, float_rows, spans
+from dualsvm.rows import CHUNK, Matrix, Rows, Vector, float_rows, spans
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.simd import HAS_BYTE_PRODUCTS, larger, smaller
 from dualsvm.runtime.threads import Pool
 
 WIDTHS = range(32, 30_000)  # With fewer features the formula is most of the work. With more, 32 bits could overflow.
-LEAST_DENSITY = 0.1  # Of the entries that are not 0. The sparse tile is faster on fewer.
+LEAST_DENSITY = 0.15  # Of the entries that are not 0. The sparse tile is faster on fewer.
 LEVELS = 255  # The steps from the lowest value to the highest.
 OFF_GRID = 4  # An entry may be so many last digits of the whole range away from its level.
 
 
-class ByteGram(TiledGram):
-    """For the solver alone: new rows need not lie on the grid."""
+class Grid(NamedTuple):
+    lowest: float
+    step: float
 
-    def __init__(self, kernel: Kernel, X: Matrix, stored: Matrix, step: float, miss: float) -> None:
+    def holds(self, miss: float, dtype: type) -> bool:
+        """Whether entries that miss their levels by this much are on them, as far as this precision can tell."""
+        return bool(miss <= OFF_GRID * np.finfo(dtype).eps * LEVELS * self.step)
+
+
+class ByteGram(TiledGram):
+    """A new row that is not on the grid gets NaN."""
+
+    def __init__(self, kernel: Kernel, X: Matrix, grid: Grid, stored: Matrix, miss: float) -> None:
         BuiltinGram.__init__(self, kernel, X)
-        self._stored, self._step, self._miss = stored, step, miss
+        self._grid, self._stored, self._miss = grid, stored, miss
         self._exact = None
         self.norms = np.ones(self.size)  # Nothing cancels, so all rows are alike.
         self._take(np.float32)
 
     def _take(self, dtype: type) -> None:
-        words: Matrix = self._stored.view(dtype)
-        width = words.shape[1]
+        itemsize = np.dtype(dtype).itemsize
+        width = self._stored.shape[1] // itemsize
         error = rounded_rows_error(self.kernel, self._miss * self.X.shape[1] ** 0.5)
         self.layout = Layout(self.kernel, dtype, width, entries=width, error=error, in_bytes=True)
-        self.dtype, self.cost = dtype, width * words.itemsize / 4 * words.itemsize / 4 + FORMULA_COST
-        own: Matrix = np.full(self.size, self._step**2, dtype)
-        self._points = Points(words.reshape(-1), np.empty(0, np.int32), np.empty(0, np.intp), width, own)
+        self.dtype = dtype
+        self.cost = (self._stored.shape[1] / 4 + FORMULA_COST) * itemsize / 4
+        self._points = self._as_points(self._stored, np.ones(self.size, bool))
+
+    def _as_points(self, stored: Matrix, is_on_grid: Matrix) -> Points:
+        own: Matrix = np.where(is_on_grid, self._grid.step**2, np.nan).astype(self.dtype)
+        return Points(
+            stored.view(self.dtype).ravel(), np.empty(0, np.int32), np.empty(0, np.intp), self.layout.width, own
+        )
+
+    def _lay_out_new(self, X: Rows, pool: Pool) -> Points:
+        stored, misses = _in_bytes(X, self._grid, pool)
+        return self._as_points(stored, misses <= self._miss)
 
     def exact(self, pool: Pool) -> Gram:
-        if self.dtype == np.float64 or not _is_on_grid(self._miss, self._step, np.float64):
+        if self.dtype == np.float64 or not self._grid.holds(self._miss, np.float64):
             return super().exact(pool)
         with self._lock:
             if self._exact is None:
@@ -60,17 +80,19 @@ def byte_gram(kernel: Kernel, X: Rows, pool: Pool) -> ByteGram | None:
     is_suited = HAS_BYTE_PRODUCTS and kernel.is_builtin and kernel.euclidean and isinstance(X, np.ndarray)
     if not is_suited or X.shape[1] not in WIDTHS or (grid := _grid(sample_of(X))) is None:
         return None
-    stored = np.empty((len(X), -(-X.shape[1] // 8) * 8 + 16), np.int8)
-    parts = spans(len(X), CHUNK // 8 // X.shape[1])
-    miss = max(pool.map(lambda part: _store(float_rows(X[part]), *grid, stored[part]), parts))
-    return ByteGram(kernel, X, stored, grid[1], miss) if _is_on_grid(miss, grid[1], np.float32) else None
+    stored, misses = _in_bytes(X, grid, pool)
+    return ByteGram(kernel, X, grid, stored, misses.max()) if grid.holds(misses.max(), np.float32) else None
 
 
-def _is_on_grid(miss: float, step: float, dtype: type) -> bool:
-    return bool(miss <= OFF_GRID * np.finfo(dtype).eps * LEVELS * step)
+def _in_bytes(X: Rows, grid: Grid, pool: Pool) -> tuple[Matrix, Vector]:
+    """The rows as the tile reads them, and by how much the entries of each miss their levels."""
+    n, width = X.shape
+    stored, misses = np.empty((n, -(-width // 8) * 8 + 16), np.int8), np.empty(n)
+    pool.map(lambda part: _store(float_rows(X[part]), *grid, stored[part], misses[part]), spans(n, CHUNK // 8 // width))
+    return stored, misses
 
 
-def _grid(sample: Matrix) -> tuple[float, float] | None:
+def _grid(sample: Matrix) -> Grid | None:
     """The lowest value and the step of the grid that a sample suggests."""
     if len(np.unique(sample.ravel()[: 4 * LEVELS])) > LEVELS + 1:  # Most data end here.
         return None
@@ -83,13 +105,12 @@ def _grid(sample: Matrix) -> tuple[float, float] | None:
         return None
     step = span / round(steps)
     spare = (LEVELS - round(steps)) // 2 if values[0] else 0  # Other rows may reach lower, unless this is 0.
-    return float(values[0]) - spare * step, step
+    return Grid(float(values[0]) - spare * step, step)
 
 
 @leaf
-def _store(X: Matrix, lowest: float, step: float, out: Matrix) -> float:
-    """Write each entry as its level less 128, and then the two sums that `tile` needs. Return the largest miss."""
-    miss = 0.0
+def _store(X: Matrix, lowest: float, step: float, out: Matrix, misses: Vector) -> None:
+    """Write each entry as its level less 128, and then the two sums that `tile` needs."""
     sums = out.view(np.uint32)
     for i in range(len(X)):
         for f in range(X.shape[1]):
@@ -98,10 +119,11 @@ def _store(X: Matrix, lowest: float, step: float, out: Matrix) -> float:
         for f in range(X.shape[1], out.shape[1]):
             out[i, f] = 0
         total = squares = 0
+        miss = 0.0
         for f in range(X.shape[1]):
             byte = out[i, f]
             miss = larger(miss, abs((byte + 128) * step - (X[i, f] - lowest)))
             total += byte
             squares += byte * byte
         sums[i, -4], sums[i, -2] = squares, squares + 256 * total
-    return miss
+        misses[i] = miss

@@ -10,11 +10,11 @@ from dualsvm.gram.builtin import BuiltinGram
 from dualsvm.gram.handle import SLICE_COLUMNS, Handle, make_handle, serve
 from dualsvm.gram.layout import Layout, check_accuracy, choose_layout
 from dualsvm.gram.panels import Points
-from dualsvm.gram.tile import RUN, compiled, tile_state
+from dualsvm.gram.tile import RUN, tile_state
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.model.model import Coefficients
 from dualsvm.rows import Index, Matrix, Rows, Vector, canonical, spans
-from dualsvm.runtime.addresses import array_address, function_address
+from dualsvm.runtime.addresses import array_address
 from dualsvm.runtime.threads import WAKING_WORK, Pool
 
 FORMULA_COST = 12  # In multiply-adds.
@@ -134,24 +134,26 @@ class TiledGram(BuiltinGram):
 
     def _new(self, X: Rows, pool: Pool) -> Side:
         n = X.shape[0]
-        return Side(n, None, None, lambda part: self.layout.points(X if part == slice(0, n) else X[part], pool)[0])
+        return Side(n, None, None, lambda part: self._lay_out_new(X if part == slice(0, n) else X[part], pool))
+
+    def _lay_out_new(self, X: Rows, pool: Pool) -> Points:
+        return self.layout.points(X, pool)[0]
 
     def _handle(self, panel: Points, stream: Points, pool: Pool, only: str = "", few: bool = False) -> Handle:
         """If it is `only` for a "block" or a "product", the other is not compiled."""
         layout = self.layout
-        block, product = compiled(layout.spec._replace(few=True) if few and layout.sparse else layout.spec)
+        block = 0 if only == "product" else layout.few_block if few and layout.sparse else layout.block
+        product = 0 if only == "block" else layout.product
         state = tile_state(layout.floats, layout.streamed, panel, stream)
-        block = 0 if only == "product" else function_address(block)
-        product = 0 if only == "block" else function_address(product)
         return make_handle(block, product, array_address(state), self.cost, (state, layout, panel, stream), pool)
 
     def _compute(self, streamed: Side, coef: Vector | None, columns: Side, pool: Pool) -> Matrix:
         """A block or a product, cut into pieces for memory and for Ctrl-C. No cut changes a bit of the result."""
         out = np.empty((streamed.size, columns.size), self.dtype) if coef is None else np.zeros(columns.size)
-        most = int(PIECE_ENTRIES / (self.layout.entries + 1))
-        parts = spans(streamed.size, streamed.size if streamed.points else most // RUN * RUN or RUN)
         work = streamed.size * self.cost
         is_shared = work * columns.size > WAKING_WORK
+        most = int(PIECE_ENTRIES / (self.layout.entries + 1))
+        parts = [slice(0, streamed.size)] if streamed.points else spans(streamed.size, most // RUN * RUN or RUN)
         size = min(self.longest / (work + 1), columns.size if columns.points else most)
         if is_shared and not columns.points:  # The threads share the laying out too.
             size = min(size, columns.size / pool.threads)

@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.gram.panels import Points
-from dualsvm.gram.tile import RUN, TileSpec
+from dualsvm.gram.tile import RUN, TileSpec, compiled
 from dualsvm.kernels.formulas import Kernel
 from dualsvm.kernels.trace import Trace, trace
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, float_rows, narrow, select_columns, spans
+from dualsvm.runtime.addresses import function_address
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
 
@@ -63,6 +64,20 @@ class Layout:
         return self.sparse and self.width > WIDE
 
     @functools.cached_property
+    def block(self) -> int:
+        """The address of the tile's function for blocks."""
+        return function_address(compiled(self.spec)[0])
+
+    @functools.cached_property
+    def few_block(self) -> int:
+        """The same bits for a handful of rows, without a sparse tile's many idle lanes."""
+        return function_address(compiled(self.spec._replace(few=True))[0])
+
+    @functools.cached_property
+    def product(self) -> int:
+        return function_address(compiled(self.spec)[1])
+
+    @functools.cached_property
     def streamed(self) -> int:
         """How many rows stream past a panel at a time. They must stay in the CPU's cache."""
         entries = self.entries + 1
@@ -95,7 +110,7 @@ class Layout:
             values, indices, starts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.intp)
             with np.errstate(over="ignore"):
                 norms, values = _row_sums(values * values, starts), values.astype(self.dtype)
-        elif self.is_in_place(X):
+        elif X.shape[0] * self.width > FEW and self.is_in_place(X):
             values, indices, starts = X.reshape(-1), _NO_INDICES, _NO_STARTS
             with np.errstate(over="ignore"):
                 norms = np.concatenate(pool.map(lambda part: _squares(X[part]), spans(len(X), CHUNK // self.width)))

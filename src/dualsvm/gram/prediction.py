@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dualsvm.gram.base import Gram
+from dualsvm.gram.bytes import byte_gram
 from dualsvm.gram.cpu import TiledGram
 from dualsvm.gram.given import CallableGram, ColumnsGram
 from dualsvm.gram.panels import prefetch
@@ -65,7 +66,8 @@ class CompiledModel(Model):
         """A float32 Gram, and a bound on the error of each machine's value. Only a bounded kernel has one."""
         if self.given is not None or not isinstance(self.kernel, Kernel) or not self.kernel.stationary:
             return None
-        gram = TiledGram(self.kernel, self.support_vectors, np.float32, Pool(1))
+        vectors, pool = self.support_vectors, Pool(1)
+        gram = byte_gram(self.kernel, vectors, pool) or TiledGram(self.kernel, vectors, np.float32, pool)
         if gram.dtype != np.float32:
             return None
         return gram, float32_errors(gram) @ abs(self.coefficients.matrix())
@@ -116,7 +118,7 @@ def float32_errors(gram: TiledGram) -> Vector:
     kernel = gram.kernel
     layout = gram.layout
     X = gram.X
-    entries: Any = layout.width
+    entries: Any = 1 if layout.in_bytes else layout.width  # A sum of bytes is exact.
     if layout.sparse:
         entries = (X != 0 if layout.centre is None else dense(X) != layout.centre).sum(axis=1)
     roundings = entries + OTHER_ROUNDINGS

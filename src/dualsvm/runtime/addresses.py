@@ -39,7 +39,10 @@ def function_address(function: Any) -> int:
 
 
 def array_address(array: Any) -> int:
-    return array.__array_interface__["data"][0]
+    flags = array.flags
+    if flags.carray and array.size:  # This way takes a third of the time.
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
 
 
 def numpy_at(address: int, count: int, dtype: Any) -> Any:
