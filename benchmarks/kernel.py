@@ -1,8 +1,9 @@
 """Race the kernel estimators against their peers, check that the answers agree, and print the tables.
 
-    python benchmarks/kernel.py [DATA_FOLDER] [--sets rbf family small ...] [--json FILE]
+    python benchmarks/kernel.py [DATA_FOLDER] [--sets rbf family small ...] [--baseline SRC] [--json FILE]
 
-With no folder it runs on bundled and generated data.
+With no folder it runs on bundled and generated data. `--baseline` names the `src` folder of another checkout, which
+then runs in the same race.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import importlib
 import json
 import multiprocessing
 import re
+import sys
 import warnings
 from pathlib import Path
 
@@ -18,9 +20,10 @@ from common import best_time, geometric_mean, peers, print_header, print_row
 from jobs import built_in_sets, public_sets
 
 
-def measure(module, name, parameters, X, y, seconds, pipe):
+def measure(module, name, parameters, X, y, seconds, source, pipe):
     """In a process of its own, so that no library's threads disturb another's."""
     warnings.simplefilter("ignore")
+    sys.path[:0] = [source] if source else []
     model = getattr(importlib.import_module(module), name)(cache_size=2000, **parameters)
     new = X[np.arange(5000) % X.shape[0]]
     if module == "dualsvm":
@@ -35,11 +38,11 @@ def measure(module, name, parameters, X, y, seconds, pipe):
     pipe.send({"fit": fit, "predict": predict, "one row": one_row, "answers": answers})
 
 
-def run(module, name, parameters, X, y, seconds, patience=None):
+def run(module, name, parameters, X, y, seconds, patience=None, source=None):
     """The measurements, or None if one fit outlasts `patience`."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=measure, args=(module, name, parameters, X, y, seconds, theirs))
+    process = context.Process(target=measure, args=(module, name, parameters, X, y, seconds, source, theirs))
     process.start()
     theirs.close()
     try:
@@ -49,7 +52,7 @@ def run(module, name, parameters, X, y, seconds, patience=None):
         process.kill()
 
 
-def race(name, parameters, X, y, seconds, rivals):
+def race(name, parameters, X, y, seconds, rivals, baseline):
     """Our times, the best of the peers' with its name, and how far the predictions differ."""
     ours, results = run("dualsvm", name, parameters, X, y, seconds), {}
     order = sorted(peers().items(), key=lambda peer: (peer[0] == "intelex") != isinstance(X, np.ndarray))
@@ -70,6 +73,8 @@ def race(name, parameters, X, y, seconds, rivals):
     ratios = {
         step: min(result[step] for result in results.values()) / ours[step] for step in ("fit", "predict", "one row")
     }
+    before = run("dualsvm", name, parameters, X, y, seconds, source=baseline)["fit"] if baseline else np.nan
+    ratios["baseline"] = before / ours["fit"]
     return {"ours": ours["fit"], "peer": fastest, "theirs": results[fastest]["fit"], "differ": differ, **ratios}
 
 
@@ -80,6 +85,7 @@ def main():
     parser.add_argument("--jobs", default="", help="only those whose names match this regular expression")
     parser.add_argument("--peers", nargs="+", default=["scikit-learn", "intelex"])
     parser.add_argument("--seconds", type=float, default=1.5, help="repeat each fit for at least this long")
+    parser.add_argument("--baseline", help="the src folder of another checkout")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     arguments, figures = parser.parse_args(), {}
     sets = (public_sets(arguments.folder) if arguments.folder else {}) | built_in_sets()
@@ -92,13 +98,14 @@ def main():
             "Fit ratio",
             "Predict ratio",
             "One-row ratio",
+            "Fit ratio to the baseline",
             "Predictions that differ",
         )
         figures[title] = rows = {}
         for job, (name, parameters, get) in sets[title].items():
             if not re.search(arguments.jobs, job):
                 continue
-            rows[job] = row = race(name, parameters, *get(), arguments.seconds, arguments.peers)
+            rows[job] = row = race(name, parameters, *get(), arguments.seconds, arguments.peers, arguments.baseline)
             print_row(
                 job,
                 row["ours"],
@@ -106,9 +113,12 @@ def main():
                 row["fit"],
                 row["predict"],
                 row["one row"],
+                row["baseline"],
                 f"{row['differ']:.2%}",
             )
-        means = [geometric_mean(row[step] for row in rows.values()) for step in ("fit", "predict", "one row")]
+        means = [
+            geometric_mean(row[step] for row in rows.values()) for step in ("fit", "predict", "one row", "baseline")
+        ]
         print_row("**Geometric mean**", "", "", *means, "")
         if arguments.json:
             arguments.json.write_text(json.dumps(figures, indent=1))
