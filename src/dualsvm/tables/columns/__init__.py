@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -145,9 +146,12 @@ def words(column: Column, cells: pl.Series) -> Cells:
     return Cells(column, counts, tuple(levels))
 
 
+@lru_cache(8)  # Each column of a table asks for the same rows.
 def sample(n: int, size: int = 5000) -> Index:
     """Some of `n` rows, in order, and always the same. Not evenly spaced: a table may repeat with any period."""
-    return np.arange(n) if n <= size else np.sort(np.random.default_rng(0).choice(n, size, replace=False))
+    rows = np.arange(n) if n <= size else np.sort(np.random.default_rng(0).choice(n, size, replace=False))
+    rows.flags.writeable = False
+    return rows
 
 
 def positions_among(cells: pl.Series, distinct: Sequence[str] | pl.Series) -> Matrix:
