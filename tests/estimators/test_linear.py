@@ -18,7 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from dualsvm import LinearSVC, LinearSVR, l1_min_c
-from dualsvm.runtime.blas import one_blas_thread
+from dualsvm.runtime.blas import _holds, one_blas_thread
 
 X, y = load_iris(return_X_y=True)
 MODELS = [
@@ -173,10 +173,9 @@ def test_the_last_hold_on_blas_lifts_the_limit():
                 pass
             assert threads() == {1}
         assert threads() == {2}
-    before, hold = threads(), one_blas_thread()
+    before = threads()
     with ThreadPoolExecutor(1) as worker:  # Taken on one thread, and lifted on another.
-        worker.submit(hold.__enter__).result()
-        hold.__exit__(None, None, None)
+        _holds.release(worker.submit(_holds.acquire).result())
         assert threads() == before
 
 

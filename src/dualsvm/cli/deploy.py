@@ -82,9 +82,10 @@ def _trial_fits(kernels: list[str]) -> Iterator[tuple[Any, Any, Any]]:
     dense = random.standard_normal((2500, 40))
     sparse = sp.random_array((1500, 2000), density=0.01, format="csr", rng=random)
     flags = (random.random((800, 60)) < 0.1).repeat(3, axis=0)  # Dense, but mostly zero, and with equal rows.
-    for X in small, narrow, dense, flags, sparse:
+    pixels = random.integers(0, 17, (900, 40)).astype(float)  # Rows that fit in bytes have a tile of their own.
+    for X in small, narrow, dense, pixels, flags, sparse:
         number = X @ random.standard_normal(X.shape[1])
-        number = number / number.std() + random.standard_normal(len(number)) / 2
+        number = (number - number.mean()) / number.std() + random.standard_normal(len(number)) / 2
         two = number > 0
         three = np.digitize(number, [-0.5, 0.5])
         for name in kernels:
@@ -108,4 +109,6 @@ def _trial_fits(kernels: list[str]) -> Iterator[tuple[Any, Any, Any]]:
         ):
             yield dualsvm.LinearSVC(**options), X, three
         yield dualsvm.LinearSVR(), X, number
+    wide = random.standard_normal((100, 200))
+    yield dualsvm.SVC(kernel=kernels[0]), wide, np.arange(100) % 10  # The pairs share a stored matrix.
     yield dualsvm.LinearSVC(max_iter=1), sparse, np.arange(1500) % 150  # Many classes are scored in another way.
