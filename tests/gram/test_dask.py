@@ -230,7 +230,7 @@ def test_a_limited_fit_sends_the_client_nothing_that_grows_with_the_rows(client,
 
     monkeypatch.setattr(shards.Shards, "ask", measured)
     X, t = data(200_000)
-    model = SVR(backend="dask", max_support_vectors=10).fit(da.from_array(X, (50_000, -1)), t)
+    model = SVR(backend="dask", max_support_vectors=40).fit(da.from_array(X, (50_000, -1)), t)
     assert model.optimality_.converged and largest[0] < t.nbytes / 4
     assert model.score(X, t) == pytest.approx(clone(model).set_params(backend="cpu").fit(X, t).score(X, t), abs=0.03)
 

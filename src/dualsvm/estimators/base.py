@@ -57,6 +57,8 @@ class KernelEstimator(Estimator):
             X = where.accept(X, functools.partial(self._check_rows, kernel=self.kernel, reset=True, pool=pool))
             check_square(X, self.kernel)
             weight = check_weights(where.to_host(sample_weight), row_count(X))
+            if sample_weight is None and self._limit:
+                weight = np.broadcast_to(1.0, len(weight))  # A limit is for rows so many that each vector counts.
             kernel = make_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weight, pool, self.backend)
             fit = self._train(kernel, X, where.to_host(y), weight, pool)
             self._keep(fit, X)
@@ -88,10 +90,13 @@ class KernelEstimator(Estimator):
             return None  # Its coefficients are not multipliers.
         return previous
 
+    @property
+    def _limit(self) -> int | None:
+        return getattr(self, "max_support_vectors", None)
+
     def _limited(self, fit: Callable[..., Fit], limited: Callable[..., Fit]) -> Callable[..., Fit]:
         """The one of two training functions that `max_support_vectors` calls for."""
-        limit = getattr(self, "max_support_vectors", None)
-        return fit if limit is None else functools.partial(limited, int(limit))
+        return fit if self._limit is None else functools.partial(limited, int(self._limit))
 
     def _why_unfinished(self, fit: Fit, pool: Pool) -> Diagnostic:
         reached = {"violation": fit.optimality.kkt_violation, "tol": self.tol}

@@ -78,6 +78,8 @@ class MarginClassifier(PairwiseClassifier):
 
     def _train(self, kernel: Any, X: Rows, y: Any, weight: Vector, pool: Pool) -> Fit:
         codes, weight = self._encode(y, weight)
+        if self._limit:
+            codes = codes.astype(np.min_scalar_type(len(self.classes_)))  # To spare memory.
         settings = self._settings()
         previous = self._previous()
         factors = self.class_weight_ if self.class_weight else None

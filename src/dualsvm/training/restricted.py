@@ -60,11 +60,10 @@ def fit_classifier(
 
     def exact(X: Rows, rows: Any, settings: Settings, start: Model | None) -> Fit:
         calibration = seed if isinstance(rows, slice) else None
-        return fit.fit_classifier(
-            kernel, X, codes[rows], weight[rows], formulation, settings, pool, start, calibration, class_weights
-        )
+        own = codes[rows].astype(np.intp), weight[rows].copy()
+        return fit.fit_classifier(kernel, X, *own, formulation, settings, pool, start, calibration, class_weights)
 
-    losses = hinges(codes.max() + 1)
+    losses = hinges(int(codes.max()) + 1)
     y = np.zeros((len(codes), 1), np.int8)
     trainer = RestrictedTrainer(kernel, X, codes, y, weight, losses, formulation.C, limit, settings, pool)
     trainer.calibrated = seed is not None
@@ -86,12 +85,12 @@ def fit_single(
     """Like `fit.fit_single` for an epsilon-SVR. All the targets share at most `limit` vectors."""
 
     def exact(X: Rows, rows: Any, settings: Settings, start: Model | None) -> Fit:
-        return fit.fit_single(kernel, X, y[rows], weight[rows], formulation, settings, pool, start)
+        return fit.fit_single(kernel, X, y[rows], weight[rows].copy(), formulation, settings, pool, start)
 
     targets = y.reshape(len(y), -1)
     some = np.flatnonzero(weight)[:: np.count_nonzero(weight) // UNIT_ROWS + 1].copy()
     losses = tubes(targets[some], formulation.epsilon, *formulation.sides)
-    codes = np.zeros(len(y), np.intp)
+    codes = np.zeros(len(y), np.uint8)
     trainer = RestrictedTrainer(kernel, X, codes, targets, weight, losses, formulation.C, limit, settings, pool)
     return trainer.fit(exact, previous)
 
@@ -102,7 +101,7 @@ class RestrictedTrainer:
 
     kernel: Kernel
     X: Rows
-    codes: Index
+    codes: Matrix  # Of any integer type.
     y: Matrix
     weight: Vector
     losses: Losses
