@@ -419,7 +419,7 @@ class AutoSVR(RegressorMixin, AutoSVM):
     """
 
     _plain = SVR
-    _linear = functools.partial(LinearSVR, loss="squared_epsilon_insensitive")
+    _linear = staticmethod(functools.partial(LinearSVR, loss="squared_epsilon_insensitive"))  # Or 3.14 would bind it.
     score = SearchEstimator.score
 
     def __init__(
