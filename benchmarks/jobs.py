@@ -70,6 +70,10 @@ def built_in_sets():
         X, t = generated(n, d)
         return X, np.digitize(t, np.quantile(t, np.arange(1, classes) / classes) if classes > 2 else [0])
 
+    def tiny_classes(count):
+        rng, y = np.random.default_rng(0), np.arange(3 * count) % count
+        return rng.standard_normal((count, 16))[y] + 0.5 * rng.standard_normal((len(y), 16)), y
+
     small = ("iris", "wine", "breast_cancer", "digits")
     return {
         "small": {name.replace("_", " "): ("SVC", {}, partial(bundled, name)) for name in small},
@@ -80,5 +84,6 @@ def built_in_sets():
             "100 classes": ("SVC", {"C": 10}, partial(labelled, 3000, 8, 100)),
             "SVR": ("SVR", {}, partial(generated, 10_000, 8)),
         },
+        "classes": {f"{count} classes of 3 rows": ("SVC", {}, partial(tiny_classes, count)) for count in (300, 1000)},
         "large": {"200,000 x 20": ("SVC", {"gamma": 0.05}, partial(labelled, 200_000))},
     }

@@ -25,7 +25,8 @@ def measure(module, name, parameters, X, y, seconds, source, pipe):
     warnings.simplefilter("ignore")
     sys.path[:0] = [source] if source else []
     model = getattr(importlib.import_module(module), name)(cache_size=2000, **parameters)
-    new = X[np.arange(5000) % X.shape[0]]
+    count = 5000 if len(np.unique(y)) < 200 or name.endswith("SVR") else 100  # Each row meets every pair of classes.
+    new = X[np.arange(count) % X.shape[0]]
     if module == "dualsvm":
         model.fit(X, y).predict(new)  # Compiled code is loaded once in a process.
         model.predict(new[:1])

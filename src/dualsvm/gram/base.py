@@ -177,11 +177,11 @@ def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
             waiting[machine] = (waiting[machine] + 1) % 4
             if not waiting[machine]:
                 _add_four(K, rows[machine], factors[machine], out[machine])
-    for machine in range(count):
-        if waiting[machine]:
-            for k in range(waiting[machine], 4):
-                rows[machine, k], factors[machine, k] = rows[machine, 0], 0
-            _add_four(K, rows[machine], factors[machine], out[machine])
+    for m in range(count):
+        if waiting[m]:
+            for k in range(waiting[m], 4):
+                rows[m, k], factors[m, k] = rows[m, 0], 0
+            _add_four(K, rows[m], factors[m], out[m])
 
 
 @inlined

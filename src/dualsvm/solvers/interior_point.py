@@ -29,12 +29,10 @@ def interior_point(K: Matrix, state: State, tol: float, pool: Pool) -> Vector | 
     groups = np.array([members for members in (own < state.split, own >= state.split) if members.any()], np.float64)
     a = start + INSET * (bounds.mean(axis=0) - start)
     offsets = groups @ state.g[own] / groups.sum(axis=1)
-    prices = None  # The multipliers of the bounds.
+    pull = state.g[own] - K @ (a - start) - offsets @ groups
+    prices = np.maximum(-SIGNS * pull, 0) + np.abs(pull).mean()  # The multipliers of the bounds.
     for _ in range(ITERATIONS):
-        pull = state.g[own] - K @ (a - start) - offsets @ groups
         slacks = SIGNS * (a - bounds)
-        if prices is None:
-            prices = np.maximum(-SIGNS * pull, 0) + np.abs(pull).mean()
         is_near = slacks < ON_BOUND * (bounds[1] - bounds[0])
         if (is_near | (prices < tol)).all() and np.abs(pull + prices[0] - prices[1]).max() < tol:
             break
@@ -44,6 +42,7 @@ def interior_point(K: Matrix, state: State, tol: float, pool: Pool) -> Vector | 
         step, offset_step, price_step = _newton_step(R, groups, pull, groups @ (start - a), slacks, prices)
         length = TO_BOUNDARY * _longest(slacks, SIGNS * step, prices, price_step)
         a, offsets, prices = a + length * step, offsets + length * offset_step, prices + length * price_step
+        pull = state.g[own] - K @ (a - start) - offsets @ groups
     found = state.a.copy()
     found[own] = np.select(list(is_near & (prices > tol)), list(bounds), a)
     return found
