@@ -121,3 +121,12 @@ def test_blas_has_one_thread_in_every_helper_and_gets_its_own_back(scope, monkey
     while blas._holds.count:  # The helpers let go a moment later.
         time.sleep(0.001)
     assert pool.map(lambda _: (barrier.wait(), library.get_num_threads())[1], range(3)) == [8, 8, 8]
+
+
+def test_many_short_jobs_start_no_more_threads_than_one_needs():
+    for _ in range(300):
+        Pool(2).map(abs, range(2))
+    before = threading.active_count()
+    for _ in range(2000):
+        Pool(2).map(abs, range(2))
+    assert threading.active_count() - before < max(1, thread_count(None) - 1)

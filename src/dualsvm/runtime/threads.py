@@ -28,8 +28,9 @@ class Stopped(Exception):
 
 
 @functools.cache
-def _executor() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(4096, "dualsvm")  # It starts a thread only when none is free. Each pool limits itself.
+def _executor(threads: int) -> ThreadPoolExecutor:
+    """Pools share their helpers, so jobs that run at once do not outnumber the cores. A caller never waits for one."""
+    return ThreadPoolExecutor(threads - 1, "dualsvm")
 
 
 if hasattr(os, "register_at_fork"):
@@ -178,6 +179,7 @@ class _Team:
         self.address = self.board.ctypes.data
         self.maps: list[_Map] = []  # Those under way, the outermost first.
         self.helpers = 0
+        self.executor = _executor(max(threads, thread_count(None)))
         self.changed = threading.Condition()
         slices.assist(self.address, -1)  # Compiled here, since the process may end while a helper does it.
 
@@ -187,7 +189,7 @@ class _Team:
             self._announce()
             with contextlib.suppress(RuntimeError):  # The interpreter is shutting down, and starts no more threads.
                 for _ in range(min(helpers, len(self.board) - 2 - self.helpers)):
-                    _executor().submit(self._help)
+                    self.executor.submit(self._help)
                     self.helpers += 1
         try:
             tasks.work()
