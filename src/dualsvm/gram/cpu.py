@@ -68,9 +68,10 @@ class TiledGram(BuiltinGram):
     def store_rows(self, layout: Layout, pool: Pool) -> None:
         self._points: Points | None = None
         as_sparse = not isinstance(self.X, np.ndarray) and self.size * layout.entries <= 4 * self.X.nnz
-        as_dense = isinstance(self.X, np.ndarray) and (layout.dtype == np.float32 or layout.is_in_place(self.X))
+        in_place = layout.can_read_in_place(self.X)
+        as_dense = in_place or (isinstance(self.X, np.ndarray) and layout.dtype == np.float32)
         if as_sparse or as_dense or self.size * layout.entries <= self._room:
-            self._points, self.norms = layout.points(self.X, pool)
+            self._points, self.norms = layout.points(self.X, pool, in_place)
 
     def exact(self, pool: Pool) -> Gram:
         if self.dtype == np.float64:

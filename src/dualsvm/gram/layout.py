@@ -98,19 +98,19 @@ class Layout:
         X, inside = select_columns(whole, self.columns)
         return X, self._against_zero(whole.data[~inside], whole.indptr - X.indptr, whole.shape[1] - self.width)
 
-    def is_in_place(self, X: Rows) -> bool:
+    def can_read_in_place(self, X: Rows) -> bool:
         """Whether the tile can read `X` where it lies."""
-        is_plain = isinstance(X, np.ndarray) and X.dtype == self.dtype == np.float64 and X.size
+        is_plain = isinstance(X, np.ndarray) and X.dtype == self.dtype == np.float64 and X.size > FEW
         return bool(is_plain and X.flags.c_contiguous and X.flags.aligned and self.centre is None and not self.sparse)
 
-    def points(self, X: Rows, pool: Pool) -> tuple[Points, Vector]:
+    def points(self, X: Rows, pool: Pool, in_place: bool = False) -> tuple[Points, Vector]:
         """`X` in this layout, and the squared distance of each row from the centre."""
         X, own = self.narrowed(X)
         if self.sparse and self.centre is None and not isinstance(X, np.ndarray):
             values, indices, starts = X.data, X.indices.astype(np.int32), X.indptr.astype(np.intp)
             with np.errstate(over="ignore"):
                 norms, values = _row_sums(values * values, starts), values.astype(self.dtype)
-        elif X.shape[0] * self.width > FEW and self.is_in_place(X):
+        elif in_place:
             values, indices, starts = X.reshape(-1), _NO_INDICES, _NO_STARTS
             with np.errstate(over="ignore"):
                 norms = np.concatenate(pool.map(lambda part: _squares(X[part]), spans(len(X), CHUNK // self.width)))
