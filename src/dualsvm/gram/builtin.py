@@ -74,5 +74,6 @@ class BuiltinGram(Gram):
         lost: Any = 0.0
         if layout.error:
             is_smooth = layout.expand and not layout.trace.formula.uses("sqrt")
-            lost = layout.error * (norms / norms.max()) ** (1 if is_smooth else 0.5)
+            share = norms / norms.max()
+            lost = layout.error * (share if is_smooth else np.sqrt(share))
         return Rounding(sizes, roundings * (eps + lost) * sizes)

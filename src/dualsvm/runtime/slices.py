@@ -20,9 +20,9 @@ from dualsvm.runtime.addresses import (
 )
 from dualsvm.runtime.jit import inner, uncounted
 
-SPINS = 20_000  # Looks at the board before a thread gives up: about a third of a millisecond.
+SPINS = 80_000  # Looks at the board before a thread gives up: a millisecond or two, as long as SMO takes on a block.
 LINE = 16  # Counters on a line, so that two lines never share a cache line.
-NEWS, IDLE, THREADS = range(3)  # The first line. NEWS goes up when there is something to do in Python.
+NEWS, IDLE, ASLEEP, THREADS = range(4)  # The first line. NEWS goes up when there is something to do in Python.
 TAKEN, LEFT, DONE, FAILED, WORK, FIRST, LAST, COUNT = range(8)  # The other lines.
 
 # How a record must begin to be shared. `function(record, first, last)` does the slice `first:last` of the work.
@@ -57,7 +57,8 @@ def share(address: int, first: int, last: int) -> bool:
     work = record_at(address, _WORK)
     board = array_at(work.board, (UNKNOWN, LINE), np.int64)
     everyone = board[0]
-    for thread in range(everyone[THREADS] if excess_over(everyone, IDLE, 0) else 0):
+    may_be_helped = excess_over(everyone, IDLE, 0) or excess_over(everyone, ASLEEP, 0)
+    for thread in range(everyone[THREADS] if may_be_helped else 0):
         offer = board[1 + thread]
         if not exchange(offer, TAKEN, 1):
             count = offer[COUNT] = (last - first - 1) // work.slice_size + 1

@@ -259,4 +259,6 @@ class _Team:
         """Sleep for a fraction of the time since there last was work, so that a long serial step costs few cores."""
         with self.changed:
             if self._news() == news:
+                self.board[0, self.slices.ASLEEP] += 1
                 self.changed.wait(min((time.monotonic() - since) / 8, LONGEST_NAP))
+                self.board[0, self.slices.ASLEEP] -= 1
