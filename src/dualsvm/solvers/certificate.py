@@ -3,8 +3,8 @@
 Each gradient has a bound on its error. Where that could decide the outcome, the gradient is recomputed in float64.
 
 The errors of the kernel values are added as independent ones are (Higham and Mary, SIAM J. Sci. Comput. 41, 2019): the
-bound is DEVIATIONS times the root of the sum of their worst cases squared. So up to DEVIATIONS^2 terms, as among a few close
-rows, are added at their worst, and more are covered by many standard deviations.
+bound is DEVIATIONS times the root of the sum of their worst cases squared. So up to DEVIATIONS^2 terms, as among a
+few close rows, are added at their worst, and more are covered by many standard deviations.
 """
 
 from typing import Any
