@@ -305,12 +305,12 @@ def test_ctrl_c_stops_the_search_and_leaves_nothing():
 
 def test_memory_does_not_grow_with_the_grid():
     rows, y, _ = data(1000, 100)
-    search = SVCCV(Cs=10, gammas=8, cv=2, cache_size=8).fit(rows, y)
+    search = SVCCV(Cs=10, gammas=8, cv=2, cache_size=8, n_jobs=1).fit(rows, y)  # Each thread has blocks of its own.
     tracemalloc.start()
     search.fit(rows, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 8e6 < peak < 16 * 2**20 + 12 * rows.nbytes  # One matrix is stored; all eight would take 64 MB.
+    assert 8e6 < peak < 24e6  # One matrix of 8 MB and the solver's blocks. A second matrix would not fit.
 
 
 def test_progress_bar(monkeypatch):

@@ -12,6 +12,7 @@ from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn import config_context, get_config
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
@@ -85,6 +86,7 @@ class Search:
     def __post_init__(self) -> None:
         self.trials: dict[tuple[Any, ...], Sequence[Trial]] = {}
         self.is_cut_short = False
+        self.config = get_config()  # scikit-learn keeps one for each thread, and scorers must see the caller's.
 
     def __contains__(self, point: Parameters) -> bool:
         return _key(point) in self.trials
@@ -224,7 +226,8 @@ class Search:
                 break
             began = time.perf_counter()
             try:
-                verdict = self.judge(estimator, X_test, fold)
+                with config_context(**self.config):
+                    verdict = self.judge(estimator, X_test, fold)
                 trials.append(Trial(*verdict, fit_time, time.perf_counter() - began, violation, converged))
             except Exception as error:
                 trials.append(Trial({}, fault=str(error) or repr(error)))
