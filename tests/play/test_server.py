@@ -107,6 +107,7 @@ def test_in_a_browser(address):
             shows("#python", estimator)
         tab.press("[name=nu]", "ArrowRight")
         shows("#python", "nu=0.16")
+        tab.evaluate("document.body.style.font = '1rem monospace'")  # Wider than any system's own font.
         for width in (900, 320):
             tab.set_viewport_size({"width": width, "height": 700})
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
