@@ -14,6 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from dualsvm.runtime.compiler import InnerCompiler, LeafCompiler
 from dualsvm.runtime.files import atomic
 
 PACKAGE = Path(__file__).parents[1]
@@ -30,7 +31,7 @@ def leaf(function: Callable[..., Any]) -> Any:
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning, but test with
     `abs(x) < np.inf`: `isfinite` computes x - x, which reordering can cancel.
     """
-    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(nogil=True, pipeline_class=LeafCompiler, **_OPTIONS)(function)
     if hasattr(compiled, "_cache"):
         compiled._cache = DiskCache(function, compiled._cache)
     return compiled
@@ -51,7 +52,8 @@ def variant(function: Callable[..., Any], *keys: str) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """An `uncounted` part of some leaves. Python must not call it: it has no way in, and so compiles sooner."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(function)
+    no_way_in = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(_nrt=False, pipeline_class=InnerCompiler, **no_way_in, **_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
