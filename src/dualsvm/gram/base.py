@@ -10,8 +10,9 @@ import numpy as np
 from dualsvm.gram.handle import REQUEST, Handle, make_handle
 from dualsvm.model.model import Coefficients
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
-from dualsvm.runtime.addresses import Callback, numpy_at
-from dualsvm.runtime.jit import inlined, leaf
+from dualsvm.runtime.addresses import Callback, new_record, numpy_at
+from dualsvm.runtime.jit import ZERO, inner, uncounted
+from dualsvm.runtime.scratch import SCRATCH, empty, release, zeros
 from dualsvm.runtime.simd import fma
 from dualsvm.runtime.threads import Pool
 
@@ -156,20 +157,28 @@ class _Queue:
         return own.result()
 
 
-@leaf
 def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
     """out += coef.T @ K. In float64, each machine's terms are added in their order, however many columns there are."""
-    values, machines, starts, count = coef
-    if K.shape[1] < FEW_COLUMNS:
+    (_add_singly if K.shape[1] < FEW_COLUMNS else _add_by_fours)(K, coef, out)
+
+
+@uncounted
+def _add_singly(K: Matrix, coef: Coefficients, out: Matrix) -> None:
+    values, machines, starts, _ = coef
+    for t in range(len(K)):
         for j in range(K.shape[1]):
-            for t in range(len(K)):
-                for entry in range(starts[t], starts[t + 1]):
-                    machine = np.uintp(machines[entry])
-                    out[machine, j] = fma(values[entry], K[t, j], out[machine, j])
-        return
-    # Each machine's terms wait until there are four, which then share one pass over its sums.
-    rows, factors = np.zeros((count, 4), np.int32), np.zeros((count, 4), K.dtype)
-    waiting = np.zeros(count, np.int8)
+            for entry in range(np.uintp(starts[t]), np.uintp(starts[t + 1])):
+                machine = np.uintp(machines[entry])
+                out[machine, j] = fma(values[entry], K[t, j], out[machine, j])
+
+
+@uncounted
+def _add_by_fours(K: Matrix, coef: Coefficients, out: Matrix) -> None:
+    """Each machine's terms wait until there are four, which then share one pass over its sums."""
+    values, machines, starts, count = coef
+    scratch = new_record(SCRATCH)
+    rows, factors = empty(scratch, (count, 4), np.int32), empty(scratch, (count, 4), K.dtype)
+    waiting = zeros(scratch, count, np.int8)
     for t in range(len(K)):
         for entry in range(starts[t], starts[t + 1]):
             machine = np.uintp(machines[entry])
@@ -182,9 +191,10 @@ def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
             for k in range(waiting[m], 4):
                 rows[m, k], factors[m, k] = rows[m, 0], 0
             _add_four(K, rows[m], factors[m], out[m])
+    release(scratch, ZERO)
 
 
-@inlined
+@inner
 def _add_four(K: Matrix, rows: Index, factors: Vector, out: Vector) -> None:
     A, B, C, D = K[rows[0]], K[rows[1]], K[rows[2]], K[rows[3]]
     a, b, c, d = factors[0], factors[1], factors[2], factors[3]

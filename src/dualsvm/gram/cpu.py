@@ -110,7 +110,7 @@ class TiledGram(BuiltinGram):
         n, rows = X.shape[0], np.arange(self.size)
         if coef.count == 1:
             return self.product_at_new(rows, coef.values, X, pool)[:, None]
-        out = np.empty((n, coef.count))
+        out = np.empty((coef.count, n))
         new, own = self._new(X, pool), self._own(rows, pool)
         parts = spans(self.size, PREDICTED_VECTORS * max(1, SLICE_COLUMNS // n))
 
@@ -125,10 +125,10 @@ class TiledGram(BuiltinGram):
                     handle = self._handle(A, B, pool, "block", few=n <= FEW_ROWS)
                 K = serve(handle, vectors, None, at, np.empty((len(vectors), len(at)), self.dtype))
                 add_to_machines(K, coef.part(part), sums)
-            out[there] = sums.T
+            out[:, there] = sums
 
         pool.map(task, spans(n, PREDICTED_ROWS * (1 + PREDICTED_VECTORS // self.size)))
-        return out
+        return out.T
 
     def _own(self, rows: Index, pool: Pool) -> Side:
         return Side(len(rows), self._points, rows, lambda part: self.layout.points(self.X[rows[part]], pool)[0])

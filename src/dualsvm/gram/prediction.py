@@ -17,13 +17,17 @@ from dualsvm.gram.tile import RUN
 from dualsvm.kernels.formulas import Kernel, Linear
 from dualsvm.model.model import Model
 from dualsvm.model.numpy_gram import dense
-from dualsvm.model.pairs import COUPLING_SWEEPS, COUPLING_TOLERANCE, is_second, machine_table, pair_classes
+from dualsvm.model.pairs import COUPLING_SWEEPS, COUPLING_TOLERANCE, is_second, machine_table, pair_classes, pair_number
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
-from dualsvm.runtime.jit import leaf
+from dualsvm.runtime.jit import ZERO, inner, leaf, uncounted
+from dualsvm.runtime.simd import fma
 from dualsvm.runtime.threads import Pool
 
 SCREEN_VALUES = 1 << 17  # From this many kernel values, and
 SCREEN_ROWS = 64  # this many rows, a first look in float32 pays for laying the vectors out twice.
+SCREEN_ENTRIES = 1 << 19  # Vectors with so many leave the CPU's cache. In bytes, a first look then pays for one row.
+KNOCKOUT_FROM = 40  # Coefficients for each vector, from which it pays to compute only the pairs that decide a label.
+KNOCKOUT_ROWS = 32  # At a time. They fill the tile's panels, and their values take less room than the coefficients.
 UNIT_ROUNDOFF = 2.0**-24  # Of float32.
 OTHER_ROUNDINGS = 8  # Besides those of a sum: of the rows, their norms, the formula and a coefficient.
 LAID_OUT = 1 << 25  # The most entries of the support vectors that are kept in the tile's layout.
@@ -61,16 +65,48 @@ class CompiledModel(Model):
             return TiledGram(self.kernel, self.support_vectors, np.float64, Pool(1), room=LAID_OUT)
         return CallableGram(self.kernel, self.support_vectors) if callable(self.kernel) else ColumnsGram(self.support)
 
+    @property
+    def _is_tiled(self) -> bool:
+        return self.given is None and isinstance(self.kernel, Kernel) and not isinstance(self.kernel, Linear)
+
+    @cached_property
+    def _in_bytes(self) -> TiledGram | None:
+        return byte_gram(self.kernel, self.support_vectors, Pool(1)) if self._is_tiled else None
+
     @cached_property
     def _screen(self) -> tuple[Gram, Vector] | None:
         """A float32 Gram, and a bound on the error of each machine's value. Only a bounded kernel has one."""
-        if self.given is not None or not isinstance(self.kernel, Kernel) or not self.kernel.stationary:
+        if not self._is_tiled or not self.kernel.stationary:
             return None
-        vectors, pool = self.support_vectors, Pool(1)
-        gram = byte_gram(self.kernel, vectors, pool) or TiledGram(self.kernel, vectors, np.float32, pool)
+        gram = self._in_bytes or TiledGram(self.kernel, self.support_vectors, np.float32, Pool(1))
         if gram.dtype != np.float32:
             return None
         return gram, float32_errors(gram) @ abs(self.coefficients.matrix())
+
+    @cached_property
+    def _knockout(self) -> tuple[Matrix, Index, Vector] | None:
+        """What `_find_unbeaten` needs, if the pairs are so many that it pays."""
+        is_pairwise = len(self.dual_coef) == len(self.n_support) - 1
+        has_many = np.count_nonzero(self.dual_coef) > KNOCKOUT_FROM * len(self.support)
+        if not (self._is_tiled and is_pairwise and has_many):
+            return None
+        return np.ascontiguousarray(self.dual_coef), np.append(0, self.n_support.cumsum()), self.intercept
+
+    def classify(self, X: Rows, pool: Any = None) -> Index:
+        """A class that wins all its pairs has the most votes. Among k classes, 2 k machines show whether one does."""
+        if not (machines := self._knockout):
+            return super().classify(X, pool)
+        gram, vectors = self.gram, np.arange(len(self.support))
+        winners = np.empty(X.shape[0], np.intp)
+
+        def task(part: slice) -> None:
+            K = gram.cross(vectors, X[part], pool.resized(1))
+            _find_unbeaten(np.ascontiguousarray(K.T), *machines, winners[part])
+
+        pool.map(task, spans(len(winners), KNOCKOUT_ROWS))
+        if len(open_rows := np.flatnonzero(winners < 0)):
+            winners[open_rows] = super().classify(X[open_rows], pool)
+        return winners
 
     def _product(self, X: Rows, pool: Pool) -> Matrix:
         if isinstance(self.kernel, Linear):  # A toy model, which sums as a precomputed one does.
@@ -80,7 +116,9 @@ class CompiledModel(Model):
     def _rough_values(self, X: Rows, pool: Pool) -> Matrix:
         """float32's values, except for the rows whose winner is too close to call."""
         n = row_count(X)
-        if n < SCREEN_ROWS or n * len(self.support) < SCREEN_VALUES or not self._screen:
+        is_batch = n >= SCREEN_ROWS and n * len(self.support) >= SCREEN_VALUES
+        is_large = getattr(self.support_vectors, "size", 0) >= SCREEN_ENTRIES
+        if not (is_batch or (is_large and self._in_bytes)) or not self._screen:
             return self._values(X, pool)
         gram, error = self._screen
         values = gram.predict(self.coefficients, X, pool) + self.intercept
@@ -101,7 +139,9 @@ class CompiledModel(Model):
 
     def _tally(self, values: Matrix, zero_wins: bool) -> tuple[Matrix, Matrix]:
         k = len(self.n_support)
-        return _tally(np.ascontiguousarray(values), *pair_classes(k), k, zero_wins)
+        votes, sums = np.zeros((2, k, len(values)))
+        _tally(np.ascontiguousarray(values.T), zero_wins, votes, sums)
+        return votes.T, sums.T
 
     def _couple(self, first_wins: Matrix, pool: Pool) -> Matrix:
         k = len(self.n_support)
@@ -135,21 +175,48 @@ def float32_errors(gram: TiledGram) -> Vector:
     return kernel.diagonal(0.0, X.shape[1]) * (relative + layout.error * lost)
 
 
-@leaf
-def _tally(values: Matrix, first: Index, second: Index, k: int, zero_wins: bool) -> tuple[Matrix, Matrix]:
-    """`pairs.tally`, in one pass."""
-    votes = np.zeros((len(values), k))
-    sums = np.zeros((len(values), k))
-    for row in range(len(values)):
-        for pair in range(len(first)):
-            i, j = np.uintp(first[pair]), np.uintp(second[pair])
-            value = values[row, pair]
-            wins = (value > 0) | (zero_wins & (value == 0))
-            votes[row, i] += wins
-            votes[row, j] += 1 - wins
-            sums[row, i] += value
-            sums[row, j] -= value
-    return votes, sums
+@uncounted
+def _tally(values: Matrix, zero_wins: bool, votes: Matrix, sums: Matrix) -> None:
+    """`pairs.tally`, in one pass. Each array has a column for each row, as a Gram computes them."""
+    pair = 0
+    for i in range(len(votes)):
+        for j in range(i + 1, len(votes)):
+            for row in range(values.shape[1]):
+                value = values[pair, row]
+                wins = (value > 0) | (zero_wins & (value == 0))
+                votes[i, row] += wins
+                votes[j, row] += 1 - wins
+                sums[i, row] += value
+                sums[j, row] -= value
+            pair += 1
+
+
+@uncounted
+def _find_unbeaten(K: Matrix, dual_coef: Matrix, bounds: Index, intercept: Vector, winners: Index) -> None:
+    """For each row of K, the class that wins all its pairs, or -1. Only a knockout's last class can be that."""
+    k = len(bounds) - 1
+    for row in range(len(K)):
+        winner = ZERO
+        for other in range(1, k):
+            if not _lead(K[row], dual_coef, bounds, intercept, winner, other) > 0:
+                winner = other
+        winners[row] = winner
+        for other in range(winner):
+            if not _lead(K[row], dual_coef, bounds, intercept, other, winner) < 0:
+                winners[row] = -1
+
+
+@inner
+def _lead(K: Vector, dual_coef: Matrix, bounds: Index, intercept: Vector, i: int, j: int) -> float:
+    """The value of the machine of classes i < j, with the bits that `add_to_machines` gives it."""
+    value = 0.0
+    for line, own in ((j - 1, i), (i, j)):
+        for t in range(np.uintp(bounds[own]), np.uintp(bounds[own + 1])):
+            value = fma(dual_coef[line, t], K[t], value)
+    return value + intercept[_pair_number(i, j, len(bounds) - 1)]
+
+
+_pair_number = inner(pair_number)
 
 
 @leaf
