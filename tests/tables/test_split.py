@@ -48,6 +48,7 @@ CODES = {
     "nr": lambda who: 7919 * who % 10_007,
     "tag": names,
     "take": lambda who: [f"S{i}-take{np.sum(who[:row] == i)}" for row, i in enumerate(who)],
+    "path": lambda who: [f"a/{name}_{np.sum(who[:row] == who[row])}.wav" for row, name in enumerate(names(who))],
     "file": lambda who: [f"rec{i}_{np.sum(who[:row] == i)}" for row, i in enumerate(who)],
 }
 
@@ -70,6 +71,35 @@ def test_a_subject_is_no_feature_and_new_ones_cannot_be_predicted(rng):
     assert "patient" not in run.sources and not run.evaluation.beats_baseline and "'patient'" in run.split.description
     assert tables.train(frame, "y", C=100, split="random").evaluation.metrics["accuracy"] > 0.95
     assert split_of(frame, drop="patient")[1].dependence.column == "patient"
+
+
+def test_a_subjects_other_names_are_no_features_either(rng):
+    frame, who = visits(rng)
+    frame = frame.with_columns(patient=who, surname=pl.Series(names(who)), ward=pl.Series(names(who % 3)))
+    assert set(tables.train(frame, "y", C=1, refit=False).sources) & {"patient", "surname", "ward"} == {"ward"}
+
+
+@pytest.mark.parametrize("code", [names, lambda who: who + 1])
+def test_a_few_subjects_with_no_hint_in_their_name(rng, code):
+    frame, who = visits(rng, 6, 40)
+    frame = frame.with_columns(maus=pl.Series(code(who)))
+    assert split_of(frame.with_columns(y=who % 2))[1].dependence.subject == "maus"
+    # These may as well be species, or grades of which one is a fail.
+    for y in who == 2, rng.normal(who % 2, 0.5):
+        found = split_of(frame.with_columns(y=y))[1].dependence
+        assert found.kind == "random" and "--group 'maus'" in found.doubt
+
+
+def test_the_classes_under_another_name_are_no_subjects(rng):
+    frame, who = visits(rng, 12, 20)
+    assert split_of(frame.with_columns(y=pl.Series(names(who)), person_id=who))[1].dependence.kind == "random"
+
+
+@pytest.mark.parametrize(("name", "most"), [("orders per customer", 40), ("people_in_household", 9), ("family", 7)])
+def test_an_amount_that_is_named_after_subjects_is_a_feature(rng, name, most):
+    x = rng.integers(1, most, 400)
+    frame = pl.DataFrame({name: x, "z": rng.normal(size=400), "y": rng.normal(x)})
+    assert split_of(frame)[1].dependence.kind == "random"
 
 
 def test_constant_columns_show_a_subject_whose_measurements_do_not(rng):
@@ -132,6 +162,20 @@ def test_copies_stay_together(rng, copies, levels):
     assert not any(set(original[train]) & set(original[test]) for train, test in split.folds)
 
 
+@pytest.mark.parametrize("odd", ["source", "y"])
+def test_rows_that_are_copies_but_for_one_column_stay_together(rng, odd):
+    original = np.tile(np.arange(150), 3)
+    frame = pl.DataFrame(rng.normal(size=(150, 4))).with_columns(y=rng.normal(size=150))[original]
+    split = split_of(frame.with_columns(pl.Series(odd, rng.normal(size=450))))[1]
+    assert f"but for '{odd}'" in split.description
+    assert not any(set(original[train]) & set(original[test]) for train, test in split.folds)
+
+
+def test_every_combination_of_some_settings_is_no_copy():
+    X = np.indices((2, 3, 4, 4, 3)).reshape(5, -1).T
+    assert split_of(pl.DataFrame(X).with_columns(y=X[:, 2] > X[:, 3]))[1].dependence.kind == "random"
+
+
 @pytest.mark.parametrize("width", [3, 6, 10])
 def test_rows_equal_by_chance_are_no_copies(rng, width):
     y = rng.integers(2, size=800)
@@ -180,6 +224,26 @@ def test_a_series_with_no_time_is_pointed_out(rng):
     frame = pl.DataFrame({"x": rng.normal(size=300), "y": rng.normal(size=300).cumsum()})
     for rows, is_series in (frame, True), (frame.sort("y"), False), (frame.sort("x"), False):
         assert ("--split time" in str(tables.train(rows, "y", C=1, refit=False).notes)) == is_series
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_a_series_with_no_time_is_known_by_its_wandering_columns(rng, has_classes):
+    frame = pl.DataFrame(rng.normal(size=(400, 3)).cumsum(axis=0))
+    y = rng.integers(3, size=40).repeat(10) if has_classes else rng.normal(size=400).cumsum()
+    frame = frame.with_columns(y=y, seconds=np.arange(400) / 2)
+    assert split_of(frame)[1].folds[0][1].tolist() == list(range(320, 400))
+    for other in frame[rng.permutation(400)], frame.sort("y"), frame.sort("column_0"):
+        assert split_of(other)[1].dependence.kind == "random"
+
+
+def test_grids_and_sorted_tables_are_no_series(rng):
+    a, b = np.mgrid[0:1:25j, 0:1:25j].reshape(2, -1)
+    grid = pl.DataFrame({"a": a, "b": b, "y": np.sin(4 * a) + b})
+    kind, length = np.arange(600) // 100, np.sort(rng.lognormal(size=(6, 100))).ravel()
+    fish = pl.DataFrame({"kind": names(kind), "length": length, "girth": rng.normal(length, 0.05)})
+    fish = fish.with_columns(y=rng.normal(length, 0.05))
+    for frame in grid, fish, fish.drop("kind"):
+        assert split_of(frame)[1].dependence.kind == "random"
 
 
 def test_the_options_overrule_the_rows(rng):

@@ -4,7 +4,8 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -25,13 +26,20 @@ CONSTANT = 0.98  # Shares of a column's variance that lie between subjects, if i
 ALIKE = 0.6  # if it is far more alike within each,
 RELATED = 0.2  # and if it is related at all.
 CROWDED = 0.3  # A value in so large a share of the rows is a default, such as a count of 0, and no one subject.
+FEWEST = 5  # Subjects: one for each fold.
+SEVERAL = 10  # Values. Fewer may as well be species or sites, however alike the rows of each are.
 MANY = 20  # Values. Fewer are an ordinary category, unless a name or a constant number says otherwise.
 IN_ORDER = 0.9  # The share of the changes of time that go one way. A file may start again for each shop.
+SORTED = 2 / 3  # The same share, for a measurement by which each batch of rows was sorted.
+WANDERING = 0.6  # The step to the next row, as a share of that to a far one. It is 1 for independent rows.
+SHORTEST_SERIES = 60  # Rows. Fewer wander by chance.
 FEW_COPIES = 0.03  # A share of the rows that cannot flatter a score by more than it is uncertain.
+NEAR_COPY_CELLS = 2_000_000  # To look for copies but for one column takes a sort for each column.
 SKETCH = 4096  # Fingerprints of its training rows that a model keeps.
 
 _SUBJECT_NAME = re.compile(
-    r"(^|[\W_])(patient|subj(ect)?|participant|person|individual|respondent|user|customer|client|student|speaker"
+    r"^(?!.*[\W_](per|in|by)[\W_])"  # "Orders per customer" is an amount.
+    r"(.*[\W_])?(patient|subj(ect)?|participant|person|individual|respondent|user|customer|client|student|speaker"
     r"|author|writer|player|animal|donor|household|family|pid)([\W_]?(id|no|nr|num|number|code|name|#))?$|^name$"
 )
 _TIME_NAME = re.compile(
@@ -50,6 +58,7 @@ class Dependence:
     time: Vector | None = None
     subject: str | None = None  # The column of the groups. It is no feature.
     has_copies: bool = False
+    doubt: str = ""  # What hints at a dependence that the split ignores.
 
     def __getitem__(self, rows: Index) -> "Dependence":
         groups, time = (None if x is None else x[rows] for x in (self.groups, self.time))
@@ -69,9 +78,12 @@ def find_dependence(dataset: Dataset, options: Options, is_tested_apart: bool = 
         name = _spelt(options.group, dataset)
         found = Dependence("group", name, "you asked", _groups(_column(name, dataset)), subject=name)
     elif not wants_time and (subject := _subject(dataset, lenient=options.split == "group")):
-        name, reason = subject
-        groups = _joined(_groups(_column(name, dataset)), found.groups)
-        return replace(found, kind="group", column=name, reason=reason, groups=groups, subject=name)
+        name = subject.name
+        if subject.is_sure:
+            groups = _joined(_groups(_column(name, dataset)), found.groups)
+            return replace(found, kind="group", column=name, reason=subject.reason, groups=groups, subject=name)
+        advice = f"if new rows will have other values of it, give --group {quote(name)}"
+        found = replace(found, doubt=f"those of each {quote(name)} are alike ({advice})")
     elif options.split == "group":
         raise ValueError("No column shows which rows belong together. Name one with --group.")
     if options.time is not None:
@@ -85,7 +97,37 @@ def find_dependence(dataset: Dataset, options: Options, is_tested_apart: bool = 
                 return replace(found, kind="time", column=cells.column.name, reason=why, time=cells.x)
     if wants_time:
         return replace(found, kind="time", column=None, reason="you asked", time=dataset.rows.astype(float))
-    return found
+    if found.kind == "group" or is_tested_apart or not _target_wanders(dataset):
+        return found
+    do_wander = _features_wander(dataset)
+    if do_wander and not found.doubt and not any(map(_is_sorted, _features(dataset).values())):
+        return replace(found, kind="time", reason="each row is like the one before", time=dataset.rows.astype(float))
+    if dataset.task == "classification" and not do_wander:  # Ordinary tables often have their classes in runs.
+        return found
+    doubt = "each one's target is near the last one's (if they are in order of time, give --split time)"
+    return replace(found, doubt=found.doubt or doubt)
+
+
+def without_subject(dataset: Dataset, subject: str | None) -> Dataset:
+    """The rows without the subject's code, or any other name for it: new subjects will have new ones."""
+    if subject is None:
+        return dataset
+    groups = _groups(_column(subject, dataset))
+    for name, cells in _features(dataset).items():
+        is_label = cells.column.kind == "category" and not cells.missing.any()
+        if name == subject or (is_label and _is_alias(cells, groups)):
+            dataset = dataset.without(name, "it tells whose each row is")
+    return dataset
+
+
+def _is_alias(cells: Cells, groups: Index) -> bool:
+    """Whether a column of categories names the groups, but for a few namesakes."""
+    size = groups.max() + 1
+    if not 0.9 * size <= len(cells.levels) <= size:
+        return False
+    of_group = np.empty(size, cells.x.dtype)
+    of_group[groups] = cells.x
+    return bool(np.mean(of_group[groups] == cells.x) >= CONSTANT)
 
 
 def _features(dataset: Dataset) -> dict[str, Cells]:
@@ -110,8 +152,8 @@ def _column(name: str, dataset: Dataset, rows: Any = slice(None)) -> Cells:
     x = text.cast(pl.Float64, strict=False).to_numpy()
     if column.kind == "number" and np.mean(np.abs(x) < 2**53) > 0.9:
         return Cells(column, x)
-    if text.n_unique() == len(text):  # The last part of P07_3 may number the rows of P07.
-        text = text.str.replace(r"^(.*[0-9].*)[-_./][a-z]*[0-9]{1,3}$", "$1")
+    if text.n_unique() == len(text):  # The last part of P07_3 or anna_take3.wav may number the rows of a subject.
+        text = text.str.replace(r"^(.+)[-_./][a-z]*[0-9]{1,3}([.][a-z][a-z0-9]{1,3})?$", "$1")
     codes = text.replace("", None).rank("dense").fill_null(0).to_numpy().astype(np.intp) - 1
     return Cells(Column(name, "category"), codes, tuple(text.drop_nulls().head(50)))
 
@@ -141,18 +183,28 @@ def _joined(groups: Index, copies: Index | None) -> Index:
 # Subjects
 
 
-def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
-    """The column that best tells whose each row is, and the evidence for it."""
+class _Subject(NamedTuple):
+    """A column that may tell whose each row is. The greater of two is the likelier."""
+
+    is_sure: bool
+    is_named: bool
+    strength: float  # How much of the table it accounts for.
+    name: str
+    reason: str
+
+
+def _subject(dataset: Dataset, lenient: bool) -> _Subject | None:
+    """The column that best tells whose each row is. If `lenient`, a name or a doubt is enough."""
     features = _features(dataset)
     if not features:
         return None
     rows = sample(len(dataset.rows), SAMPLE)
-    rows = rows[np.sort(np.unique(_fingerprints_of(dataset[rows]), return_index=True)[1])]  # Copies show nothing.
+    prints = fingerprints(dataset.values[rows], dataset[rows].target_cells)
+    rows = rows[np.sort(np.unique(prints, return_index=True)[1])]  # Copies show nothing.
     asked = [cells for cells in features.values() if cells.column.kind in ("number", "category")]
     asked = [asked[j][rows] for j in sample(len(asked), WITNESSES)]
-    target = dataset.target_cells and dataset.target_cells[rows]
+    witnesses = _Witnesses(asked, dataset.target_cells and dataset.target_cells[rows])
     found = []
-    witnesses = None
     for name in [*dataset.aside, *(features if len(features) > 1 else ())]:
         is_named = bool(_SUBJECT_NAME.search(key(name))) or (lenient and is_code(name))
         if len(features) > 5 * WITNESSES and name in features and not (is_named or is_code(name)):
@@ -160,11 +212,11 @@ def _subject(dataset: Dataset, lenient: bool) -> tuple[str, str] | None:
         cells = _column(name, dataset, rows)
         if not _could_be_subjects(cells, is_named):
             continue
-        witnesses = witnesses or _Witnesses(asked, target)
-        reason, strength = witnesses.evidence(cells, is_named, is_feature=name in features)
-        if reason or (lenient and is_named):
-            found.append((is_named, strength, name, reason or "you asked"))
-    return max(found)[2:] if found else None
+        if subject := witnesses.evidence(cells, is_named, is_feature=name in features):
+            found.append(subject._replace(is_sure=subject.is_sure or lenient))
+        elif lenient and is_named:
+            found.append(_Subject(True, True, 0.0, name, "you asked"))
+    return max(found, default=None)
 
 
 def _could_be_subjects(cells: Cells, is_named: bool) -> bool:
@@ -177,7 +229,7 @@ def _could_be_subjects(cells: Cells, is_named: bool) -> bool:
     if 2 * len(x) < len(cells.x) or np.any(x % 1):
         return False
     distinct, sizes = np.unique(x, return_counts=True)
-    if len(distinct) < (5 if is_named else 10) or len(x) - len(distinct) < 10:
+    if len(distinct) < FEWEST or len(x) - len(distinct) < 10:
         return False
     if sizes.max() > CROWDED * len(x) and not is_named:
         return False
@@ -199,34 +251,43 @@ class _Witnesses:
 
     def __init__(self, features: list[Cells], target: Cells | None) -> None:
         self.target = target.column.name if target else ""
-        self.columns = {c.column.name: (c, indicators(c)) for c in (*features, *filter(None, [target]))}
-        self.distinct = {c.column.name: len(np.unique(c.x)) for c in features if c.column.kind == "number"}
+        self.columns = {cells.column.name: cells for cells in (*features, *filter(None, [target]))}
+        self.indicators = cache(lambda name: indicators(self.columns[name]))
 
-    def evidence(self, code: Cells, is_named: bool, is_feature: bool) -> tuple[str | None, float]:
-        """Why `code` stands for subjects, if it does; and how much of the table it accounts for."""
+    def evidence(self, code: Cells, is_named: bool, is_feature: bool) -> _Subject | None:
+        """Why `code` stands for subjects, if it does or may."""
         name = code.column.name
         groups = _groups(code)
         size = groups.max() + 1
-        may_measure = code.column.kind == "number" and not (is_named or is_code(name))
-        is_arbitrary = may_measure and not _are_serial(code.x)
+        is_many = size >= MANY
+        if self.target and _is_alias(self.columns[self.target], groups):  # No class can be held out whole.
+            return None
+        may_measure = code.column.kind == "number" and not is_code(name)
+        is_arbitrary = may_measure and not is_named and not _are_serial(code.x)
+        if is_named:  # "Family" may as well hold its size, unless the file goes through them one by one.
+            may_measure &= not is_many and _changes(groups) >= size
         shares = dict(self._shares(code, groups, may_measure, [self.target] if self.target else []))
         of_target = shares.get(self.target, 0)
-        if is_arbitrary and (size < MANY or of_target < RELATED):  # As for most numbers, so it is asked first.
-            return None, 0.0
+        is_few = size < SEVERAL and not is_named
+        # As for most columns, so it is asked first.
+        if (is_arbitrary and not is_many) or ((is_arbitrary or is_few) and of_target < RELATED):
+            return None
         features = dict(self._shares(code, groups, may_measure, [c for c in self.columns if c != self.target]))
         shares = features | shares
         constant = [other for other, share in shares.items() if share >= CONSTANT]
         alike = [other for other, share in features.items() if share >= ALIKE]
         mean_share = sum(features.values()) / max(1, len(features))
-        measures = sum(self.distinct.get(other, 0) >= 5 for other in constant)
-        is_many = size >= MANY
+        measures = sum(self._distinct(other) >= 5 for other in constant)
+        are_alike = not is_arbitrary and len(alike) >= max(3, len(features) / 2)
         are_small = is_many and size**2 >= len(groups)  # There are more groups than rows in each.
         if is_named:
             # As a feature, the code itself would tell a model whose row it is.
             is_subject = bool(alike) or mean_share > RELATED or of_target >= (RELATED if is_feature else ALIKE)
         elif is_arbitrary:  # A price fixes its product's weight too. So only what varies within a group counts.
-            varying = [other for other in alike if self.distinct.get(other, 0) > 1.5 * size]
+            varying = [other for other in alike if self._distinct(other) > 1.5 * size]
             is_subject = len(varying) >= max(3, len(features) / 2)
+        elif is_few:
+            is_subject = False
         elif is_code(name) or all(re.search(r"\d", level) for level in code.levels[:50]):
             # That each of a few shops lies in one region, or each of a few grades has one rate, shows too little.
             is_subject = self.target in constant or (is_many and len(constant) >= 2)
@@ -238,20 +299,33 @@ class _Witnesses:
             is_subject = is_fixed or len(alike) >= max(2, (len(features) + 1) / 2)
         else:
             is_subject = is_many and len(alike) >= max(4, 0.8 * len(features))
-        if not is_subject:
-            return None, 0.0
+        # A model would only have to tell the groups apart.
+        is_subject |= are_alike and self.target in constant and self._can_hold_out(groups)
+        if not (is_subject or (are_alike and of_target >= RELATED)):
+            return None
         fixed = f"{listing(constant, most=3)} {'are' if len(constant) > 1 else 'is'} constant within each"
-        return fixed if constant else "the rows of each are alike", sum(shares.values())
+        reason = fixed if constant else "the rows of each are alike"
+        return _Subject(is_subject, is_named, sum(shares.values()), name, reason)
+
+    def _can_hold_out(self, groups: Index) -> bool:
+        """Whether each class has a second group to be learnt from."""
+        target = self.columns[self.target]
+        of_group = target.x[np.unique(groups, return_index=True)[1]]
+        return not target.levels or 1 not in np.bincount(of_group)
+
+    def _distinct(self, name: str) -> int:
+        """How many values a feature of numbers has. For any other column, 0."""
+        cells = self.columns[name]
+        return len(np.unique(cells.x)) if cells.column.kind == "number" and name != self.target else 0
 
     def _shares(self, code: Cells, groups: Index, may_measure: bool, names: list[str]) -> Iterator[tuple[str, float]]:
         sizes = np.bincount(groups)
         repeats = len(groups) - len(sizes)
         in_order = np.argsort(code.x[np.unique(groups, return_index=True)[1]])
         for name in names:
-            cells, X = self.columns[name]
-            is_alias = cells.column.kind == "category" and 0.9 * len(sizes) <= len(cells.levels) <= len(sizes)
+            X = self.indicators(name)
             differing = repeats * np.mean(X[:, 0] != np.median(X[:, 0]))  # A rare flag is constant by chance.
-            if name == code.column.name or is_alias or differing < 4:
+            if name == code.column.name or _is_alias(self.columns[name], groups) or differing < 4:
                 continue
             means = np.column_stack([np.bincount(groups, x) / sizes for x in X.T])
             share = 1 - np.sum((X - means[groups]) ** 2) / repeats / X.var(axis=0).sum()
@@ -292,38 +366,85 @@ def _shows_time(cells: Cells, y: Matrix | None, is_asked: bool) -> str | None:
     known = ~cells.missing
     is_date = cells.column.kind == "date"
     time = cells.x[known]
-    steps = np.sign(np.diff(time))
-    steps = steps[steps != 0]
-    if is_asked and is_date and len(steps):
+    if is_asked and is_date and _changes(time):
         return "you asked"
     if len(time) < 0.9 * len(known) or len(np.unique(time[sample(len(time))])) < 5:
         return None
     # Other numbers, such as months, go round in circles.
     starts_again = is_date or _are_years(time) or "year" in key(cells.column.name)
-    if max(np.mean(steps > 0), np.mean(steps < 0)) >= (IN_ORDER if starts_again else 1):
+    if _one_way(time) >= (IN_ORDER if starts_again else 1):
         return "the rows are in that order"
-    if is_date and y is not None and _wanders(time, y[known]):
-        return "the target on one date is near that on the next"
-    return None
-
-
-def seems_a_series(dataset: Dataset) -> bool:
-    """Whether the target wanders down the file. So it does in time, but also along a road, or by a sorted column."""
-    y = dataset.y
-    if y is None or dataset.task != "regression":
-        return False
-    steps = np.diff(y := y[:SAMPLE])
-    return steps.min() < 0 < steps.max() and _wanders(np.arange(len(y), dtype=float), y)
-
-
-def _wanders(time: Vector, y: Matrix) -> bool:
-    """Whether the target at neighbouring times is more alike than any slow trend would make it."""
+    if not is_date or y is None:
+        return None
     _, moment, sizes = np.unique(time, return_inverse=True, return_counts=True)
-    if len(sizes) < 100:
+    is_series = _wanders(np.bincount(moment, y[known]) / sizes)
+    return "the target on one date is near that on the next" if is_series else None
+
+
+def _target_wanders(dataset: Dataset) -> bool:
+    """Whether the target wanders down the file. So it does in time, but also along a road, or by a sorted column."""
+    if dataset.y is None:
         return False
-    means = np.bincount(moment, y) / sizes
-    rest = np.concatenate([part - np.median(part) for part in np.array_split(means, 20)])
-    return bool(np.mean(np.abs(np.diff(rest))) < 0.6 * np.mean(np.abs(rest - np.roll(rest, len(rest) // 40))))
+    y = dataset.y[:SAMPLE]
+    if dataset.task == "regression":
+        return _one_way(y) < IN_ORDER and _wanders(y)
+    shares = np.bincount(y) / len(y)
+    by_chance = len(y) * (1 - shares @ shares)
+    are_in_runs = 3 * len(shares) <= _changes(y) < WANDERING * by_chance  # Fewer runs are a sort by class.
+    return len(y) >= SHORTEST_SERIES and bool(are_in_runs)
+
+
+def _features_wander(dataset: Dataset) -> bool:
+    """Whether most measurements wander down the file."""
+    head = dataset[np.arange(len(dataset.rows))[:SAMPLE]]
+    numbers = [cells for cells in _features(head).values() if cells.column.kind == "number"]
+    votes = []
+    for cells in (numbers[j] for j in sample(len(numbers), WITNESSES)):
+        x = cells.x[~cells.missing]
+        if len(np.unique(x)) <= MANY or _one_way(x) >= IN_ORDER:  # A setting, or an axis of a grid.
+            continue
+        if head.y is not None and head.task == "classification":  # A run of one class is alike in any case.
+            y = head.y[~cells.missing]
+            x = x - np.bincount(y, x)[y] / np.bincount(y)[y]
+        votes.append(_wanders(x))
+    return 2 * sum(votes) > len(votes)
+
+
+def _is_sorted(cells: Cells) -> bool:
+    """Whether the file is sorted by a column that is no clock. A clock ticks evenly."""
+    if cells.column.kind == "text":
+        return False
+    x = cells.x[~cells.missing]
+    if cells.column.kind == "category":
+        return 0 < _changes(x) < len(np.unique(x))
+    if _one_way(x) < SORTED:
+        return False
+    steps = np.abs(np.diff(x))
+    steps = steps[steps > 0]
+    return bool(np.mean(np.isclose(steps, np.median(steps), rtol=0.1)) < 0.5)
+
+
+def _wanders(x: Vector) -> bool:
+    """Whether each value is far nearer to the next than to those a little further on, beyond any slow trend."""
+    if len(x) < SHORTEST_SERIES:
+        return False
+
+    def step(lag: int) -> float:
+        steps = x[lag:] - x[:-lag]
+        return float(np.mean(np.abs(steps - np.median(steps))))
+
+    far = max(8, len(x) // 40)
+    return step(1) < WANDERING * max(step(far), step(far * 2 // 3))  # One lag may be the period of a cycle.
+
+
+def _changes(x: Vector) -> int:
+    return int(np.count_nonzero(np.diff(x)))
+
+
+def _one_way(x: Vector) -> float:
+    """The share of the changes that go the commoner way."""
+    steps = np.diff(x)
+    return int(max(np.sum(steps > 0), np.sum(steps < 0))) / max(1, _changes(x))
 
 
 # Copies
@@ -344,16 +465,21 @@ def fingerprints(values: Any, target: Cells | None, by_chance: bool = False) -> 
         rows = rng.integers(n, size=values.nnz) if by_chance else np.arange(n).repeat(np.diff(values.indptr))
         np.add.at(total, rows, _mixed(_mixed(_bits(values.data)) + values.indices.astype(np.uint64)))
     for cells in (*columns, *filter(None, [target])):
-        levels = np.array([zlib.crc32(number_key(level).encode()) for level in cells.levels] + [0], np.uint64)
-        if cells.column.kind == "text":  # Two people seldom write the same sentence.
-            bits = rng.integers(2**63, size=n, dtype=np.uint64) if by_chance else (cells.x > 0) @ _mixed(levels[:-1])
-        else:
-            bits = levels[cells.x] if cells.column.kind == "category" else _bits(cells.x)
+        bits = _cell_bits(cells)
+        if by_chance and cells.column.kind == "text":  # Two people seldom write the same sentence.
+            bits = rng.integers(2**63, size=n, dtype=np.uint64)
         if by_chance:
             order = rng.permutation(n)
             bits = bits[order[classes[order].argsort(kind="stable")] if len(classes) else order]
         total = _mixed(total) + _mixed(bits)
     return total
+
+
+def _cell_bits(cells: Cells) -> Matrix:
+    levels = np.array([zlib.crc32(number_key(level).encode()) for level in cells.levels] + [0], np.uint64)
+    if cells.column.kind == "text":
+        return (cells.x > 0) @ _mixed(levels[:-1])
+    return levels[cells.x] if cells.column.kind == "category" else _bits(cells.x)
 
 
 def _bits(x: Vector) -> Matrix:
@@ -367,27 +493,52 @@ def _mixed(bits: Matrix) -> Matrix:
     return bits ^ (bits >> np.uint64(31))
 
 
-def _fingerprints_of(dataset: Dataset, by_chance: bool = False) -> Matrix:
-    return fingerprints(dataset.values, dataset.target_cells, by_chance)
-
-
 def _copies(dataset: Dataset) -> Dependence:
-    """Group the equal rows, if there are more than chance would give."""
-    prints = _fingerprints_of(dataset)
+    """Group the rows that are equal but for one column, as in replicates and merged files; or else wholly equal."""
+    values = dataset.values
+    target = dataset.target_cells
+    groups = None
+    if odd := _odd_column(dataset):
+        others = Values({name: cells for name, cells in values.columns.items() if name != odd})
+        groups = _equal_rows(others, target if odd in values.columns else None, is_whole=False)
+    but = "" if groups is None else f" but for {quote(odd)}"
+    if groups is None:
+        groups = _equal_rows(values, target, is_whole=True)
+    if groups is None:
+        return Dependence()
+    reason = f"{count(len(groups) - groups.max() - 1, 'row')} of the table repeat another{but}"
+    return Dependence("copies", None, reason, groups, has_copies=True)
+
+
+def _odd_column(dataset: Dataset) -> str | None:
+    """The column without which many more rows are equal, if there is one."""
+    features = _features(dataset)
+    if len(features) < 3 or len(features) * len(dataset.rows) > NEAR_COPY_CELLS:
+        return None
+    columns = [*features.values(), *filter(None, [dataset.target_cells])]
+    parts = [_mixed(_cell_bits(cells) + np.uint64(j)) for j, cells in enumerate(columns)]
+    total = np.sum(parts, axis=0)
+    gains = _changes(np.sort(total)) - np.array([_changes(np.sort(total - part)) for part in parts])
+    return columns[gains.argmax()].column.name if gains.max() > FEW_COPIES * len(total) else None
+
+
+def _equal_rows(values: Any, target: Cells | None, is_whole: bool) -> Index | None:
+    """The groups of equal rows, if there are more than chance would give. Parts of rows need more evidence."""
+    prints = fingerprints(values, target)
     sizes = np.unique(prints, return_counts=True)[1]
     is_common = sizes > max(10, len(prints) / 20)  # Nobody pastes a row so often: it is a common case.
     copies = int(np.sum(sizes[~is_common] - 1))
     if copies < max(3, FEW_COPIES * len(prints)):
-        return Dependence()
-    by_chance = len(prints) - len(np.unique(_fingerprints_of(dataset, by_chance=True)))
+        return None
+    by_chance = len(prints) - len(np.unique(fingerprints(values, target, by_chance=True)))
+    are_many = copies >= 4 * by_chance
     # For rows drawn independently from any distribution, Cauchy and Schwarz bound the number that occur k times.
     f = np.bincount(sizes, minlength=7)
     is_pasted = any(k * f[k] ** 2 > 3 * (k + 1) * (f[k - 1] + 3) * (f[k + 1] + 3) for k in range(2, 6))
-    if copies < 4 * by_chance and not is_pasted:
-        return Dependence()
+    if not (are_many or is_pasted if is_whole else are_many and is_pasted):
+        return None
     group = np.unique(prints, return_inverse=True)[1]
-    groups = _numbered(np.where(is_common[group], -1 - np.arange(len(group)), group))
-    return Dependence("copies", None, f"{count(copies, 'row')} of the table repeat another", groups, has_copies=True)
+    return _numbered(np.where(is_common[group], -1 - np.arange(len(group)), group))
 
 
 @dataclass(frozen=True, eq=False)

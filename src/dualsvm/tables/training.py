@@ -16,7 +16,7 @@ from dualsvm.rows import Index, Matrix, Rows
 from dualsvm.tables.cleaning import NothingToLearn, fit_cleaning
 from dualsvm.tables.columns import Values, sample
 from dualsvm.tables.dataset import Dataset, Target, read_dataset
-from dualsvm.tables.dependence import Dependence, Sketch, find_dependence, seems_a_series
+from dualsvm.tables.dependence import Dependence, Sketch, find_dependence, without_subject
 from dualsvm.tables.evaluation import Evaluation, HeldOut
 from dualsvm.tables.evidence import target_leaks
 from dualsvm.tables.messages import Note, count, listing, quote, recorded
@@ -152,7 +152,7 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
             why = f"as the table has more than {EXACT_ROWS:,} rows (--max-support-vectors sets another limit)"
             dataset.notes.append(Note("limited", None, f"the model to {DEFAULT_LIMIT:,} support vectors, {why}"))
         dependence = find_dependence(dataset, chosen, is_tested_apart=test is not None)
-        dataset = dataset.without(dependence.subject, "it tells whose each row is")
+        dataset = without_subject(dataset, dependence.subject)
         trainer = _Trainer(dataset, dependence, chosen)
         if test is None:
             split = make_split(dataset, dependence, chosen)
@@ -166,9 +166,8 @@ def train(data: Data, target: str | None = None, *, test: Data = None, **options
         # The time of a series always seems to give the target away, and the split has dealt with that.
         suspects = [cells for name, cells in dataset.values.columns.items() if name != dependence.column]
         cautions += target_leaks(suspects, dataset.y, dataset.task == "classification")
-    if test is None and dependence.kind == "random" and not chosen.split and seems_a_series(dataset):
-        doubt = "though each one's target is near the last one's (if they are in order of time, give --split time)"
-        dataset.notes.append(Note("read", None, f"the rows as independent, {doubt}"))
+    if test is None and dependence.doubt:
+        dataset.notes.append(Note("read", None, f"the rows as independent, though {dependence.doubt}"))
     notes = [*dataset.notes, *model.cleaning.describe(dataset.values)]
     found = split, held, evaluation, linear, notes, cautions, trainer.seconds
     return Run(name_of(data), chosen, model, *found, dataset, test_file)
