@@ -51,6 +51,10 @@ def test_values_that_only_look_like_codes(read, x):
     assert read({"x": x, "y": Y}).values.columns["x"].x.tolist() == x.tolist()
 
 
+def test_a_run_of_nines_need_not_lie_as_far_out(read):
+    assert np.isnan(read({"fahrenheit": every(9, -99.0, 4 * X - 20), "y": Y}).values.columns["fahrenheit"].x[0])
+
+
 def test_a_model_remembers_its_codes(tmp_path):
     dualsvm.save(tables.train(pl.DataFrame({"x": every(9, -200.0, X), "y": Y}), "y", C=1).model, tmp_path / "model")
     model = dualsvm.load(tmp_path / "model")
@@ -76,6 +80,14 @@ def test_magnitudes_units_and_classes(read):
     assert found.target.labels == ("<=50K", ">50K")
     flats = read({"flat": [f"{i}{'ABCK'[i // 4 % 4] * (i % 4 == 0)}" for i in range(1, N + 1)], "y": Y}, numbers="flat")
     assert np.nanmax(flats.values.columns["flat"].x) < N
+
+
+def test_units_in_the_singular_or_of_two_words(read):
+    years = (X // 3 + 1).astype(int)
+    table = {"job": [f"{n}{'+' * (n > 9)} year{'s' * (n > 1)}" for n in years.tolist()], "y": Y}
+    table |= {"area": [f"{x} sq ft" for x in X], "sales": [f"{x} Mio. €" for x in X]}
+    area, job, sales = (cells.x for cells in read(table).values.columns.values())
+    assert (job.tolist(), area.tolist()) == (years.tolist(), X.tolist()) and sales == pytest.approx(1e6 * X)
 
 
 def test_columns_that_are_constant_but_for_rounding():
@@ -115,6 +127,8 @@ def test_na_is_a_class_only_if_its_rows_are_their_own(read, tmp_path):
     assert read({"x": X, "y": regions}).target.labels == ("AS", "EU", "NA")
     model = tables.train(tmp_path / "table.csv", "y", C=10).model
     assert model.evaluate(pl.DataFrame({"x": [15.5], "y": ["NA"]})).metrics["accuracy"] == 1
+    between = np.array(["Europe", "NA", "Asia"])[(X // 10.01).astype(int)]
+    assert read({"x": X, "y": between}).target.labels == ("Asia", "Europe", "NA")
     unlabelled = {"x": X, "y": every(3, "NA", np.where(X > 15, "EU", "AS"))}
     assert len(read(unlabelled).rows) == 80 and len(read(unlabelled, missing="").rows) == N
 
@@ -125,6 +139,17 @@ def test_a_name_alone_makes_no_identifier(read, name):
         assert read({name: x, "y": Y}).values.columns[name].column.kind == "number"
 
 
+def test_row_numbers_with_gaps_are_an_identifier(read):
+    serial = np.random.default_rng(0).integers(1, 4, N).cumsum()
+    table = {"lfd": serial, "grid": 5 * np.arange(N), "sorted": np.sort(X * 9 // 1), "y": Y}
+    assert set(read(table).values.columns) == {"grid", "sorted"}
+
+
+@pytest.mark.parametrize(("name", "task"), [("class size", "regression"), ("Class_ID", "classification")])
+def test_a_name_makes_classes_only_if_it_ends_with_them(read, name, task):
+    assert read({"x": X, name: X // 1}, name).task == task
+
+
 def test_whole_numbers_are_a_quantity_if_neighbours_have_like_rows():
     def task(X, y):
         return read_dataset(pl.DataFrame(X).with_columns(y=y), "y", tables.Options()).task
@@ -133,6 +158,9 @@ def test_whole_numbers_are_a_quantity_if_neighbours_have_like_rows():
     Z, k = rng.normal(size=(500, 8)), rng.integers(8, size=500)
     assert task(Z, rng.poisson(np.exp(1 + Z[:, 0] / 2)).clip(0, 15)) == "regression"
     assert task(Z, np.clip(3 + Z[:, 0] + rng.normal(size=500), 1, 5).round()) == "regression"
+    assert task(Z, rng.poisson(8, 500)) == "regression"
+    by_size = np.arange(7).repeat([250, 120, 60, 40, 15, 10, 5])
+    assert task(Z + 2 * rng.normal(size=(7, 8))[by_size], by_size) == "classification"
     assert task(*load_digits(return_X_y=True)) == task(Z, k) == "classification"
     assert task(Z + 20 * k[:, None], k) == task(Z + 2 * rng.normal(size=(8, 8))[k], k) == "classification"
 
@@ -255,6 +283,12 @@ def test_extra_header_rows_and_footnotes(read, tmp_path, above, below):
 def test_no_header(read, lines):
     assert len(read(lines, "3").rows) == N
     assert read(lines, lines[0].split(",")[2], spelling=tables.ReadOptions(header=True)).rows[0] == 2
+
+
+def test_files_that_were_joined_end_to_end(read):
+    assert len(read(["x,z,y", *LINES, '\ufeff"x","z","y"', *LINES]).rows) == 2 * N
+    with pytest.raises(ValueError, match="row 122, is the header again, in another order"):
+        read(["x,z,y", *LINES, "z,x,y", *LINES])
 
 
 def test_row_names_escaped_quotes_and_a_repeated_name(read):

@@ -210,7 +210,7 @@ def test_years_and_months_are_times(rng, times):
     assert split_of(frame)[1].folds[0][1].tolist() == list(range(96, 120))
 
 
-@pytest.mark.parametrize("form", ["%Y", "%Y%m", "%Y%m%d", "%s", "%s000", "%G-W%V"])
+@pytest.mark.parametrize("form", ["%Y", "%Y%m", "%Y%m%d", "%s", "%s000", "%G-W%V", "%m/%Y", "%YM%m"])
 def test_times_are_known_by_their_form(rng, form):
     frame = pl.DataFrame(
         {"v1": days(28 * np.arange(120)).cast(pl.Datetime).dt.strftime(form), "y": rng.normal(size=120)}

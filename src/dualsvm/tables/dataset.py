@@ -32,6 +32,7 @@ from dualsvm.tables.spellings import MISSING, key, name_key, number_key, places_
 
 MOST_NUMBERED_CLASSES = 20  # More whole numbers than this are a quantity, unless their name or rows say otherwise.
 MOST_CODES = 50  # More numbers than this measure something, however they are spelt.
+_CLASS_NAME = re.compile(r"(class(es?|ification)?|labels?|category)[\W_]*(id|no|num(ber)?|index|(en)?coded?|\d*)$")
 EXAMPLES = {"breast-cancer": "diagnosis", "iris": "species", "wine": "cultivar", "digits": "digit"}
 
 
@@ -305,8 +306,9 @@ class _Reading:
             literal = categories(replace(cells.column, literals=(mark,)), as_text(self._raw(name)))
             own = np.flatnonzero(cells.missing & ~literal.missing)
             commonest = np.argsort(-np.bincount(cells.x + 1)[1:])[:5]
-            rivals = [~cells.missing, *(cells.x == level for level in commonest)]
-            if all(are_told_apart(own, np.flatnonzero(rows), self._others(name), gap) for rows in rivals):
+            # A class may lie between the others, so it need not stand as clear of them all as of each.
+            rivals = [(~cells.missing, CLEAR_GAP), *((cells.x == level, gap) for level in commonest)]
+            if all(are_told_apart(own, np.flatnonzero(rows), self._others(name), by) for rows, by in rivals):
                 spelt = quote(literal.levels[literal.x[own[0]]])
                 self.notes.append(Note("read", name, f"{spelt} as a class (--missing {spelt} skips its rows)"))
                 return literal
@@ -330,7 +332,7 @@ class _Reading:
         cells = self.parsed[name]
         task = self.options.task or task_of(cells, self._others(name))
         if not self.options.task and task != task_of(cells, []):
-            why = "a quantity, since near values have like rows (--task classification makes classes)"
+            why = "a quantity, not numbered classes (--task classification makes classes)"
             if task == "classification":
                 why = "classes, since near values have unlike rows (--task regression makes a quantity)"
             self.notes.append(Note("read", name, why))
@@ -377,7 +379,7 @@ def task_of(cells: Cells, features: Sequence[Cells]) -> Task:
         return "classification"
     if len(distinct) > min(limits.CLASSES, len(cells.x) / 3) or np.any(distinct % 1):
         return "regression"
-    if re.search(r"class|label|category", key(cells.column.name)):
+    if _CLASS_NAME.search(key(cells.column.name)):
         return "classification"
     if len(distinct) > MOST_NUMBERED_CLASSES:
         is_numbered = distinct[0] in (0, 1) and distinct[-1] - distinct[0] < len(distinct)

@@ -17,6 +17,7 @@ ORDERED = 0.7  # The correlation of how far apart two values are with how far ap
 SIGNIFICANT = 3  # An F ratio that chance seldom gives,
 DISTINCT = 10  # and one at which the means are mostly signal.
 VALLEY = 50  # No quantity has a value that is so many times rarer than values on both sides of it.
+HEAP = 7  # Values. The sizes of fewer classes often rise and fall by chance.
 GIVEN_AWAY = 0.97  # The share of the target's variation that one column accounts for.
 
 
@@ -51,19 +52,24 @@ def are_told_apart(first: Index, second: Index, columns: Iterable[Cells], gap: f
 
 
 def is_quantity(y: Vector, columns: Sequence[Cells]) -> bool:
-    """Whether the rows of near values of `y` are alike, and overlap: as with days in hospital, but not with digits."""
+    """Whether `y` is like days in hospital, not digits: near values have like rows, or the values form one heap."""
     rows = sample(len(y))
     _, level, sizes = np.unique(y[rows], return_inverse=True, return_counts=True)
     sides = np.minimum(np.maximum.accumulate(sizes), np.maximum.accumulate(sizes[::-1])[::-1])
     if len(sizes) < 5 or np.any(sides > VALLEY * sizes):  # A few classes often lie in a row by chance.
         return False
+    if not columns or _are_islands(level, columns, rows):
+        return False
+    # Counts thin out from one peak. So do classes that are numbered from the commonest, but their rows are distinct.
+    is_heap = len(sizes) >= HEAP and np.all(sides - sizes <= 2 * np.sqrt(sides)) and sizes[-1] < sizes.max() / 10
+    if is_heap and not len(_level_means(level, columns, rows, DISTINCT)):
+        return True
     if not len(means := _level_means(level, columns, rows, SIGNIFICANT)):
         return False
     i, j = np.triu_indices(len(sizes), 1)
     distance = np.linalg.norm(means[:, i] - means[:, j], axis=0)
     covariance = np.cov(distance, j - i, aweights=np.minimum(sizes[i], sizes[j]))
-    is_ordered = covariance[0, 1] > ORDERED * np.sqrt(covariance[0, 0] * covariance[1, 1])
-    return bool(is_ordered) and not _are_islands(level, columns, rows)
+    return bool(covariance[0, 1] > ORDERED * np.sqrt(covariance[0, 0] * covariance[1, 1]))
 
 
 def are_unordered(y: Vector, columns: Sequence[Cells]) -> bool:

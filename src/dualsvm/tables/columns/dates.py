@@ -23,11 +23,15 @@ _DATE = (
     r" ?(?:z|utc|[a-z]{2,3}t)? ?(?:[-+][0-9]{1,2}(?::?[0-9]{2})?)?)?$"  # The local clock's time is kept.
 )
 _PERIODS = {  # A month or a quarter is read as its first day.
-    r"^([0-9]{4})[-/]([01][0-9])$": "${1}-${2}-01",
+    r"^([0-9]{4})[-/m]([01][0-9])$": "${1}-${2}-01",
+    r"^([01]?[0-9])[-/]([0-9]{4})$": "${2}-${1}-01",
     r"^([a-z]{3,9})[- ]([0-9]{4})$": "1 ${1} ${2}",
     **{rf"^([0-9]{{4}})[- ]?q{q + 1}$|^q{q + 1}[- ]([0-9]{{4}})$": f"${{1}}${{2}}-{3 * q + 1}-01" for q in range(4)},
 }
-_PERIOD = re.compile(rf"(1[89]|20)\d\d([-/](0\d|1[012])|[- ]?q[1-4])|({'|'.join(_MONTH)}|q[1-4])[- ](1[89]|20)\d\d")
+_PERIOD = re.compile(
+    r"(1[89]|20)\d\d([-/m](0\d|1[012])|[- ]?q[1-4])"
+    rf"|(({'|'.join(_MONTH)}|q[1-4])[- ]|(0?[1-9]|1[012])[-/])(1[89]|20)\d\d"
+)
 _WEEK = r"(19|20)[0-9]{2}-?w[0-5][0-9]"  # As ISO 8601 has it.
 CLOCK = "h:mm:ss"  # The unit of a column of times of day, or of durations. They count in days too.
 _TIME = r"^ *(?:1899-12-3[01] |1900-01-(?P<days>[0-9]{2}) )?"  # A workbook's times fall on its first days.

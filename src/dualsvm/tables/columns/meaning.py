@@ -19,6 +19,7 @@ from dualsvm.tables.spellings import MISSING, NO_NUMBER, key
 
 SAMPLE = 1000  # Cells of a column by which its kind is judged.
 FEW = 20  # So few different values can be categories however short the table is.
+EXPECTED_TIES = 9  # Among as many random whole numbers. Then there are none once in 8,000 columns.
 UNIX_TIMES = 8e8, 2.2e9  # The seconds from 1970 to 1995, and to 2039.
 IDENTIFIER = "an identifier"
 FREE_TEXT = "free text"
@@ -163,8 +164,11 @@ def _counts_rows(name: str, x: Vector) -> bool:
     distinct = np.unique(x)
     if len(distinct) < FEW / 2 or np.any(distinct % 1) or _TIME_NAME.search(name):
         return False
-    unbroken = len(distinct) >= 0.9 * (distinct[-1] - distinct[0] + 1)
+    density = len(distinct) / (distinct[-1] - distinct[0] + 1)
+    is_unbroken = density >= 0.9
     if not hinted:
-        return unbroken and len(distinct) == len(x) >= FEW and not 1800 <= distinct[0] <= 2100
+        # Deleted rows leave gaps. Measurements that lay so close would repeat.
+        has_gaps = np.diff(x).min() == 1 and len(x) * density / 2 >= EXPECTED_TIES
+        return bool(is_unbroken or has_gaps) and len(distinct) == len(x) >= FEW and not 1800 <= distinct[0] <= 2100
     same_length = distinct[0] >= 1000 and distinct[-1] < 10 * distinct[0] and len(distinct) == len(x)
-    return bool(same_length or (unbroken and len(distinct) >= len(x) / 4))
+    return bool(same_length or (is_unbroken and len(distinct) >= len(x) / 4))

@@ -15,7 +15,7 @@ _AROUND = "^[^0-9.,]*({})([eE][-+]?[0-9]+)?[^0-9.,]*$"
 _EITHER = "^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*$"  # 1,234 is a little over one, or over a thousand.
 _COMMA = _AROUND.format("[0-9]+,[0-9]+|[0-9]{1,3}([. '\xa0\u202f][0-9]{3})+,[0-9]+|[0-9]{1,3}([.][0-9]{3}){2,}")
 _POINT = _AROUND.format("[0-9]*[.][0-9]+|[0-9]{1,3}([, '\xa0\u202f][0-9]{2,3})+([.][0-9]+|,[0-9]{3})")
-_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]{1,8}[23]?(?:/\w{1,3})?|°[CF]?)")
+_UNIT = re.compile(r"[-+]?\d[\d.,]*\s*([^\W\d]{1,8}[23]?(?:[/ ]\w{1,3})?|°[CF]?)")
 CURRENCY = r"\b([a-z]{1,2}\$|(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|kr|rs)\b)"  # Those with letters.
 _BOUND = (  # Or an estimate, or a number with the mark of a footnote.
     r"^([<>≤≥~≈]=?|(less|more|greater) than|under|over|below|above|up to|at (least|most)|about|(approx|ca)\.?) *"
@@ -73,7 +73,8 @@ def read_inexact(cells: pl.Series, unit: str, decimal: Callable[[str], str]) -> 
     [0.5, 100.0, 1500000.0, 20000.0, 0.0, nan]
     """
     text = cells.str.strip_chars().str.to_lowercase()
-    bare = text.str.replace_all(_BOUND, "")
+    sign = re.escape(unit.removesuffix("s")) + "s?" if unit else r"\p{Sc}"  # "1 year" is among the "years".
+    bare = text.str.replace(f" *{sign}$", "").str.replace_all(_BOUND, "")
     factor = np.ones(len(cells))
     if not unit:
         suffix = bare.str.extract(r"[0-9] ?(\pL+)\.?$")
@@ -118,7 +119,8 @@ def missing_codes(x: Vector) -> list[float]:
         if value > 0:
             return value - rest[-1] > 2 * spread
         is_only_negative = rest[0] >= 0 and len(rest) >= 10 and rest[0] - value > 5 * spacing
-        return (value < -1 and rest[0] - value > spread) or (is_only_negative and (value < -1 or rest[0] > 1))
+        is_far = rest[0] - value > (spread / 2 if "99" in str(value) else spread)
+        return (value < -1 and is_far) or (is_only_negative and (value < -1 or rest[0] > 1))
 
     ends = [*range(low), *range(len(values) - high, len(values))]
     return [float(values[i]) for i in ends if is_code(values[i], counts[i])]
@@ -168,6 +170,8 @@ def unit_of(cells: list[str]) -> str:
     """
     matches = [found for cell in cells if (found := _UNIT.fullmatch(_plain(cell)))]
     units = Counter(found[1].lower() for found in matches)
+    for singular in [unit for unit in units if len(unit) > 2 and f"{unit}s" in units]:
+        units[f"{singular}s"] += units.pop(singular)
     are_magnitudes = len(units) > 1 or any(re.search(r"\d[kKMB]$|illion|[万亿億]", found[0]) for found in matches)
     if are_magnitudes and units.keys() <= _MAGNITUDES.keys():  # As in 1.5M, but not in 300 K or 1.5m.
         return ""

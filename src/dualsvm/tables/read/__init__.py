@@ -23,7 +23,7 @@ from dualsvm.runtime.files import unpacked
 from dualsvm.tables import limits
 from dualsvm.tables.messages import Note, count, quote
 from dualsvm.tables.options import ReadOptions
-from dualsvm.tables.read.layout import HEAD, JUDGED, ROW, other_rows, skipped_rows
+from dualsvm.tables.read.layout import HEAD, JUDGED, REORDERED, ROW, other_rows, skipped_rows
 from dualsvm.tables.read.text import CELLS, encoding_of, text_cells, text_header
 from dualsvm.tables.spellings import locate
 
@@ -179,6 +179,8 @@ class Table:
             found = other_rows(batch[:, 1 : 1 + min(width, JUDGED)], self.header[:JUDGED], first, following is None)
             others = {} if self.spelling.all_rows else dict(found)
             for i, what in others.items():
+                if what == REORDERED:
+                    raise ValueError(f"{self.name}, row {batch[ROW][i]}, is {what}. Give all its parts one order.")
                 skipped.setdefault(what, []).append(batch[ROW][i])
             batch = _without(batch, list(others))
             self._check_widths(batch)

@@ -17,6 +17,7 @@ HEAD = 200  # Rows among which the header is looked for.
 EDGE = 30  # Rows below the header, and at the end, that must show that they are data.
 JUDGED = 40  # Columns by which a row is judged.
 TOTALS_APART = 2048  # Rows. After as many without a total, only the last row can be one.
+REORDERED = "the header again, in another order"
 
 _NUMBER = re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?", re.IGNORECASE)
 _DIGITS = re.compile(r"[-+]?[.,]?\d([\d.,]*\d)?(e[-+]?\d+)?")
@@ -26,7 +27,7 @@ _TOTAL = (
     r"(grand|sub|overall)?[ -]?(total[se]?|totaal|sum[a]?|somme|gesamt|(gesamt|zwischen)?(summe|ergebnis)|razem"
     r"|итого?|всего|[合小総总][計计]|[합소]계)"
 )
-_MEAN = r"mean|average|avg|mittelwert|moyenne|promedio|平均值?"
+_MEAN = r"mean|average|avg|mittel(wert)?|durchschnitt|moyenne|promedio|gemiddelde?|среднее|平均值?"
 _SUMMARY = re.compile(rf"({_TOTAL}|(overall )?({_MEAN}|median|count))( general| général| result| \(.*\))? ?:?")
 _STATISTIC = re.compile(rf"{_SUMMARY.pattern}|(n|sd|sem?|st(an)?d(ard)?\.? ?(dev\w*)?|stdev|m(in|ax)(imum)?) ?:?")
 
@@ -121,10 +122,14 @@ def other_rows(cells: pl.DataFrame, header: Sequence[str], first: bool, last: bo
     >>> list(other_rows(cells, ["name", "age"], first=True, last=True))
     [(0, 'part of the header'), (3, 'totals')]
     """
-    named = next((j for j, name in enumerate(header) if name), 0)
-    for i in (cells.to_series(named) == header[named]).arg_true().to_list():
-        if _texts(cells.row(i)) == list(header):
+    named = [j for j, name in enumerate(header) if name] or [0]
+    suspects = cells.to_series(named[0]).is_in(header).arg_true()
+    for i in suspects.filter(cells.to_series(named[-1]).gather(suspects).str.strip_chars().is_in(header)).to_list():
+        row = _texts(cells.row(i))
+        if row == list(header):
             yield i, "a repeated header"
+        elif sorted(row) == sorted(header) and not _numbers(row):
+            yield i, REORDERED
     if cells.width < 2:
         return
     for i in cells.to_series(0).str.starts_with("# ").arg_true().to_list():

@@ -108,7 +108,8 @@ def _block(file: io.TextIOBase, size: int) -> str:
     while quotes % 2 and len(lines) < 1000:  # Inside a cell of several lines.
         lines.append(file.readline(1 << 16))
         quotes += lines[-1].count('"')
-    return "".join([*lines, "" if len(lines) < 1000 else file.readline(limits.LINE)])
+    lines.append("" if len(lines) < 1000 else file.readline(limits.LINE))
+    return "".join(lines).replace("\ufeff", "")  # Files that were joined each keep their byte order mark.
 
 
 def _records(text: str, separator: str) -> Iterator[list[str]]:
