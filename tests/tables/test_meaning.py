@@ -130,6 +130,7 @@ def test_na_is_a_class_only_if_its_rows_are_their_own(read, tmp_path):
     between = np.array(["Europe", "NA", "Asia"])[(X // 10.01).astype(int)]
     assert read({"x": X, "y": between}).target.labels == ("Asia", "Europe", "NA")
     unlabelled = {"x": X, "y": every(3, "NA", np.where(X > 15, "EU", "AS"))}
+    assert "If that is a class, give --missing ''" in str(read(unlabelled).notes[0])
     assert len(read(unlabelled).rows) == 80 and len(read(unlabelled, missing="").rows) == N
 
 
@@ -228,6 +229,16 @@ def test_labels_that_differ_only_in_case_and_overlap(read):
 def test_vectors_of_several_lengths_are_no_text():
     with pytest.raises(ValueError, match="vectors of several lengths"):
         read_dataset(pl.DataFrame({"v": [[x] * (1 + int(x) % 2) for x in X], "y": Y}), "y", tables.Options())
+
+
+def test_vectors_in_a_text_file_are_no_words(read):
+    with pytest.raises(ValueError, match="vectors written as text"):
+        read({"v": [f"[{x}, {z}, 1e-05]" for x, z in zip(X, NOISE)], "y": Y})
+
+
+def test_tags_are_words(read):
+    tags = [f"t{i % 17}|{y}|u{i % 13}" for i, y in enumerate(Y)]
+    assert read({"tags": tags, "z": NOISE, "y": Y}).values.columns["tags"].column.kind == "text"
 
 
 def test_numbered_classes_are_no_quantity(read):

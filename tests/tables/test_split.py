@@ -75,7 +75,7 @@ def test_a_subject_is_no_feature_and_new_ones_cannot_be_predicted(rng):
 
 def test_a_subjects_other_names_are_no_features_either(rng):
     frame, who = visits(rng)
-    frame = frame.with_columns(patient=who, surname=pl.Series(names(who)), ward=pl.Series(names(who % 3)))
+    frame = frame.with_columns(patient=who.clip(1), surname=pl.Series(names(who)), ward=pl.Series(names(who % 3)))
     assert set(tables.train(frame, "y", C=1, refit=False).sources) & {"patient", "surname", "ward"} == {"ward"}
 
 
@@ -281,6 +281,12 @@ def test_intervals_count_groups(rng):
     y, answers = y + rng.normal(size=40), y / 2
     grouped, single = evaluate_numbers(y[groups], answers[groups], 0, groups), evaluate_numbers(y, answers, 0)
     assert grouped.metrics["r2_interval"] == pytest.approx(single.metrics["r2_interval"])
+
+
+def test_one_fold_does_not_stand_for_all_in_the_auc():
+    y, folds = np.arange(6) % 2, np.array([0, 0, 1, 2, 3, 4])
+    found = evaluate_classes(y, y, np.array([0, 1, 5, -1, 6, -2]), "ab", 0, folds=folds)
+    assert found.metrics["auc"] == pytest.approx(1 / 9)
 
 
 def test_a_balanced_model_is_judged_by_balanced_accuracy(rng):

@@ -31,6 +31,7 @@ from dualsvm.tables.read.layout import ROW, Totals, skipped_rows
 from dualsvm.tables.spellings import MISSING, key, name_key, number_key, places_of
 
 MOST_NUMBERED_CLASSES = 20  # More whole numbers than this are a quantity, unless their name or rows say otherwise.
+CLASS_SIZED = 0.1  # A mark for no value in this share of the rows may as well be a class.
 MOST_CODES = 50  # More numbers than this measure something, however they are spelt.
 _CLASS_NAME = re.compile(r"(class(es?|ification)?|labels?|category)[\W_]*(id|no|num(ber)?|index|(en)?coded?|\d*)$")
 EXAMPLES = {"breast-cancer": "diagnosis", "iris": "species", "wine": "cultivar", "digits": "digit"}
@@ -321,12 +322,14 @@ class _Reading:
         if absent.any():
             marks = as_text(self._raw(name).filter(absent)).str.strip_chars().drop_nulls().unique().sort().to_list()
             spelt = f" ({listing(filter(None, marks), 'or')})" if any(marks) else ""
-            note = Note("skipped", None, f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}")
-            self.notes.append(note)
+            rows = f"{count(absent.sum(), 'row')} with no {quote(name)}{spelt}"
+            levels = self.parsed[name].levels
+            if spelt and (len(levels) == 1 or (levels and absent.mean() >= CLASS_SIZED)):
+                rows += ". If that is a class, give --missing ''"
+            self.notes.append(note := Note("skipped", None, rows))
             self._keep(~absent)
-            if len(levels := self.parsed[name].levels) == 1 and spelt:
-                advice = "If that is a class, give --missing ''."
-                raise ValueError(f"The target {quote(name)} has only the label {quote(levels[0])}. {note} {advice}")
+            if len(levels) == 1 and spelt:
+                raise ValueError(f"The target {quote(name)} has only the label {quote(levels[0])}. {note}")
 
     def _task(self, name: str) -> Task:
         cells = self.parsed[name]

@@ -123,7 +123,7 @@ def without_subject(dataset: Dataset, subject: str | None) -> Dataset:
 def _is_alias(cells: Cells, groups: Index) -> bool:
     """Whether a column of categories names the groups, but for a few namesakes."""
     size = groups.max() + 1
-    if not 0.9 * size <= len(cells.levels) <= size:
+    if min(size, len(cells.levels)) < 0.9 * max(size, len(cells.levels)):
         return False
     of_group = np.empty(size, cells.x.dtype)
     of_group[groups] = cells.x

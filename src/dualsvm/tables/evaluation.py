@@ -14,6 +14,7 @@ from dualsvm.tables.options import Task
 Z = 1.959963984540054  # Intervals cover 95%.
 FEWEST = 5  # Test rows that can show anything.
 RANKS_WELL = 0.7  # An AUC that is worth having.
+LOPSIDED = 2 / 3  # The share of the majority class from which the others may be too rare to be answered.
 MOST_CLASSES = 30  # That a summary lists.
 # The name and the format of each score.
 SCORES = {
@@ -88,9 +89,7 @@ def evaluate_classes(
     Each of the `folds` had a model of its own, whose scores have their own scale, so it has its own AUC.
     """
     metrics = _class_metrics(y, answers, labels, groups)
-    parts: Any = [slice(None)] if folds is None else [folds == k for k in np.unique(folds)]
-    areas = [] if scores is None else [auc for rows in parts if (auc := _auc(y[rows], scores[rows])) is not None]
-    metrics["auc"] = float(np.mean(areas)) if areas else None
+    metrics["auc"] = None if scores is None else _auc_of_folds(y, scores, folds)
     baseline = _class_metrics(y, np.full(len(y), majority), labels, groups)
     baseline["auc"] = None if metrics["auc"] is None else 0.5
     score = "balanced_accuracy" if balanced else "accuracy"
@@ -101,7 +100,8 @@ def evaluate_classes(
     commonest = int(np.bincount(y).argmax())
     if beats and not balanced and (share := np.mean(y == commonest)) >= metrics["accuracy_interval"][0]:
         verdict += f" But these rows are unlike the training rows: {share:.1%} of them are {quote(labels[commonest])}."
-    if not beats and not balanced and (metrics["auc"] or 0) >= RANKS_WELL and len(y) >= 100:
+    is_lopsided = len(y) >= 100 and baseline["accuracy"] >= LOPSIDED
+    if not beats and not balanced and is_lopsided and (metrics["auc"] or 0) >= RANKS_WELL:
         verdict += f" Yet it ranks the rows (AUC {metrics['auc']:.2f}): to find a rare class, give --balanced."
     return Evaluation("classification", len(y), metrics, baseline, beats, verdict, list(labels))
 
@@ -201,6 +201,13 @@ def _class_metrics(y: Index, answers: Index, labels: Sequence[Any], groups: Inde
 
 def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
+
+
+def _auc_of_folds(y: Index, scores: Matrix, folds: Index | None) -> float | None:
+    """The mean over the folds. But if most hold one class, as with a few subjects, the rest would stand for all."""
+    parts = [] if folds is None else [folds == k for k in np.unique(folds)]
+    areas = [auc for rows in parts if (auc := _auc(y[rows], scores[rows])) is not None]
+    return float(np.mean(areas)) if 2 * len(areas) > len(parts) else _auc(y, scores)
 
 
 def _auc(y: Index, scores: Matrix) -> float | None:

@@ -27,7 +27,8 @@ FREE_TEXT = "free text"
 _PLAIN = re.compile(r"[-+]?[0-9]*[.,]?[0-9]+")
 _NUMBER_LIKE = re.compile(rf"\W*({CURRENCY})?\W*\d", re.IGNORECASE)
 _MEASURE = re.compile(r" ?[\d.,:-]{1,8} ?\D{0,6}")
-_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")  # Chinese and Japanese have no spaces.
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s,;|\u3040-\u9fff]+")  # Chinese and Japanese have no spaces.
+_VECTOR = re.compile(r"\[\s*([-+]?[\d.]+(e[-+]?\d+)?[,\s]+)+[-+]?[\d.]+(e[-+]?\d+)?\s*\]")
 _CODE_NAME = re.compile(r"(^|[\W_])(id|uuid|guid|zip|zip ?code|post(al)? ?code)$|^id[\W_]")
 _SERIAL_NAME = re.compile(r"(#|(^|[\W_])(number|no|nr|num|key|row))$|^(index|idx|unnamed.*)$")
 _TIME_NAME = re.compile("year|da(y|te)|time|week|month|age$")
@@ -107,6 +108,8 @@ def useless_text(cells: pl.Series, name: str) -> str | None:
     if cells.count() > SAMPLE and distinct > filled / 4:  # A sample overstates how few values repeat.
         filled = cells.count()
         distinct = as_text(cells).n_unique()
+    if distinct > FEW and all(map(_VECTOR.fullmatch, seen)):
+        return "vectors written as text (save the table as Parquet, or give each entry a column)"
     length = sum(len(_WORD.findall(cell)) for cell in seen) / max(1, len(seen))  # In words.
     wordy = length >= 3.5
     if wordy and (_TEXT_NAME.search(key(name)) or distinct > max(FEW, filled / 4)):
