@@ -196,7 +196,7 @@ def _find_unbeaten(K: Matrix, dual_coef: Matrix, bounds: Index, intercept: Vecto
     """For each row of K, the class that wins all its pairs, or -1. Only a knockout's last class can be that."""
     k = len(bounds) - 1
     for row in range(len(K)):
-        winner = ZERO
+        winner: Any = ZERO
         for other in range(1, k):
             if not _lead(K[row], dual_coef, bounds, intercept, winner, other) > 0:
                 winner = other
