@@ -170,7 +170,7 @@ def _pack_scaler(scaler: Any) -> Record:
 def _pack_estimator(estimator: Any) -> Record:
     record = _record("estimator", estimator)
     try:
-        _check(estimator)
+        _check_for_refit(estimator)
     except ValueError as error:
         raise ValueError(f"This {record['class']} would not load again: {error}") from error
     parameters = record["parameters"]
@@ -190,7 +190,8 @@ def _unpack(record: Record) -> Any:
             estimator = _rebuild(getattr(dualsvm, record["class"]), record)
             if "multipliers" in record:
                 estimator._multipliers = record["multipliers"]
-            _check(estimator)
+            as_predictor(estimator)  # It checks what the estimator has learned.
+            _check_for_refit(estimator)
             return estimator
         case "scaler":
             need(record["class"] in SCALERS, f"this release has no scaler {record['class']}")
@@ -216,9 +217,8 @@ def _rebuild(kind: Any, record: Record) -> Any:
     return estimator
 
 
-def _check(estimator: Any) -> None:
-    """Making its predictor checks what it has learned. The rest matters only to a new fit."""
-    as_predictor(estimator)
+def _check_for_refit(estimator: Any) -> None:
+    """What a new fit reads, and a predictor does not."""
     if "best_estimator_" not in vars(estimator):  # A search may have lost its STEERING.
         check_parameters(estimator)
     multipliers = getattr(estimator, "_multipliers", [])
