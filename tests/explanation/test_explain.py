@@ -1,6 +1,7 @@
 """Explanations against the kernel matrix itself, and against Shapley values from their definition."""
 
 import itertools
+import json
 import math
 import subprocess
 import sys
@@ -72,6 +73,24 @@ def test_every_estimator_is_found_optimal(kind, weight, tol):
         assert machine.norm_squared == pytest.approx(machine.a @ K @ machine.a)
         assert -1e-10 < machine.relative_gap < max(1e-6, 10 * tol)  # Strong duality checks both objectives.
     assert found.to_frame().height == len(X) * max(1, len(model.n_support_) - 1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_parameters_may_be_numbers_of_numpy(kind):
+    make, parameters, y = KINDS[kind]
+    numbers = {name: np.float32(value) for name, value in parameters.items() if name != "class_weight"}
+    found = explain(make(tol=np.float64(1e-3), **numbers).fit(X, y), X, y)
+    assert json.loads(json.dumps(found.to_json()))["optimal"]
+
+
+def test_multipliers_far_below_their_start_still_balance():
+    assert explain(NuSVR(kernel="poly", gamma=1).fit(40 * X, X[:, 0] ** 3), 40 * X, X[:, 0] ** 3).optimal
+
+
+def test_a_model_from_libsvm_is_refused(tmp_path):
+    dualsvm.write_libsvm_model(SVR().fit(X, QUANTITY), tmp_path / "model")
+    with pytest.raises(ValueError, match="LIBSVM file does not say"):
+        explain(dualsvm.read_libsvm_model(tmp_path / "model"), X, QUANTITY)
 
 
 @pytest.mark.parametrize("kind", KINDS)

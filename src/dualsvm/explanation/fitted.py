@@ -42,7 +42,7 @@ class Fitted:
     parameters: dict[str, Any]
     optimality: Optimality
     model: CompiledModel  # A linear estimator's vectors are its weights, with a machine for each class.
-    n_training: int | None  # A linear estimator does not record it.
+    n_training: int | None  # A linear estimator does not record it, nor does a LIBSVM file.
     outer: Any  # What predicts for `given`.
     given: Any
     X: Rows  # As the kernel sees them.
@@ -243,10 +243,10 @@ def _of_estimator(outer: Any, given: Any, y: Any, mean: float = 0.0, scale: floa
         name=type(estimator).__name__,
         kind="linear" if is_linear else "restricted" if model.restricted else exact,
         task="classification" if labels else "regression" if is_regressor(estimator) else "outliers",
-        parameters=estimator.get_params(deep=False),
+        parameters=_parameters(estimator),
         optimality=estimator.optimality_,
         model=on_cpu(model),
-        n_training=None if is_linear else estimator.shape_fit_[0],
+        n_training=getattr(estimator, "shape_fit_", [None])[0],
         outer=outer,
         given=given,
         X=feature_map.transform(inputs) if feature_map else inputs,
@@ -321,6 +321,12 @@ def _unwrap(model: Any) -> tuple[list[Any], Any, Any]:
     if not isinstance(estimator, KernelEstimator | LinearSVC | LinearSVR):
         raise TypeError(f"This needs one of dualsvm's estimators, not {type(model).__module__}.{type(model).__name__}.")
     return transformers, model, estimator
+
+
+def _parameters(estimator: Any) -> dict[str, Any]:
+    """With Python's numbers. A float32 from a grid would round the checks, and JSON takes no number of NumPy's."""
+    parameters = estimator.get_params(deep=False)
+    return {name: value.item() if isinstance(value, np.generic) else value for name, value in parameters.items()}
 
 
 def _hyperplanes(w: Matrix, b: Any) -> Model:

@@ -13,6 +13,7 @@ from dualsvm.kernels.formulas import Linear
 from dualsvm.rows import Index, Matrix, Vector, take
 
 ROUNDING = 1e-9  # Relative. NuSVC's bound is known only through a sum.
+SUM_ROUNDING = 1e-14  # Of a sum in float64, relative to the sizes of its terms.
 FEWEST_ROWS = 200  # In a sample.
 NO_SUPPORT = "not a support vector"
 LEFT_OUT = "left out (weight 0)"
@@ -264,10 +265,13 @@ class Dual(Machine):
 
     def _balance(self) -> Condition:
         miss = abs(float(self.coef.sum()) - self.total)
-        return Condition(self.statements[0], self.n_rows, miss, ROUNDING * float(np.abs(self.coef).sum()))
+        # With nu the multipliers start at their bounds, and keep that rounding however small they become.
+        start = self.C * self.total_weight if "nu" in self.fitted.parameters else 0.0
+        allowed = ROUNDING * float(np.abs(self.coef).sum()) + SUM_ROUNDING * start
+        return Condition(self.statements[0], self.n_rows, miss, allowed)
 
     def _each(self, statement: str, misses: Vector) -> Condition:
-        rounding = 1e-14 * float(np.abs(self.coef).sum() + np.abs(self.f).max())
+        rounding = SUM_ROUNDING * float(np.abs(self.coef).sum() + np.abs(self.f).max())
         return Condition(statement, len(misses), float(misses.max(initial=0)), self.tol + rounding)
 
 

@@ -74,6 +74,11 @@ class Explanation(Document):
     conditions = _of_machine("conditions", "Each KKT condition, with its worst `violation` and whether it `holds`.")
 
     def __init__(self, fitted: Fitted, sample_weight: Any = None, share: float = 1.0) -> None:
+        if fitted.has_multipliers and fitted.n_training is None:
+            raise ValueError(
+                "A model from a LIBSVM file does not say what C was, or which rows its support vectors were. Fit it"
+                " again to explain it."
+            )
         self.weight = check_weights(sample_weight, len(fitted.y))
         class_weight = fitted.parameters.get("class_weight")
         has_stranger = fitted.labels and fitted.y.min() < 0 and sample_weight is None and not class_weight
