@@ -130,7 +130,7 @@ def _kernel(predictor: Predictor, estimator: Any, model: Model) -> Any:
     parameters = {"kernel": kernel} if kernel == "precomputed" else {"kernel": kernel.name, **vars(kernel)}
     name = type(estimator).__name__
     twin = _unfitted(name if name in ORIGINALS else "SVC" if k > 1 else "SVR", estimator, **parameters)
-    is_sparse = sp.issparse(model.support_vectors) and model.support_vectors.nnz > 0
+    is_sparse = sp.issparse(model.support_vectors)
     vectors, dual_coef = _as_sparse(model) if is_sparse else _as_dense(model)
     sign = -1 if k == 2 else 1  # Inside, the positive side is always the first class.
     attributes = {

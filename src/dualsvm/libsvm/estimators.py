@@ -88,10 +88,11 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, first_index:
     labels = None
     if predictor.task == "classification":
         labels = _whole_labels(model.classes_)
-        if machines.order is None:  # With the second of two listed first, f = 0 gets the same label there as here.
-            machines = dataclasses.replace(
-                machines, order=np.array([1, 0]) if len(labels) == 2 else np.arange(len(labels))
-            )
+        if machines.order is None:
+            # LIBSVM gives f = 0 to the class that it lists later. Unless pairs vote, we give it to the lower.
+            by_pairs = len(labels) > 2 and not isinstance(machines, LinearModel)
+            order = np.arange(len(labels))
+            machines = dataclasses.replace(machines, order=order if by_pairs else order[::-1])
     svm_types = {name: svm_type for svm_type, name in CLASSES.items()}
     svm_type = svm_types.get(type(model).__name__, "epsilon_svr" if labels is None else "c_svc")
     write_model(path, LibsvmModel(svm_type, machines, labels), predictor.n_features_in_, first_index)
