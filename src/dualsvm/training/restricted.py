@@ -150,12 +150,14 @@ class RestrictedTrainer:
             raise ValueError(f"With C=inf, this model needs more than {self.limit} support vectors. Use a finite C.")
         start = pilot.model
         if previous is not None and previous.restricted and self._resembles(previous, start):
-            start, support = previous, previous.support
+            start = previous
+            support = previous.support
         with one_blas_thread():
             self._begin(start, support if len(support) else rows, rows)
             self._solve()
             model = self._model()
-        newton, gap = self.stages.newton, self.stages.gap
+        newton = self.stages.newton
+        gap = self.stages.gap
         outcomes = pilot.outcomes.copy()
         outcomes["steps"] = newton.steps
         optimality = Optimality(float(newton.width.max()), gap, gap <= self.settings.tol)
@@ -168,7 +170,8 @@ class RestrictedTrainer:
     def _begin(self, model: Model, support: Index, sample: Index) -> None:
         """Start from some of a model's support vectors, and from its projection on their span."""
         rows = np.random.default_rng(0).permutation(support)
-        X, intercept = self.X, model.intercept
+        X = self.X
+        intercept = model.intercept
         # A linear kernel's values would lose their digits far from zero. So one vector is spent on an origin.
         self.origin = rows[: int(self.limit > 1 and fit.far_centre(self.kernel, X[sample]) is not None)]
         if len(self.origin):
@@ -178,7 +181,8 @@ class RestrictedTrainer:
             intercept = model.decision(centre)[0]
         limit = self.limit - len(self.origin)
         rows = rows[:limit]
-        every, alone = np.arange(len(rows)), Pool(1)  # Even a fit that is out of time gets this far.
+        every = np.arange(len(rows))
+        alone = Pool(1)  # Even a fit that is out of time gets this far.
         basis, _ = orthonormal(rows, self.make_gram(X[rows], alone).block(every, every, alone))
         values = model.decision(self.X[basis.rows]) - intercept
         newton = Newton(X, self.losses, self.make_gram, FIRST_WIDTH * self.losses.units, alone)
@@ -197,7 +201,8 @@ class RestrictedTrainer:
 
     def _model(self) -> Model:
         newton = self.stages.newton
-        rows, (coef, intercept) = newton.basis.rows, newton.functions
+        rows = newton.basis.rows
+        coef, intercept = newton.functions
         if len(self.origin):  # Each vector of the basis is its row less the origin.
             rows = np.append(rows, self.origin)
             coef = np.vstack([coef, -coef.sum(axis=0)])
@@ -221,7 +226,8 @@ class RestrictedTrainer:
         """Platt's sigmoids, fitted to the values that a sample's rows would get if each were left out."""
         quota = max(CALIBRATION_ROWS // len(self.class_totals), CALIBRATION_CLASS_ROWS)
         rows, counts = draw(self.weight, self.codes, np.full(len(self.class_totals), quota))
-        codes, weight = self.codes[rows], self.weight[rows]
+        codes = self.codes[rows]
+        weight = self.weight[rows]
         newton = self.stages.newton
         newton.pool = Pool(self.pool.threads)  # A fit that is out of time still owes its probabilities.
         values = newton.left_out_values(rows, codes, self.C * weight, self.stages.corner)

@@ -54,7 +54,8 @@ def _eliminate(A: Matrix, b: Matrix, count: int, sign: int) -> Index:
     On a Hessian and a gradient, a step adds a variable. On the inverse Hessian and the solution, it removes one.
     """
     count = max(0, min(count, len(A)))
-    pivots, columns = np.empty(count, np.intp), np.empty((count, len(A)))
+    pivots = np.empty(count, np.intp)
+    columns = np.empty((count, len(A)))
     diagonal = A.diagonal().copy()
     for step in range(count):
         left = np.flatnonzero(diagonal > 0)

@@ -57,7 +57,9 @@ class Newton:
         """Go to another point. A `start` must follow."""
         vectors = self.X[basis.rows]
         self.gram = self.make_gram(vectors, self.pool)
-        self.basis, self.vectors, self.functions = basis, vectors, functions
+        self.basis = basis
+        self.vectors = vectors
+        self.functions = functions
         self.height = OFFSET_HEIGHT * basis.factor[0, 0]
 
     def start(self, ask: Ask) -> None:
@@ -133,7 +135,8 @@ class Newton:
         """Where each slope along the step, which is piecewise linear and rising, crosses zero."""
         searching = descent > 0
         lengths = searching.astype(float)
-        left, right = np.zeros(len(lengths)), np.full(len(lengths), np.inf)
+        left = np.zeros(len(lengths))
+        right = np.full(len(lengths), np.inf)
         for _ in range(MOST_TRIALS):
             rise, curvature = np.sum(self.ask("slopes", lengths * searching), axis=0)
             slope = rise + lengths * square - descent
@@ -164,13 +167,16 @@ class Newton:
         One Newton step without the row gives them (Rad and Maleki, JRSS B 82, 2020). `corner` is the sample of
         `curvatures` for its Hessians. Without one, the values stand as they are.
         """
-        coordinates, w, values = self.coordinates(rows), self.w, np.empty(self.losses.machines[codes].shape)
+        coordinates = self.coordinates(rows)
+        w = self.w
+        values = np.empty(self.losses.machines[codes].shape)
         for code, machines in enumerate(self.losses.machines):
             values[codes == code] = coordinates[codes == code] @ w[:, machines] + self.functions.intercept[machines]
         if corner is None:
             return values
         bending = self.coordinates(corner.rows)
-        labels, machines = self.losses.labels[codes], self.losses.machines[codes]
+        labels = self.losses.labels[codes]
+        machines = self.losses.machines[codes]
         share = np.clip(0.5 + (1 - labels * values) / self.width[machines], 0, 1)  # Of C: the multiplier.
 
         def shift(task: tuple[int, Index, Vector]) -> None:
@@ -195,7 +201,8 @@ class Newton:
 
         The machines are judged by quadratic models, which share the mean of their Hessians.
         """
-        classes, machines = len(self.losses.machines), len(self.width)
+        classes = len(self.losses.machines)
+        machines = len(self.width)
         held = len(self.basis.rows)
         effort = judged_as(limit)
         quota = int(CANDIDATES * effort) // classes + 1
@@ -206,7 +213,8 @@ class Newton:
         if not len(candidates) or not len(sample.rows):
             return
         rows = np.append(self.basis.rows, candidates)
-        vectors, every = self.X[rows], np.arange(len(rows))
+        vectors = self.X[rows]
+        every = np.arange(len(rows))
         gram = self.make_gram(vectors, self.pool)
         K = gram.block(every, every, self.pool)
 

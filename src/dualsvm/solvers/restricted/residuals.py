@@ -107,7 +107,8 @@ class Residuals:
         stores = is_dear and np.count_nonzero(self.weight) * self.gram.size <= self.room
 
         def measure(rows: Index) -> tuple[Chunk, Sums]:
-            code, X = int(self.codes[rows[0]]), self.X[rows]
+            code = int(self.codes[rows[0]])
+            X = self.X[rows]
             targets = (self.losses.labels[code] + self.y[rows]).T.copy()
             chunk = Chunk(code, rows, targets, np.zeros(targets.shape, np.float32))
             if stores:
@@ -299,7 +300,8 @@ def _terms(losses: Losses, code: int, C: Vector, r: Matrix, widths: Vector) -> t
             sides[side, j, i] = a
             total[side, j] += a
             gain[side, j] += own
-            price, miss = C[i] * (high if r[j, i] > 0 else low), soft_threshold(r[j, i], losses.tube)
+            price = C[i] * (high if r[j, i] > 0 else low)
+            miss = soft_threshold(r[j, i], losses.tube)
             slack[j] += price * miss - own
             bulk[j] += price * clip(miss, -cap, cap)
     return slack, bulk, total, gain, sides
@@ -337,7 +339,8 @@ def _add_slopes(
     for j in range(len(r)):
         machine = losses.machines[code, j]
         label, low, high = losses.labels[code, j], losses.low[code, j], losses.high[code, j]
-        length, width = lengths[machine], widths[machine]
+        length = lengths[machine]
+        width = widths[machine]
         slope = curvature = 0.0
         for i in range(len(rows) if length else 0):
             q = np.float64(change[j, i])

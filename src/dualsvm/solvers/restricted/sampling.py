@@ -38,7 +38,8 @@ def draw(importance: Vector, codes: Index, quotas: Index) -> tuple[Index, Vector
     # A row's chance is min(1, scale * importance). Rows that are certain leave more of the quota to the others.
     scale = np.zeros(len(quotas))
     for _ in range(SCALE_UPDATES):
-        left, rest = np.zeros(len(quotas)), np.zeros(len(quotas))
+        left = np.zeros(len(quotas))
+        rest = np.zeros(len(quotas))
         for i in range(len(codes)):
             if scale[codes[i]] * importance[i] >= 1:
                 left[codes[i]] -= 1
@@ -48,11 +49,15 @@ def draw(importance: Vector, codes: Index, quotas: Index) -> tuple[Index, Vector
             if rest[c] > 0:
                 scale[c] = max(scale[c], (quotas[c] + left[c]) / rest[c])
     room = min(len(codes), quotas.sum() + len(quotas))
-    rows, counts, end = np.empty(room, np.intp), np.empty(room), 0
-    covered, strata = np.zeros(len(quotas)), np.zeros(len(quotas))
+    rows = np.empty(room, np.intp)
+    counts = np.empty(room)
+    end = 0
+    covered = np.zeros(len(quotas))
+    strata = np.zeros(len(quotas))
     for i in range(len(codes)):
         c = codes[i]
-        chance, hits = min(1.0, scale[c] * importance[i]), 0
+        chance = min(1.0, scale[c] * importance[i])
+        hits = 0
         if chance == 1:
             hits = 1
         else:
@@ -61,6 +66,7 @@ def draw(importance: Vector, codes: Index, quotas: Index) -> tuple[Index, Vector
                 strata[c] += 1
                 hits += 1
         if hits and end < room:
-            rows[end], counts[end] = i, hits / chance
+            rows[end] = i
+            counts[end] = hits / chance
             end += 1
     return rows[:end], counts[:end]
