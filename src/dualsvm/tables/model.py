@@ -14,7 +14,7 @@ from dualsvm.tables import state
 from dualsvm.tables.cleaning import Cleaning, Scaled, Scaling
 from dualsvm.tables.columns import Cells, Column, Values, sample
 from dualsvm.tables.dataset import Target
-from dualsvm.tables.dependence import Sketch, fingerprints
+from dualsvm.tables.dependence.copies import Sketch, fingerprints
 from dualsvm.tables.evaluation import Evaluation, HeldOut, evaluate_classes, evaluate_numbers, evaluate_outliers
 from dualsvm.tables.messages import Note, count, listing
 from dualsvm.tables.new_rows import read_rows

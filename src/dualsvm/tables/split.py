@@ -8,7 +8,7 @@ import numpy as np
 
 from dualsvm.rows import Index, Matrix, Vector
 from dualsvm.tables.dataset import Dataset
-from dualsvm.tables.dependence import Dependence
+from dualsvm.tables.dependence.groups import Dependence
 from dualsvm.tables.messages import count, quote
 from dualsvm.tables.options import Options, Task
 

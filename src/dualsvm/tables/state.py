@@ -11,7 +11,7 @@ from dualsvm.model.predictor import TASKS, Predictor
 from dualsvm.tables.cleaning import PERIODS, Cleaning, Encoded, Scaled, Scaling, Step, Words
 from dualsvm.tables.columns import RULES, Column
 from dualsvm.tables.dataset import Target
-from dualsvm.tables.dependence import Sketch
+from dualsvm.tables.dependence.copies import Sketch
 from dualsvm.tables.options import Task
 from dualsvm.tables.spellings import tidy
 from dualsvm.tables.split import Holdout

@@ -16,7 +16,10 @@ from dualsvm.rows import Index, Matrix, Rows
 from dualsvm.tables.cleaning import NothingToLearn, fit_cleaning
 from dualsvm.tables.columns import Values, sample
 from dualsvm.tables.dataset import Dataset, Target, read_dataset
-from dualsvm.tables.dependence import Dependence, Sketch, find_dependence, without_subject
+from dualsvm.tables.dependence import find_dependence
+from dualsvm.tables.dependence.copies import Sketch
+from dualsvm.tables.dependence.groups import Dependence
+from dualsvm.tables.dependence.subjects import without_subject
 from dualsvm.tables.evaluation import Evaluation, HeldOut
 from dualsvm.tables.evidence import target_leaks
 from dualsvm.tables.messages import Note, count, listing, quote, recorded
