@@ -8,18 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualsvm.gram.handle import REQUEST, Handle, make_handle
+from dualsvm.gram.machines import add_to_machines
 from dualsvm.model.model import Coefficients
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
-from dualsvm.runtime.addresses import Callback, new_record, numpy_at
-from dualsvm.runtime.jit import ZERO, inner, uncounted
-from dualsvm.runtime.scratch import SCRATCH, empty, release, zeros
-from dualsvm.runtime.simd import fma
+from dualsvm.runtime.addresses import Callback, numpy_at
 from dualsvm.runtime.threads import Pool
 
 SMALL = 256  # Up to this many rows, every kernel and storage takes the same steps in float64.
 BLOCK_WIDTH = 4096  # The columns of a block from which a product is taken.
 DIAGONAL_BLOCK = 64  # The rows of a block from which the diagonal is read.
-FEW_COLUMNS = 16  # So few new rows are added up one by one.
 GIVEN_ROUNDINGS = 2  # How many last digits a value may be off, where its way of computing is not known.
 _INDICES = ("rows", "row_count"), ("at", "at_count")
 
@@ -155,51 +152,3 @@ class _Queue:
                     for future in futures:
                         future.set_exception(error)
         return own.result()
-
-
-def add_to_machines(K: Matrix, coef: Coefficients, out: Matrix) -> None:
-    """out += coef.T @ K. In float64, each machine's terms are added in their order, however many columns there are."""
-    (_add_singly if K.shape[1] < FEW_COLUMNS else _add_by_fours)(K, coef, out)
-
-
-@uncounted
-def _add_singly(K: Matrix, coef: Coefficients, out: Matrix) -> None:
-    values, machines, starts, _ = coef
-    for t in range(len(K)):
-        for j in range(K.shape[1]):
-            for entry in range(np.uintp(starts[t]), np.uintp(starts[t + 1])):
-                machine = np.uintp(machines[entry])
-                out[machine, j] = fma(values[entry], K[t, j], out[machine, j])
-
-
-@uncounted
-def _add_by_fours(K: Matrix, coef: Coefficients, out: Matrix) -> None:
-    """Each machine's terms wait until there are four, which then share one pass over its sums."""
-    values, machines, starts, count = coef
-    scratch = new_record(SCRATCH)
-    rows, factors = empty(scratch, (count, 4), np.int32), empty(scratch, (count, 4), K.dtype)
-    waiting = zeros(scratch, count, np.int8)
-    for t in range(len(K)):
-        for entry in range(starts[t], starts[t + 1]):
-            machine = np.uintp(machines[entry])
-            rows[machine, waiting[machine]], factors[machine, waiting[machine]] = t, values[entry]
-            waiting[machine] = (waiting[machine] + 1) % 4
-            if not waiting[machine]:
-                _add_four(K, rows[machine], factors[machine], out[machine])
-    for m in range(count):
-        if waiting[m]:
-            for k in range(waiting[m], 4):
-                rows[m, k], factors[m, k] = rows[m, 0], 0
-            _add_four(K, rows[m], factors[m], out[m])
-    release(scratch, ZERO)
-
-
-@inner
-def _add_four(K: Matrix, rows: Index, factors: Vector, out: Vector) -> None:
-    A, B, C, D = K[rows[0]], K[rows[1]], K[rows[2]], K[rows[3]]
-    a, b, c, d = factors[0], factors[1], factors[2], factors[3]
-    for j in range(len(out)):
-        if K.itemsize == 4:
-            out[j] += a * A[j] + b * B[j] + c * C[j] + d * D[j]
-        else:
-            out[j] = fma(d, D[j], fma(c, C[j], fma(b, B[j], fma(a, A[j], out[j]))))

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dualsvm.gram.base import Gram, add_to_machines
+from dualsvm.gram.base import Gram
 from dualsvm.gram.builtin import BuiltinGram
-from dualsvm.gram.handle import SLICE_COLUMNS, Handle, make_handle, serve
+from dualsvm.gram.handle import NO_MEMORY, SLICE_COLUMNS, Handle, make_handle, serve
 from dualsvm.gram.layout import Layout, check_accuracy, choose_layout
+from dualsvm.gram.machines import add_blocks
 from dualsvm.gram.panels import Points
 from dualsvm.gram.tile import RUN, tile_state
 from dualsvm.kernels.formulas import Kernel
@@ -112,19 +113,20 @@ class TiledGram(BuiltinGram):
             return self.product_at_new(rows, coef.values, X, pool)[:, None]
         out = np.empty((coef.count, n))
         new, own = self._new(X, pool), self._own(rows, pool)
-        parts = spans(self.size, PREDICTED_VECTORS * max(1, SLICE_COLUMNS // n))
+        height = min(self.size, PREDICTED_VECTORS * max(1, SLICE_COLUMNS // n))
+        blocks = int(self.longest / (PREDICTED_VECTORS * PREDICTED_ROWS * self.cost)) if own.points else 0
+        parts = spans(self.size, height * (blocks + 1))
 
         def task(there: slice) -> None:
             A, at = new.piece(there)
             sums = np.zeros((coef.count, len(at)))
-            handle = None
+            K = np.empty((height, len(at)), self.dtype)
             for part in parts:
                 pool.check()
                 B, vectors = own.piece(part)
-                if handle is None or not own.points:
-                    handle = self._handle(A, B, pool, "block", few=n <= FEW_ROWS)
-                K = serve(handle, vectors, None, at, np.empty((len(vectors), len(at)), self.dtype))
-                add_to_machines(K, coef.part(part), sums)
+                handle = self._handle(A, B, pool, "block", few=n <= FEW_ROWS)
+                if not add_blocks(handle.record, vectors, at, K, coef.part(part), sums):
+                    raise MemoryError(NO_MEMORY)
             out[:, there] = sums
 
         pool.map(task, spans(n, PREDICTED_ROWS * (1 + PREDICTED_VECTORS // self.size)))

@@ -14,6 +14,7 @@ from dualsvm.runtime.threads import Pool
 SLICE_WORK = 4e5  # Multiply-adds in the least slice that is worth another thread: some 5 microseconds.
 SLICES = 8  # For each thread, at most, so that all end together.
 SLICE_COLUMNS = 64  # A slice is a multiple of this many columns, so that it fills whole panels and cache lines.
+NO_MEMORY = "There is not enough memory for a block of kernel values."
 _NO_COEF = np.empty(0)
 
 HANDLE = record(
@@ -65,7 +66,7 @@ def serve(
     coef = _NO_COEF if coef is None else np.ascontiguousarray(coef, np.float64)
     rows, at = np.ascontiguousarray(rows, np.intp), np.ascontiguousarray(at, np.intp)
     if out.size and not _serve(handle.record, rows, at, coef, array_address(out), stride, first, last):
-        raise MemoryError("There is not enough memory for a tile of kernel values.")
+        raise MemoryError(NO_MEMORY)
     return out
 
 

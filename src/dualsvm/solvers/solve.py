@@ -9,7 +9,7 @@ import numpy as np
 
 from dualsvm.gram.base import SMALL, Gram
 from dualsvm.gram.cache import CACHE_FROM, cached
-from dualsvm.gram.handle import Handle
+from dualsvm.gram.handle import NO_MEMORY, Handle
 from dualsvm.rows import Matrix
 from dualsvm.runtime.addresses import Callback, array_address, function_address
 from dualsvm.runtime.jit import leaf
@@ -131,7 +131,7 @@ class _Run:
             if not isinstance(error, Stopped):
                 raise error
         if self.runs[0]["order"] == ABANDON and not self.pool.must_stop():
-            raise MemoryError("There is not enough memory for a block of kernel values.")
+            raise MemoryError(NO_MEMORY)
 
 
 def _order(pool: Pool) -> int:
