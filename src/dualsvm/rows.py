@@ -48,21 +48,25 @@ def narrow(X: sp.csr_array) -> tuple[sp.csr_array, Index]:
     else:
         used = np.zeros(X.shape[1], bool)
         used[X.indices] = True
-        columns, indices = np.flatnonzero(used), (np.cumsum(used, dtype=X.indices.dtype) - 1)[X.indices]
+        columns, indices = np.flatnonzero(used), (np.cumsum(used, dtype=X.indices.dtype) - 1).take(X.indices)
     return sp.csr_array((X.data, indices, X.indptr), shape=(X.shape[0], len(columns))), columns
 
 
 def select_columns(X: sp.csr_array, columns: Index) -> tuple[sp.csr_array, Matrix]:
-    """`X[:, columns]` for ascending columns, at a cost that ignores the width; and which entries of `X` it holds."""
+    """A copy of `X[:, columns]`, which ascend, at a cost that ignores the width; and which entries of `X` it holds."""
     if X.shape[1] > 16 * X.nnz:
-        indices = np.minimum(columns.searchsorted(X.indices), len(columns) - 1)
+        indices = columns.searchsorted(X.indices)
+        inside = np.append(columns, -1)[indices] == X.indices
     else:
-        lookup = np.zeros(X.shape[1], np.int32)
+        lookup = np.full(X.shape[1], -1, np.int32)
         lookup[columns] = np.arange(len(columns))
-        indices = lookup[X.indices]
-    inside = columns[indices] == X.indices if len(columns) else np.zeros(X.nnz, bool)
+        indices = lookup.take(X.indices)
+        inside = indices >= 0
+    shape = X.shape[0], len(columns)
+    if inside.all():
+        return sp.csr_array((X.data.copy(), indices, X.indptr.copy()), shape=shape), inside
     starts = np.concatenate([[0], np.cumsum(inside)])[X.indptr]
-    return sp.csr_array((X.data[inside], indices[inside], starts), shape=(X.shape[0], len(columns))), inside
+    return sp.csr_array((X.data[inside], indices[inside], starts), shape=shape), inside
 
 
 def column_moments(X: Rows, weight: Vector) -> tuple[Vector, Vector]:

@@ -20,7 +20,7 @@ ALIGNMENT = 64  # In bytes: a cache line.
 KEPT = 30 << 20  # Bytes, just under the most that glibc will keep for reuse.
 
 # Once it has freed an array of some size, glibc keeps smaller ones for reuse (mallopt(3), "dynamic mmap threshold").
-# Until then it gives them back to the system, and a tenth of a fit goes to page faults. This one is never touched.
+# Until then it gives them back to the system, and page faults take up to a tenth of a fit. This one is never touched.
 np.empty(KEPT, np.uint8)
 
 _free = types.ExternalFunction("free", types.void(types.int64))

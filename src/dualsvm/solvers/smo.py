@@ -17,8 +17,8 @@ from dualsvm.solvers.kkt import State
 
 LANES = 16  # The rows of a block are padded to a multiple of this, so that loops have no scalar remainder.
 # SMO gives way to Newton steps when it has cost what they are likely to: a fixed number of steps, and for each
-# variable some more, or one for so many free variables.
-PATIENCE, PATIENCE_EACH, FREE_PER_STEP = 3000, 10, 48
+# variable some more. Like the factor, those grow with the square of the free variables, in units of FREE_UNIT.
+PATIENCE, PATIENCE_EACH, FREE_UNIT = 3000, 10, 100
 LONGEST = 1e9  # Steps times variables, after which it gives way in any case: it does not look at the stop flag.
 RUNAWAY = 1e12  # A violation of so many times `tol` means that `a` runs away for want of a bound.
 
@@ -121,7 +121,7 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int, scratch: Any) -> tu
         base = slope[j]
         steps += 1
         settled_groups = 0
-        is_slow = steps > PATIENCE + n * larger(PATIENCE_EACH, free * (1 / FREE_PER_STEP)) or steps * n > LONGEST
+        is_slow = steps > PATIENCE + n * larger(PATIENCE_EACH, free * free * FREE_UNIT**-2.0) or steps * n > LONGEST
         if is_slow or violation > RUNAWAY * tol:
             return steps, True
     return steps, False
