@@ -5,13 +5,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import polars as pl
 import pytest
 import scipy.sparse as sp
 from fitted_models import ALL, ROWS, TARGETS, assert_same_answer, fitted, tolerance
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import dualsvm
+from dualsvm.cli.main import run as command
 from dualsvm.export import operators
 
 DATA = Path(__file__).parents[1] / "data"
@@ -70,3 +73,28 @@ def test_what_is_code_is_refused():
         dualsvm.to_onnx(dualsvm.SVC(kernel=lambda A, B: A @ B.T).fit(ROWS, TARGETS["two"]))
     with pytest.raises(TypeError, match="not PCA"):
         dualsvm.to_onnx(make_pipeline(PCA(2), dualsvm.SVC()).fit(ROWS, TARGETS["two"]))
+
+
+@pytest.mark.parametrize("count", [60, 900], ids=["one band", "several"])
+def test_intervals_reach_a_predictor_and_a_graph(count, tmp_path):
+    rng = np.random.default_rng(0)
+    X = 50 + 10 * rng.uniform(-1, 1, (count, 3))
+    y = 1000 + 100 * np.sin(X[:, 1] / 3) + (X[:, 1] - 39) * rng.standard_normal(count)
+    model = make_pipeline(StandardScaler(), dualsvm.AutoSVR()).fit(X, y)
+    expected = model[-1].predict_interval(model[0].transform(X), 0.8)
+    dualsvm.save(model, tmp_path / "model.dsvm")
+    assert_same_answer(dualsvm.load_predictor(tmp_path / "model.dsvm").predict_interval(X, 0.8), expected, 1e-9)
+    assert_same_answer(run(dualsvm.to_onnx(model, coverage=0.8), X)["interval"], expected, 1e-9)
+    with pytest.raises(ValueError, match="Intervals need an AutoSVR"):
+        dualsvm.to_onnx(dualsvm.SVR().fit(X, y), coverage=0.8)
+
+
+def test_a_table_models_intervals_are_in_its_units(tmp_path):
+    x, noise = np.random.default_rng(0).uniform(-1, 1, (2, 400))
+    table = pl.DataFrame({"x": x, "price": 5e5 + 1e5 * np.sin(3 * x) + 1e4 * noise})
+    model = dualsvm.tables.train(table, "price").model
+    dualsvm.save(model, tmp_path / "prices.dsvm")
+    assert command(["export", str(tmp_path / "prices.dsvm"), "--interval", "0.9"]) == 0
+    found = run(onnx.load(tmp_path / "prices.onnx"), model.features(table))["interval"]
+    expected = pl.concat(model.predictions(table, interval=0.9)).select("low", "high").to_numpy()
+    assert_same_answer(found, expected, 1e-9)

@@ -18,6 +18,9 @@ def export(
     float32: Annotated[
         bool, typer.Option("--float32", help="Take float32 rows, and give about five digits in a third of the time.")
     ] = False,
+    interval: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Also give an interval that covers this share, such as 0.9.")
+    ] = None,
 ) -> None:
     """Write a model as an ONNX graph, which runs without Python.
 
@@ -30,7 +33,7 @@ def export(
     from dualsvm.runtime.files import atomic
 
     fitted = dualsvm.load(model)
-    exported = dualsvm.to_onnx(fitted, dtype="float32" if float32 else "float64")
+    exported = dualsvm.to_onnx(fitted, dtype="float32" if float32 else "float64", coverage=interval)
     with atomic(out) as file:
         file.write(exported.SerializeToString())
     print(f"Wrote {out}.", file=sys.stderr)

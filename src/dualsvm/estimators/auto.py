@@ -20,13 +20,14 @@ from dualsvm.estimators.svm import SVC, SVR
 from dualsvm.estimators.trials import Fold, Search, Verdict
 from dualsvm.estimators.validation import check_labels, check_rows, check_targets, check_weights, class_weights, forget
 from dualsvm.gram import backend
+from dualsvm.model.intervals import NO_INTERVALS, Intervals
 from dualsvm.model.pairs import machine_table
 from dualsvm.model.steps import FeatureMap
 from dualsvm.rows import CHUNK, Index, MappedRows, Matrix, Rows, Vector, column_moments, spans
 from dualsvm.runtime.blas import one_blas_thread
 from dualsvm.runtime.threads import Pool
 from dualsvm.training.diagnostics import Diagnostic
-from dualsvm.training.intervals import calibrate_intervals, half_widths
+from dualsvm.training.intervals import calibrate_intervals
 from dualsvm.training.plans import Parameters, central_gamma, choose
 from dualsvm.training.relevance import Relevance, apply_map, is_text, learn_relevance, linear_map, mean_relevance
 
@@ -476,12 +477,8 @@ class AutoSVR(RegressorMixin, AutoSVM):
 
         The widths come from the errors on the folds, so they hold for rows like the training rows.
         """
-        if not 0 < coverage < 1:
-            raise ValueError(f"coverage must lie between 0 and 1, not {coverage!r}.")
-        predicted = self._ask("predict", X)
+        predictions = self.predict(X)
         if self.intervals_ is None:
-            raise ValueError(
-                "Intervals need errors on held-out rows, and this fit had too few rows or too little time."
-            )
-        reach = half_widths(self.intervals_, self._check_rows(X), predicted, coverage)
-        return np.column_stack([predicted - reach, predicted + reach]) * self.target_scale_ + self.target_mean_
+            raise ValueError(NO_INTERVALS)
+        intervals = Intervals(**self.intervals_, scale=self.target_scale_, mean=self.target_mean_)
+        return intervals.around(predictions, self._check_rows(X), coverage)

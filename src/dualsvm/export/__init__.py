@@ -16,6 +16,7 @@ import dualsvm
 from dualsvm.estimators.storage import as_predictor, without_search
 from dualsvm.kernels.formulas import Linear
 from dualsvm.libsvm.model import has_kernel, libsvm_form
+from dualsvm.model.intervals import NO_INTERVALS
 from dualsvm.model.model import LinearModel, Model
 from dualsvm.model.numpy_gram import dense
 from dualsvm.model.predictor import Predictor
@@ -24,12 +25,13 @@ ORIGINALS = {name: getattr(svm, name) for name in svm.__all__}  # As they were b
 USE_ONNX = "Use dualsvm.to_onnx or dualsvm.load_predictor, which can."
 
 
-def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
+def to_onnx(model: Any, *, dtype: Any = np.float64, coverage: float | None = None) -> Any:
     """Return a fitted model as an `onnx.ModelProto`. It needs the extra `onnx`.
 
     The input "X" is a dense matrix of `dtype`. The first output, "prediction", is what `predict` gives. "decision" and
     "probabilities" follow, if the model has them. With float64 the values agree to rounding. With float32 the kernel's
     exponential is float32 too, which is up to three times as fast; all sums stay float64.
+    With a `coverage`, the output "interval" is what `predict_interval` gives.
     A table model's graph starts from its cleaned features. The metadata names the "features" and the "classes".
 
     >>> graph = to_onnx(dualsvm.SVC().fit([[0], [1], [3], [4]], [0, 0, 1, 1])).graph
@@ -44,7 +46,9 @@ def to_onnx(model: Any, *, dtype: Any = np.float64) -> Any:
         raise ValueError(f"dtype must be float64 or float32, not {np.dtype(dtype)}.")
     model = without_search(model)
     predictor = as_predictor(model).compact()
-    exported = write_model(predictor, dtype)
+    if coverage is not None and predictor.intervals is None:
+        raise ValueError(NO_INTERVALS)
+    exported = write_model(predictor, dtype, coverage)
     features = model.cleaning.features if hasattr(model, "cleaning") else predictor.feature_names_in_
     add_names(exported, features=features, classes=predictor.classes_)
     return exported

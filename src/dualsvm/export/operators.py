@@ -27,17 +27,23 @@ SPARSE_BELOW = 0.02  # The share of entries under which it pays to visit only th
 MAX_SPAN = 1000  # In widths of the kernel. Vectors that lie further apart lose too many digits in norms and products.
 
 
-def write_model(predictor: Predictor, dtype: Any) -> Any:
+def write_model(predictor: Predictor, dtype: Any, coverage: float | None) -> Any:
     """The `onnx.ModelProto` of a compact predictor, whose input and exponentials have this type."""
     graph = Graph(dtype)
     model = predictor.model
     machines = Machines(graph, model, width_after_steps(predictor))
     outputs = _outputs(predictor)
+    if coverage is not None:
+        outputs["interval"] = float, (2,)
 
     def answer(X: Tensor) -> list[Tensor]:
         for step in predictor.steps:
+            before = X
             X = step.formula(X if step.columns is None else X.take(step.columns, axis=1), graph)
-        return [output.T for output in _answers(graph, predictor, machines.values(X))]
+        answers = [output.T for output in _answers(graph, predictor, machines.values(X))]
+        if coverage is not None and (intervals := predictor.intervals):
+            answers.append(intervals.formula(answers[0], before.take(intervals.columns, axis=1), coverage, graph))
+        return answers
 
     width = predictor.n_features_in_
     most = max(1, min(machines.block_rows, 8 * BLOCK_VALUES // max(width, len(model.intercept))))

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from dualsvm.kernels.formulas import BUILTIN, Kernel, Linear
 from dualsvm.model import file
 from dualsvm.model.file import Record, need, need_array
+from dualsvm.model.intervals import NO_INTERVALS, Intervals
 from dualsvm.model.model import LinearModel, Model, Optimality, squeezed
 from dualsvm.model.steps import FeatureMap, Step, check_map, scaler_of
 from dualsvm.rows import Matrix, Rows, canonical
@@ -27,8 +28,8 @@ TASKS = {
 class Predictor:
     """A fitted model that answers with NumPy and SciPy alone. `load_predictor` makes one.
 
-    It has those of `predict`, `decision_function`, `predict_proba` and `score_samples` that its estimator had. Each
-    takes an array, a list of rows, a SciPy sparse matrix or a data frame. Threads may share a predictor.
+    It has those of `predict`, `decision_function`, `predict_proba`, `score_samples` and `predict_interval` that its
+    estimator had. Each takes an array, a list of rows, a SciPy sparse matrix or a data frame. Threads may share it.
 
     Attributes
     ----------
@@ -44,6 +45,7 @@ class Predictor:
     feature_names_in_: Matrix | None
     classes_: Matrix | None
     steps: tuple[Step, ...] = ()
+    intervals: Intervals | None = None  # Of the rows as they are before the last step.
     break_ties: bool = False
     by_pair: bool = False  # Whether `decision_function` has a column for each pair of classes.
     class_weight: Any = None  # These two are the estimator's. They say how its answers should be judged.
@@ -82,6 +84,14 @@ class Predictor:
         _offer(self.task == "outliers", "Only a model of outliers has score_samples.")
         return lambda X: self.decision_function(X) - self.model.intercept
 
+    @property
+    def predict_interval(self) -> Any:
+        """The method that gives a low and a high value for each row, at a `coverage`."""
+        intervals = self.intervals
+        if intervals is None:
+            raise AttributeError(NO_INTERVALS)
+        return lambda X, coverage=0.9: intervals.around(self.predict(X), self._rows(X, self.steps[:-1]), coverage)
+
     def compact(self) -> "Predictor":
         """The same answers. A linear kernel keeps its weights, and drops its support vectors."""
         if not isinstance(self.model.kernel, Linear):
@@ -94,7 +104,12 @@ class Predictor:
         changes: dict[str, Any] = {"dual_coef": scale * model.dual_coef, "intercept": scale * model.intercept + mean}
         if isinstance(model, LinearModel):
             changes["weights"] = scale * model.w[0], model.w[1]
-        return dataclasses.replace(self, model=dataclasses.replace(model, **changes))
+        intervals = self.intervals
+        if intervals:
+            intervals = dataclasses.replace(
+                intervals, scale=scale * intervals.scale, mean=scale * intervals.mean + mean
+            )
+        return dataclasses.replace(self, model=dataclasses.replace(model, **changes), intervals=intervals)
 
     def behind(self, step: Step, width: int, names: Matrix | None) -> "Predictor":
         """The same, for rows of `width` features that go through `step` first."""
@@ -102,8 +117,8 @@ class Predictor:
         need(given == self.n_features_in_, "a step does not give as many features as the next one takes")
         return dataclasses.replace(self, steps=(step, *self.steps), n_features_in_=width, feature_names_in_=names)
 
-    def _rows(self, X: Any) -> Rows:
-        """Rows as a user gives them, as the kernel sees them."""
+    def _rows(self, X: Any, steps: tuple[Step, ...] | None = None) -> Rows:
+        """Rows as a user gives them, as the kernel sees them; or after only some `steps`."""
         names = list(getattr(X, "columns", ()))
         expected = [] if self.feature_names_in_ is None else self.feature_names_in_.tolist()
         if expected and any(isinstance(name, str) for name in names) and names != expected:
@@ -117,7 +132,7 @@ class Predictor:
         X = canonical(X) if sp.issparse(X) else X if X.dtype.kind in "biuf" else X.astype(np.float64)
         if not np.isfinite(X.data if sp.issparse(X) else X).all():
             raise ValueError("X contains NaN or infinity.")
-        for step in self.steps:
+        for step in self.steps if steps is None else steps:
             X = step.transform(X)
         return X
 
@@ -213,6 +228,8 @@ def _from_search(task: str, fitted: dict[str, Any]) -> Predictor:
     width, names = _inputs(fitted)
     check_map(fitted["feature_map_"], width)
     if task == "regression":
+        if arrays := fitted.get("intervals_"):
+            best = dataclasses.replace(best, intervals=Intervals(**arrays, scale=1.0, mean=0.0))
         best = best.rescaled(float(fitted["target_scale_"]), float(fitted["target_mean_"]))
     return best.behind(fitted["feature_map_"], width, names)
 

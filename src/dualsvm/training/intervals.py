@@ -14,16 +14,12 @@ from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows
 MOST_COLUMNS = 40  # That the size of the error may depend on, beside the prediction.
 PIECES = 5  # Of each one's curve.
 RIDGES = np.logspace(0, 5, 11)
-BANDS = 5  # The predictions are cut into so many equal bands, and the coverage holds in each,
-BAND_ROWS = 100  # if there are this many rows for each.
-
-Calibration = dict[str, Any]
 
 
-def calibrate_intervals(X: Rows, predicted: Vector, errors: Vector, weight: Vector, columns: Index) -> Calibration:
-    """`columns` are the features that the size of the error may depend on, the likeliest first."""
+def calibrate_intervals(X: Rows, predicted: Vector, errors: Vector, weight: Vector, columns: Index) -> dict[str, Any]:
+    """The arrays of an `Intervals`. `columns` are the features that an error may depend on, the likeliest first."""
     columns = np.sort(columns[:MOST_COLUMNS])
-    inputs = _inputs(X, columns, predicted)
+    inputs = np.column_stack([float_rows(X[:, columns]), predicted])
     knots = np.quantile(inputs, np.linspace(0, 1, PIECES + 1), axis=0)
     widths = np.diff(knots, axis=0)
     widths[widths == 0] = np.inf
@@ -35,34 +31,6 @@ def calibrate_intervals(X: Rows, predicted: Vector, errors: Vector, weight: Vect
     offset = log_sizes.mean() - ramps.mean(axis=0) @ rises
     scores = np.abs(errors) / np.exp(left_out - offset)
     return {"columns": columns, "log_size": log_size, "predicted": predicted, "scores": scores, "weight": weight}
-
-
-def half_widths(calibration: Calibration, X: Rows, predicted: Vector, coverage: float) -> Vector:
-    """How far each row's interval reaches on either side of its prediction."""
-    scores = calibration["scores"]
-    weight = calibration["weight"]
-    if coverage > len(scores) / (len(scores) + 1):
-        raise ValueError(f"A coverage of {coverage:g} needs more than the {len(scores)} rows that were held out.")
-    bands = int(np.clip(len(scores) // BAND_ROWS, 1, BANDS))
-    edges = np.quantile(calibration["predicted"], np.arange(1, bands) / bands)
-    own_band = edges.searchsorted(calibration["predicted"])
-    by_band = [_conformal(scores[own_band == band], weight[own_band == band], coverage) for band in range(bands)]
-    multiples = np.maximum(by_band, _conformal(scores, weight, coverage))  # A band's own may be small by chance.
-    log_sizes = calibration["log_size"].transform(_inputs(X, calibration["columns"], predicted)).sum(axis=1)
-    return multiples[edges.searchsorted(predicted)] * np.exp(log_sizes)
-
-
-def _inputs(X: Rows, columns: Index, predicted: Vector) -> Matrix:
-    return np.column_stack([float_rows(X[:, columns]), predicted])
-
-
-def _conformal(scores: Vector, weight: Vector, coverage: float) -> float:
-    """The score that a new row stays under with this probability."""
-    if not len(scores):
-        return 0.0
-    order = scores.argsort()
-    reached = weight[order].cumsum().searchsorted(coverage * (weight.sum() + weight.mean()))
-    return float(scores[order[min(reached, len(scores) - 1)]])
 
 
 def _ridge(X: Matrix, y: Vector) -> tuple[Vector, Vector]:
