@@ -98,3 +98,13 @@ def test_a_failure_restores_the_attributes():
         v.check_rows(model, X, reset=True)
         v.check_labels(X[:, 0] / 7, 4)
     assert vars(model) == vars(Model())
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [([0, 1], bool), ([-1, 1], int), ([-128, 5, 127], np.int8), ([3, 2**63 + 1], np.uint64), ([-(2**62), 2**62], int)],
+)
+def test_whole_numbers_are_numbered_as_numpy_does(values, dtype):
+    y = np.random.default_rng(0).choice(np.array(values, dtype), 300)
+    for found, expected in zip(v.check_labels(y, 300), np.unique(y, return_inverse=True), strict=True):
+        assert found.dtype == expected.dtype and np.array_equal(found, expected)

@@ -100,10 +100,21 @@ def check_labels(y: Any, n: int) -> tuple[Matrix, Index]:
     if y.dtype.kind not in "biufU":
         check_classification_targets(y)
         return np.unique(y, return_inverse=True)
-    ordered = np.sort(y)
-    classes = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    classes, codes = _number_classes(y)
     if 2 * len(classes) > n > 20 or (y.dtype.kind == "f" and (classes % 1).any()):
         check_classification_targets(y)  # It looks like a regression target.
+    return classes, codes
+
+
+def _number_classes(y: Matrix) -> tuple[Matrix, Index]:
+    """`np.unique` with its inverse, in a fraction of the time. Small whole numbers need no sort."""
+    if np.can_cast(y.dtype, np.intp) and (least := int(y.min())) + len(y) > int(y.max()):
+        places = np.subtract(y, least, dtype=np.intp)
+        is_present = np.bincount(places) > 0
+        classes = (is_present.nonzero()[0] + least).astype(y.dtype)
+        return classes, places if is_present.all() else (is_present.cumsum() - 1)[places]
+    ordered = np.sort(y)
+    classes = ordered[np.append(True, ordered[1:] != ordered[:-1])]
     return classes, classes.searchsorted(y)
 
 
