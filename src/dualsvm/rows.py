@@ -28,7 +28,7 @@ class MappedRows:
         self.shape = X.shape[0], self[:1].shape[1]
 
     def __getitem__(self, rows: Any) -> Rows:
-        return self.function(self.X[rows])
+        return self.function(self.X[rows] if isinstance(rows, slice) else take(self.X, rows))
 
 
 def canonical(X: Any) -> sp.csr_array:

@@ -10,7 +10,7 @@ import numpy as np
 from dualsvm.gram.backends import LocalRows
 from dualsvm.gram.base import Gram
 from dualsvm.model.model import Coefficients
-from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans
+from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, spans, take
 from dualsvm.runtime.jit import leaf
 from dualsvm.runtime.threads import Pool
 from dualsvm.solvers.linear.problem import clip, soft_threshold
@@ -22,7 +22,8 @@ CHUNKS = 16  # If the rows allow it, so that threads can share them.
 BLOCK_VALUES = 1 << 18  # Kernel values that are computed and then used while still in the cache,
 FEWEST_BLOCK_ROWS = 64  # though for no fewer rows than these.
 STORE_FROM = 100  # Multiply-adds. A value that costs less is as quick to compute again as to read.
-MACHINE_COST = 20  # What using a fresh value for one machine costs, in the same unit.
+MACHINE_COST = 20  # What using a fresh value for one machine costs, in the same unit,
+ENTRY_COST = 40  # and reading one entry of a row and laying it out, which all the vectors share.
 DECAY = 0.5  # Each step is expected to move a value by this share of what the one before meant to.
 SURPLUS = 8  # A chunk offers a sample at most so many times its share of the rows.
 LEAST_PRIORITY = 1e-6  # In corner widths: the radius that a row at rest is drawn by.
@@ -97,18 +98,22 @@ class Residuals:
         self.X = part.X
         self.numbers = part.numbers
         self.codes, self.y, self.weight = part.columns
+        some = self.X[:: len(self.weight) // FEWEST_BLOCK_ROWS + 1]
+        self.entries = some.size // some.shape[0] + 1  # Stored for each row.
 
     def start(self, basis: Rows, functions: Functions, width: Vector, pool: Pool) -> Sums:
         """Compute everything afresh."""
         self.chunks: list[Chunk] = []
         self.gram = self.make_gram(basis, pool)
         self.width = width
-        is_dear = self.gram.cost + MACHINE_COST * self.losses.machines.shape[1] > STORE_FROM
-        stores = is_dear and np.count_nonzero(self.weight) * self.gram.size <= self.room
+        cost = (
+            self.gram.cost + MACHINE_COST * self.losses.machines.shape[1] + ENTRY_COST * self.entries / self.gram.size
+        )
+        stores = cost > STORE_FROM and np.count_nonzero(self.weight) * self.gram.size <= self.room
 
         def measure(rows: Index) -> tuple[Chunk, Sums]:
             code = int(self.codes[rows[0]])
-            X = self.X[rows]
+            X = take(self.X, rows)
             targets = (self.losses.labels[code] + self.y[rows]).T.copy()
             chunk = Chunk(code, rows, targets, np.zeros(targets.shape, np.float32))
             if stores:
@@ -221,10 +226,8 @@ class Residuals:
 
     def _cut(self) -> list[Index]:
         """The rows that have weight, in chunks of one class each."""
-        some = self.X[:: len(self.weight) // FEWEST_BLOCK_ROWS + 1]
-        entries = some.size // some.shape[0] + 1  # Stored for each row.
         size = max(FEWEST_ROWS, int(np.count_nonzero(self.weight)) // CHUNKS)
-        size = min(size, MOST_ROWS, CHUNK // entries + 1)
+        size = min(size, MOST_ROWS, CHUNK // self.entries + 1)
         row_type = np.int32 if len(self.weight) <= np.iinfo(np.int32).max else np.intp
         chunks = []
         for block in spans(len(self.weight), CHUNK):
@@ -248,7 +251,7 @@ class Residuals:
         else:
             count = len(machines)
             dense = Coefficients(coef.ravel(), np.arange(coef.size) % count, np.arange(len(coef) + 1) * count, count)
-            values = self.gram.predict(dense, self.X[chunk.rows] if X is None else X, pool).T
+            values = self.gram.predict(dense, take(self.X, chunk.rows) if X is None else X, pool).T
         return np.add(values, functions.intercept[machines, None], order="C")
 
     def _product(self, gram: Gram, chunk: Chunk, a: Matrix, pool: Pool, X: Rows = None) -> Matrix:
@@ -260,7 +263,7 @@ class Residuals:
             if gram is self.gram and chunk.K is not None:
                 K = chunk.K[used[some]].T
             else:
-                rows = self.X[chunk.rows[used[some]]] if X is None else X[used[some]]
+                rows = take(self.X, chunk.rows[used[some]]) if X is None else take(X, used[some])
                 K = gram.cross(np.arange(gram.size), rows, pool)
             for side in sides:
                 out[side] += K @ a[side][:, used[some]].T

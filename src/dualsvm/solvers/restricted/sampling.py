@@ -37,6 +37,7 @@ def draw(importance: Vector, codes: Index, quotas: Index) -> tuple[Index, Vector
     """
     # A row's chance is min(1, scale * importance). Rows that are certain leave more of the quota to the others.
     scale = np.zeros(len(quotas))
+    largest = importance.max() if len(importance) else 0.0
     for _ in range(SCALE_UPDATES):
         left = np.zeros(len(quotas))
         rest = np.zeros(len(quotas))
@@ -48,6 +49,8 @@ def draw(importance: Vector, codes: Index, quotas: Index) -> tuple[Index, Vector
         for c in range(len(quotas)):
             if rest[c] > 0:
                 scale[c] = max(scale[c], (quotas[c] + left[c]) / rest[c])
+        if scale.max() * largest < 1:  # No row is certain.
+            break
     room = min(len(codes), quotas.sum() + len(quotas))
     rows = np.empty(room, np.intp)
     counts = np.empty(room)
