@@ -10,7 +10,7 @@ from dualsvm.rows import Index, Matrix, Rows, Vector, float_rows
 
 BANDS = 5  # The predictions are cut into so many equal bands, and the coverage holds in each,
 BAND_ROWS = 100  # if there are this many rows for each.
-NO_INTERVALS = "Intervals need an AutoSVR that had enough rows, and enough time, to measure its errors on some."
+NO_INTERVALS = "Intervals need an AutoSVR. It has none either after a fit with too few rows or too little time."
 
 
 @dataclass(frozen=True, eq=False)
