@@ -4,11 +4,11 @@ Pairs are chosen by their second-order gain (Fan, Chen and Lin, JMLR 6, 2005).
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualsvm.rows import Matrix
+from dualsvm.rows import Matrix, Vector
 from dualsvm.runtime.addresses import array_at, call, new_record, record, record_at
 from dualsvm.runtime.jit import ZERO, inner, variant
 from dualsvm.runtime.scratch import SCRATCH, empty, release
@@ -38,18 +38,63 @@ BLOCK = record(
 )
 
 
+class Work(NamedTuple):
+    """What a step reads of each variable, in the block's precision and with its padding."""
+
+    slope: Vector  # The gradient, less a number near its group's largest.
+    diagonal: Vector
+    rise_wall: Vector  # Infinite at a bound, which keeps a variable out of an arg-max, and otherwise 0.
+    fall_wall: Vector
+    flat: Any  # The least curvature. Equal rows and the sigmoid kernel have none; the box then limits the step.
+
+
 @inner
 def smo(K: Matrix, state: State, tol: float, max_steps: int, scratch: Any) -> tuple[int, bool]:
     """Move pairs of `state.a` until the violation is under `tol`, or for `max_steps`. `state.g` stays as it was.
 
     K may have more columns than rows, which hold zeros. Return the steps, and whether Newton steps should take over.
     """
-    g, a, low, high, split = state
     n, width = K.shape
     real = K.dtype.type
-    work = empty(scratch, (4, width), K.dtype)
-    slope, diagonal = work[0], work[1]
-    rise_wall, fall_wall = work[2], work[3]  # Infinite at a bound, which keeps a variable out of an arg-max.
+    work, free = _prepare(K, state, scratch)
+    bounds = np.uintp(0), np.uintp(state.split), np.uintp(width)
+    group = 1
+    steps = settled_groups = 0
+    i: Any = ZERO
+    j: Any = ZERO
+    step = real(0)
+    base = other_base = real(0)  # Near the group's steepest slope. Keys keep few digits, so they count from there.
+    while settled_groups < (2 if state.split else 1) and steps < max_steps:
+        if state.split:  # The groups take turns, and the slopes of both follow each step.
+            _follow_step(K, work, i, j, step, base, bounds[group], bounds[group + 1])
+            group = 1 - group
+            base, other_base = other_base, base
+        first, last = bounds[group], bounds[group + 1]
+        i = _follow_step(K, work, i, j, step, base, first, last)
+        j, violation = _choose_partner(K, work, i, first, last)
+        if first == last or not violation >= tol:
+            step = real(0)
+            settled_groups += 1
+            continue
+        length, freed = _move_pair(K, state, work, i, j)
+        step = real(length)
+        free += freed
+        base = work.slope[j]
+        steps += 1
+        settled_groups = 0
+        is_slow = steps > PATIENCE + n * larger(PATIENCE_EACH, free * free * FREE_UNIT**-2.0) or steps * n > LONGEST
+        if is_slow or violation > RUNAWAY * tol:
+            return steps, True
+    return steps, False
+
+
+@inner
+def _prepare(K: Matrix, state: State, scratch: Any) -> tuple[Work, int]:
+    """Also return how many variables are free."""
+    g, a, low, high, split = state
+    n, width = K.shape
+    rows = empty(scratch, (4, width), K.dtype)
+    slope, diagonal, rise_wall, fall_wall = rows[0], rows[1], rows[2], rows[3]
     free = 0
     peak = 0.0
     top_before = top_after = -np.inf
@@ -66,65 +111,57 @@ def smo(K: Matrix, state: State, tol: float, max_steps: int, scratch: Any) -> tu
     for t in range(width):  # Near zero, float32 has digits to spare.
         origin = top_before if t < split else top_after
         slope[t] = g[t] - origin if t < n and origin > -np.inf else 0
-    # Duplicate rows and the sigmoid kernel give curvature <= 0; the box then limits the step.
-    flat = real(larger(peak * (1e-7 if K.itemsize == 4 else 1e-16), 1e-30))
+    flat = K.dtype.type(larger(peak * (1e-7 if K.itemsize == 4 else 1e-16), 1e-30))
+    return Work(slope, diagonal, rise_wall, fall_wall, flat), free
 
-    bounds = np.uintp(0), np.uintp(split), np.uintp(width)
-    group = 1
-    steps = settled_groups = i = j = 0
-    step = real(0)
-    base = other_base = real(0)  # Near the group's steepest slope. Keys keep few digits, so they count from there.
-    while settled_groups < (2 if split else 1) and steps < max_steps:
-        # Let the slopes follow the last step, and on the way find the steepest riser of the group whose turn it is.
-        if split:
-            for t in range(bounds[group], bounds[group + 1]):
-                slope[t] -= step * (K[i, t] - K[j, t])
-            group = 1 - group
-            base, other_base = other_base, base
-        first, last = bounds[group], bounds[group + 1]
-        riser = lowest_key(step)
-        for t in range(first, last):
-            slope[t] -= step * (K[i, t] - K[j, t])
-            riser = best_key(riser, slope[t] - base - rise_wall[t], t)
-        i = min(index_of(riser), n - 1)  # If none may rise, or after an overflow, the padding may win.
-        step = real(0)
 
-        # Its partner is the faller that gains the most.
-        top = slope[i] - rise_wall[i]
-        partner = faller = lowest_key(step)
-        for t in range(first, last):
-            gap = top - slope[t] - fall_wall[t]
-            gap = gap if gap > 0 else real(0)
-            curvature = diagonal[i] + diagonal[t] - real(2) * K[i, t]
-            partner = best_key(partner, gap * gap / (curvature if curvature > flat else flat), t)
-            faller = best_key(faller, gap, t)
-        j, bottom = min(index_of(partner), n - 1), min(index_of(faller), n - 1)
-        violation = top - slope[bottom] - fall_wall[bottom]
-        if first == last or not violation >= tol:
-            settled_groups += 1
-            continue
-        if not top - slope[j] - fall_wall[j] > 0:  # Every gain underflowed.
-            j = bottom
+@inner
+def _follow_step(K: Matrix, work: Work, i: int, j: int, step: Any, base: Any, first: Any, last: Any) -> int:
+    """Let some slopes follow a step of i against j. On the way, find the steepest of those that may rise."""
+    riser = lowest_key(step)
+    for t in range(first, last):
+        work.slope[t] -= step * (K[i, t] - K[j, t])
+        riser = best_key(riser, work.slope[t] - base - work.rise_wall[t], t)
+    return min(index_of(riser), len(K) - 1)  # If none may rise, or after an overflow, the padding may win.
 
-        up, down = high[i] - a[i], a[j] - low[j]
-        length = np.float64(top - slope[j]) / larger(diagonal[i] + diagonal[j] - 2.0 * K[i, j], flat)
-        length = smaller(length, smaller(up, down))
-        # A bound must be met exactly.
-        a[i] = high[i] if length == up or a[i] + length > high[i] else a[i] + length
-        a[j] = low[j] if length == down or a[j] - length < low[j] else a[j] - length
-        for moved in (i, j):
-            free -= rise_wall[moved] == fall_wall[moved]
-            rise_wall[moved] = 0 if a[moved] < high[moved] else np.inf
-            fall_wall[moved] = 0 if a[moved] > low[moved] else np.inf
-            free += rise_wall[moved] == fall_wall[moved]
-        step = real(length)
-        base = slope[j]
-        steps += 1
-        settled_groups = 0
-        is_slow = steps > PATIENCE + n * larger(PATIENCE_EACH, free * free * FREE_UNIT**-2.0) or steps * n > LONGEST
-        if is_slow or violation > RUNAWAY * tol:
-            return steps, True
-    return steps, False
+
+@inner
+def _choose_partner(K: Matrix, work: Work, i: int, first: Any, last: Any) -> tuple[int, Any]:
+    """The faller that gains the most against the riser i, and the KKT violation."""
+    slope, diagonal, rise_wall, fall_wall, flat = work
+    real = K.dtype.type
+    top = slope[i] - rise_wall[i]
+    partner = faller = lowest_key(flat)
+    for t in range(first, last):
+        gap = top - slope[t] - fall_wall[t]
+        gap = gap if gap > 0 else real(0)
+        curvature = diagonal[i] + diagonal[t] - real(2) * K[i, t]
+        partner = best_key(partner, gap * gap / (curvature if curvature > flat else flat), t)
+        faller = best_key(faller, gap, t)
+    j = min(index_of(partner), len(K) - 1)
+    bottom = min(index_of(faller), len(K) - 1)
+    has_gain = top - slope[j] - fall_wall[j] > 0  # Or else every gain has underflowed.
+    return j if has_gain else bottom, top - slope[bottom] - fall_wall[bottom]
+
+
+@inner
+def _move_pair(K: Matrix, state: State, work: Work, i: int, j: int) -> tuple[float, int]:
+    """Raise i and lower j, to the optimum or to a bound. Return how far, and how many more variables are free."""
+    _, a, low, high, _ = state
+    slope, diagonal, rise_wall, fall_wall, flat = work
+    up, down = high[i] - a[i], a[j] - low[j]
+    length = np.float64(slope[i] - slope[j]) / larger(diagonal[i] + diagonal[j] - 2.0 * K[i, j], flat)
+    length = smaller(length, smaller(up, down))
+    # A bound must be met exactly.
+    a[i] = high[i] if length == up or a[i] + length > high[i] else a[i] + length
+    a[j] = low[j] if length == down or a[j] - length < low[j] else a[j] - length
+    freed = 0
+    for moved in (i, j):
+        freed -= rise_wall[moved] == fall_wall[moved]
+        rise_wall[moved] = 0 if a[moved] < high[moved] else np.inf
+        fall_wall[moved] = 0 if a[moved] > low[moved] else np.inf
+        freed += rise_wall[moved] == fall_wall[moved]
+    return length, freed
 
 
 @functools.cache
