@@ -64,12 +64,12 @@ class Backend:
             gram = CallableGram(kernel, X)
             if n > 4 * SMALL:
                 sample = np.arange(0, n, n // 64)
-                if _is_lopsided(gram.block(sample, sample, pool)):
+                if _is_lopsided(gram.block(sample, sample, pool), pool):
                     return CallableGram(lambda A, B: (gram.call(A, B) + gram.call(B, A).T) / 2, X)
                 return gram
             X = gram.block(np.arange(n), np.arange(n), pool)
         given = StoredGram(X)
-        return StoredGram(X / 2 + X.T / 2) if _is_lopsided(given.K) else given
+        return StoredGram(X / 2 + X.T / 2) if _is_lopsided(given.K, pool) else given
 
     def spread(
         self,
@@ -91,10 +91,14 @@ class Backend:
         return on_cpu(model)
 
 
-def _is_lopsided(K: Matrix) -> bool:
+def _is_lopsided(K: Matrix, pool: Pool) -> bool:
     """Whether K is not symmetric, with a warning: SMO need not end on it. K v and K.T v show any row that differs."""
+    from dualsvm.runtime.blas import one_blas_thread  # Slow to import, and a built-in kernel never comes here.
+
     v = np.sin(np.arange(1.0, len(K) + 1) ** 2).astype(K.dtype)
-    right, left = K @ v, v @ K
+    with one_blas_thread():  # Its own threads would spin on, and take the fit's cores.
+        rights, lefts = zip(*pool.map(lambda part: (K[part] @ v, v[part] @ K[part]), spans(len(K), CHUNK // len(K))))
+    right, left = np.concatenate(rights), sum(lefts)
     lopsided = np.abs(right - left).max() > 1e-5 * max(np.abs(right).max(), np.abs(K[0]).max() * len(K) ** 0.5)
     if lopsided:
         warnings.warn("The kernel matrix is not symmetric. The fit uses (K + K.T) / 2.", stacklevel=2)

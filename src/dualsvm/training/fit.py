@@ -25,7 +25,7 @@ from dualsvm.training.problems import Entries, Problem, nonzero, ranges
 
 FAR = 100.0  # A linear kernel's rows are centred if that makes their squared norms so many times smaller.
 FAR_SAMPLE = 64  # The rows that this is judged by.
-ROWS_USED = 600  # A machine is likely to need the kernel values of so many of its rows, or more.
+ROWS_USED = 600  # A machine is likely to need the kernel values of so many of its rows, or one for each feature.
 TIGHT_FRONTIER = 0.25  # A frontier is too tight if it will flag this share of new rows beyond nu.
 FRONTIER_ROWS = 50  # Any frontier around fewer rows is.
 STORE_FROM = 1.5  # The whole matrix is stored if the machines are likely to read it so many times,
@@ -107,7 +107,8 @@ class Trainer:
         # Off the CPU, a request for a small block costs more than its values.
         is_dear = self.gram.cost > CACHE_FROM if settings.backend == "cpu" else is_small
         if is_dear and len(sizes) > 1 and (is_small or not isinstance(kernel, Linear)):
-            self._store(problems, float(sizes @ np.minimum(sizes, ROWS_USED)))
+            used = max(ROWS_USED, X.shape[1] if isinstance(kernel, Kernel) else 0)
+            self._store(problems, float(sizes @ np.minimum(sizes, used)))
 
     def _store(self, problems: Sequence[Problem], expected: float) -> None:
         """Compute the whole matrix once, if it fits the cache and so many values are `expected` to be needed."""
