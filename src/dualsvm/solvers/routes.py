@@ -48,13 +48,19 @@ def solve_best(tasks: Tasks, gram: Gram, settings: Settings, pool: Pool, report:
 
 def _route(tasks: Tasks, gram: Gram, settings: Settings) -> Any:
     table = tasks.table
-    if settings.max_steps > FEW_STEPS and isinstance(getattr(gram, "kernel", None), Linear) and hasattr(gram, "X"):
+    source = _source(gram)
+    if settings.max_steps > FEW_STEPS and isinstance(getattr(source, "kernel", None), Linear) and hasattr(source, "X"):
         return _linear
     if settings.max_iter < 0 and tasks.high.max() == np.inf:
         return _hard_margin
     has_one_variable_each = table["row_count"][0] == table["last"][0] - table["first"][0]
     is_ranked = table["total_1"][0] and has_one_variable_each and table["row_count"].min() >= RANKED_FROM
     return _ranked_start if is_ranked and settings.shrinking and not tasks.a.any() else None
+
+
+def _source(gram: Gram) -> Any:
+    """The Gram that has the rows, if this one only stores its values."""
+    return getattr(gram, "source", None) or gram
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,25 +97,28 @@ class _Job:
 
 def _linear(job: _Job) -> None:
     """Start from the linear solver's answer, unless decomposition alone soon finishes the job."""
-    task, layout = job.tasks.table[0], job.gram.layout
+    task, layout = job.tasks.table[0], _source(job.gram).layout
     own, n, tol = job.tasks.of(task), task["row_count"], task["tol"]
     is_narrow = not layout.sparse and 3 * layout.entries < n  # A pass over so few features beats a cache.
     cache_size = 0 if is_narrow else job.settings.cache_size
-    if job.attempt(FEW_STEPS if own.a.any() else 0, cache_size=0) or job.pool.should_stop():
+    is_cold = not own.a.any()
+    may_be_infeasible = not is_cold or task["total_1"]  # An attempt mends that, even with no steps.
+    if may_be_infeasible and (job.attempt(0 if is_cold else FEW_STEPS, cache_size=0) or job.pool.should_stop()):
         return
     start = own.a.copy()
     if n <= MID_SIZED:
         steps = MID_STEPS + int(n * layout.entries**0.5 / 2)  # About the linear solver's cost.
         converged = job.attempt(steps, cache_size=cache_size)
         if converged and tol < task["gap"] < 1:  # With long rows, a violation of `tol` may be most of the objective.
-            task["tol"] = task["violation"] * tol / task["gap"] / GAP_SAFETY
+            excess = task["gap"] / (1 - task["gap"])  # Of the primal objective, as a share of the dual one.
+            task["tol"] = task["violation"] * tol / excess / GAP_SAFETY
             converged = job.attempt(steps, cache_size=cache_size)
             task["tol"] = tol
         if (converged and task["gap"] <= tol) or job.pool.should_stop():
             return
     from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
 
-    found = linear_start(own._replace(a=start), job.gram.X, tol, job.pool)
+    found = linear_start(own._replace(a=start), _source(job.gram).X, tol, job.pool)
     own.a[:] = start if found is None else found
     job.attempt(cache_size=cache_size if found is None else 0)  # From its answer, little is left but the check.
 

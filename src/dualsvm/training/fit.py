@@ -15,6 +15,7 @@ from dualsvm.model.numpy_gram import central_row, shift, squared_norms
 from dualsvm.rows import Index, Matrix, Rows, Vector
 from dualsvm.runtime.progress import TaskReport, progress
 from dualsvm.runtime.threads import Pool, Stopped
+from dualsvm.solvers.routes import MID_SIZED
 from dualsvm.solvers.tasks import Settings
 from dualsvm.training.calibration import FOLDS
 from dualsvm.training.diagnostics import Diagnostic
@@ -26,10 +27,11 @@ from dualsvm.training.problems import Entries, Problem, nonzero, ranges
 FAR = 100.0  # A linear kernel's rows are centred if that makes their squared norms so many times smaller.
 FAR_SAMPLE = 64  # The rows that this is judged by.
 ROWS_USED = 600  # A machine is likely to need the kernel values of so many of its rows, or one for each feature.
+LINEAR_ATTEMPTS = 2  # A linear kernel's machine is often solved once more, to close its duality gap.
 TIGHT_FRONTIER = 0.25  # A frontier is too tight if it will flag this share of new rows beyond nu.
 FRONTIER_ROWS = 50  # Any frontier around fewer rows is.
 STORE_FROM = 1.5  # The whole matrix is stored if the machines are likely to read it so many times,
-EXACT_FROM = 4.0  # and from here on in float64, which spares each of them the check's recomputing.
+EXACT_FROM = 3.0  # and from here on in float64, which spares each of them the check's recomputing.
 
 
 class Fit(NamedTuple):
@@ -106,9 +108,8 @@ class Trainer:
         self.gram = backend(settings.backend).gram(kernel, rows, pool, int(sizes.max()))
         # Off the CPU, a request for a small block costs more than its values.
         is_dear = self.gram.cost > CACHE_FROM if settings.backend == "cpu" else is_small
-        if is_dear and len(sizes) > 1 and (is_small or not isinstance(kernel, Linear)):
-            used = max(ROWS_USED, X.shape[1] if isinstance(kernel, Kernel) else 0)
-            self._store(problems, float(sizes @ np.minimum(sizes, used)))
+        if is_dear and (expected := _expected_values(kernel, X, sizes)):
+            self._store(problems, expected)
 
     def _store(self, problems: Sequence[Problem], expected: float) -> None:
         """Compute the whole matrix once, if it fits the cache and so many values are `expected` to be needed."""
@@ -160,6 +161,15 @@ class Trainer:
         with progress(self.settings.verbose, "Fitting", len(problem.sizes)) as report:
             batches = in_batches(train, problem.sizes * len(path), self.gram, self.settings, self.pool, report)
         return [finish(problem, parts, self.kernel, self.X, self.centre, self.pool) for parts in zip(*batches)]
+
+
+def _expected_values(kernel: Any, X: Rows, sizes: Index) -> float:
+    """How many kernel values machines of these sizes are likely to read, if some may read the same ones."""
+    width = X.shape[1] if isinstance(kernel, Kernel) else 0
+    values = float(sizes @ np.minimum(sizes, max(ROWS_USED, width)))
+    if isinstance(kernel, Linear) and sizes.max() > SMALL:  # On many rows, or narrow ones, it works through w.
+        return LINEAR_ATTEMPTS * values if sizes.max() <= min(width, MID_SIZED) else 0.0
+    return values if len(sizes) > 1 else 0.0
 
 
 def finish(problem: Problem, parts: Sequence[Part], kernel: Any, X: Rows, centre: Any, pool: Pool) -> Fit:
