@@ -1,4 +1,4 @@
-"""Two changes to Numba's compiler, which together save a third of a first fit's time."""
+"""Two changes to Numba's compiler, which together save about a quarter of a first fit's time."""
 
 import gc
 from typing import Any
