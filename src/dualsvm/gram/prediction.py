@@ -15,9 +15,10 @@ from dualsvm.gram.given import CallableGram, ColumnsGram
 from dualsvm.gram.panels import prefetch
 from dualsvm.gram.tile import RUN
 from dualsvm.kernels.formulas import Kernel, Linear
+from dualsvm.model import pairs
 from dualsvm.model.model import Model
 from dualsvm.model.numpy_gram import dense
-from dualsvm.model.pairs import COUPLING_SWEEPS, COUPLING_TOLERANCE, is_second, machine_table, pair_classes, pair_number
+from dualsvm.model.pairs import COUPLING_SWEEPS, COUPLING_TOLERANCE, is_second, machine_table, pair_classes
 from dualsvm.rows import CHUNK, Index, Matrix, Rows, Vector, row_count, spans
 from dualsvm.runtime.jit import ZERO, inner, leaf, uncounted
 from dualsvm.runtime.simd import fma
@@ -140,7 +141,7 @@ class CompiledModel(Model):
     def _tally(self, values: Matrix, zero_wins: bool) -> tuple[Matrix, Matrix]:
         k = len(self.n_support)
         votes, sums = np.zeros((2, k, len(values)))
-        _tally(np.ascontiguousarray(values.T), zero_wins, votes, sums)
+        _tally(np.ascontiguousarray(values.T), *pair_classes(k), zero_wins, votes, sums)
         return votes.T, sums.T
 
     def _couple(self, first_wins: Matrix, pool: Pool) -> Matrix:
@@ -176,19 +177,17 @@ def float32_errors(gram: TiledGram) -> Vector:
 
 
 @uncounted
-def _tally(values: Matrix, zero_wins: bool, votes: Matrix, sums: Matrix) -> None:
+def _tally(values: Matrix, first: Index, second: Index, zero_wins: bool, votes: Matrix, sums: Matrix) -> None:
     """`pairs.tally`, in one pass. Each array has a column for each row, as a Gram computes them."""
-    pair = 0
-    for i in range(len(votes)):
-        for j in range(i + 1, len(votes)):
-            for row in range(values.shape[1]):
-                value = values[pair, row]
-                wins = (value > 0) | (zero_wins & (value == 0))
-                votes[i, row] += wins
-                votes[j, row] += 1 - wins
-                sums[i, row] += value
-                sums[j, row] -= value
-            pair += 1
+    for pair in range(len(first)):
+        i, j = np.uintp(first[pair]), np.uintp(second[pair])
+        for row in range(values.shape[1]):
+            value = values[pair, row]
+            wins = (value > 0) | (zero_wins & (value == 0))
+            votes[i, row] += wins
+            votes[j, row] += 1 - wins
+            sums[i, row] += value
+            sums[j, row] -= value
 
 
 @uncounted
@@ -210,13 +209,15 @@ def _find_unbeaten(K: Matrix, dual_coef: Matrix, bounds: Index, intercept: Vecto
 def _lead(K: Vector, dual_coef: Matrix, bounds: Index, intercept: Vector, i: int, j: int) -> float:
     """The value of the machine of classes i < j, with the bits that `add_to_machines` gives it."""
     value = 0.0
-    for line, own in ((j - 1, i), (i, j)):
+    for own, other in ((i, j), (j, i)):
+        line = _coefficient_row(own, other)
         for t in range(np.uintp(bounds[own]), np.uintp(bounds[own + 1])):
             value = fma(dual_coef[line, t], K[t], value)
     return value + intercept[_pair_number(i, j, len(bounds) - 1)]
 
 
-_pair_number = inner(pair_number)
+_pair_number = inner(pairs.pair_number)
+_coefficient_row = inner(pairs.coefficient_row)
 
 
 @leaf

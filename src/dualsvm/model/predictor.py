@@ -90,7 +90,12 @@ class Predictor:
         intervals = self.intervals
         if intervals is None:
             raise AttributeError(NO_INTERVALS)
-        return lambda X, coverage=0.9: intervals.around(self.predict(X), self._rows(X, self.steps[:-1]), coverage)
+
+        def predict_interval(X: Any, coverage: float = 0.9) -> Matrix:
+            rows = self._rows(X, self.steps[:-1])
+            return intervals.around(squeezed(self.model.decision(self.steps[-1].transform(rows))), rows, coverage)
+
+        return predict_interval
 
     def compact(self) -> "Predictor":
         """The same answers. A linear kernel keeps its weights, and drops its support vectors."""

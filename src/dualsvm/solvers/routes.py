@@ -97,7 +97,8 @@ class _Job:
 
 def _linear(job: _Job) -> None:
     """Start from the linear solver's answer, unless decomposition alone soon finishes the job."""
-    task, layout = job.tasks.table[0], _source(job.gram).layout
+    source = _source(job.gram)
+    task, layout = job.tasks.table[0], source.layout
     own, n, tol = job.tasks.of(task), task["row_count"], task["tol"]
     is_narrow = not layout.sparse and 3 * layout.entries < n  # A pass over so few features beats a cache.
     cache_size = 0 if is_narrow else job.settings.cache_size
@@ -118,7 +119,7 @@ def _linear(job: _Job) -> None:
             return
     from dualsvm.solvers.linear import linear_start  # It loads SciPy's BLAS, which no other kernel needs.
 
-    found = linear_start(own._replace(a=start), _source(job.gram).X, tol, job.pool)
+    found = linear_start(own._replace(a=start), source.X, tol, job.pool)
     own.a[:] = start if found is None else found
     job.attempt(cache_size=cache_size if found is None else 0)  # From its answer, little is left but the check.
 
